@@ -1,0 +1,63 @@
+"""The client of a batchwell service.
+
+    loader = batchwell.Client("http://data-host:8000").loader("cifar10", recipe="realnvp")
+    for images, labels in loader:
+        ...
+
+A sample's values are a function of the data, the recipe, the seed, the epoch and its index. So the
+client can retry anything on any replica, and its whole state is a position in an epoch.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from batchwell.batch import Batch
+from batchwell.client import Client
+from batchwell.errors import (
+    BatchwellError,
+    Busy,
+    DatasetUnavailable,
+    FingerprintMismatch,
+    InvalidInput,
+    NotFound,
+    ProtocolError,
+    StateMismatch,
+    TooLarge,
+    Unauthorized,
+    Unreachable,
+)
+from batchwell.loader import Loader
+from batchwell.pictures import Picture
+from batchwell.recipe import Recipe
+from batchwell.version import __version__
+
+if TYPE_CHECKING:
+    from batchwell.processor import Processor
+
+__all__ = [
+    "Batch",
+    "BatchwellError",
+    "Busy",
+    "Client",
+    "DatasetUnavailable",
+    "FingerprintMismatch",
+    "InvalidInput",
+    "Loader",
+    "NotFound",
+    "Picture",
+    "Processor",
+    "ProtocolError",
+    "Recipe",
+    "StateMismatch",
+    "TooLarge",
+    "Unauthorized",
+    "Unreachable",
+    "__version__",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Processor":  # the one name that needs torch
+        from batchwell.processor import Processor
+
+        return Processor
+    raise AttributeError(f"module 'batchwell' has no attribute {name!r}")

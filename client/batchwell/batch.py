@@ -1,0 +1,42 @@
+"""One rank's share of one step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(eq=False)
+class Batch:
+    """Unpacks and indexes as `(images, labels)`. The fields are torch tensors or numpy arrays.
+
+    They are contiguous and writable, and stay valid for as long as they are kept.
+    """
+
+    images: Any
+    labels: Any  # -1 where unlabelled
+    log_det: Any
+    indices: Any  # each sample's index in the stored split
+    mask: Any  # false for the filler of a rank that the last step left empty
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.images, self.labels))
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return (self.images, self.labels)[index]
+
+    def __len__(self) -> int:
+        return 2
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def to(self, device: Any, non_blocking: bool = False) -> "Batch":
+        """Return the batch as torch tensors on a device."""
+        import torch
+
+        return Batch(
+            **{
+                name: torch.as_tensor(tensor).to(device, non_blocking=non_blocking)
+                for name, tensor in vars(self).items()
+            }
+        )

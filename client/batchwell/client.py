@@ -1,0 +1,110 @@
+"""The way in: a service's address, and what can be asked of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from batchwell.delivery import Delivery
+from batchwell.errors import InvalidInput, ProtocolError, explain
+from batchwell.feed import Feed, dataset_path
+from batchwell.loader import Loader
+from batchwell.options import LoaderOptions
+from batchwell.parameters import refuse_unknown
+from batchwell.plan import DatasetInfo, Plan, Selection, Stats
+from batchwell.recipe import Recipe
+from batchwell.replicas import Endpoints, Replicas
+from batchwell.transport import Access, Answer, checked_url
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Model = TypeVar("Model")
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Client:
+    """A batchwell service, at one URL or at a list of replicas.
+
+    `url` defaults to $BATCHWELL_URL, where commas separate replicas, and `token` to
+    $BATCHWELL_TOKEN. Faults are retried for `retry_for` seconds. A replica that is silent for
+    `timeout` seconds counts as a fault. `verify` may name a file of trusted certificates.
+    """
+
+    def __init__(
+        self,
+        url: str | Sequence[str] | None = None,
+        token: str | None = None,
+        retry_for: float = 300,
+        *,
+        timeout: float = 30,
+        verify: bool | str | os.PathLike[str] = True,
+    ) -> None:
+        url = url or os.environ.get("BATCHWELL_URL") or DEFAULT_URL
+        urls = map(checked_url, url.split(",") if isinstance(url, str) else url)
+        token = (token or os.environ.get("BATCHWELL_TOKEN", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidInput("the token must be printable ASCII")
+        if not (retry_for >= 0 and timeout > 0):
+            raise InvalidInput(f"retry_for={retry_for} and timeout={timeout} must be seconds")
+        access = Access(token, timeout, verify if isinstance(verify, bool) else os.fspath(verify))
+        self._replicas = Replicas(Endpoints(tuple(dict.fromkeys(urls)), access, retry_for))
+
+    def __repr__(self) -> str:
+        return f"Client({list(self._replicas.endpoints.urls)})"
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the idle connections. A pass under way has its own, which ends with it."""
+        self._replicas.close()
+
+    def datasets(self) -> list[dict[str, Any]]:
+        """Describe every dataset that the service holds or can fetch."""
+        return [info.model_dump() for info in self._get(list[DatasetInfo], "/datasets", {})]
+
+    def stats(self, name: str, split: str = "train") -> dict[str, list[float]]:
+        """Return each channel's `mean`, `std` and `image_std`, over pixels in [0,1]."""
+        return self._get(Stats, dataset_path(name, "stats"), {"split": split}).model_dump()
+
+    def loader(self, name: str, **options: Unpack[LoaderOptions]) -> Loader:
+        """Return an iterable of batches, in place of a `DataLoader`."""
+        refuse_unknown(options, LoaderOptions.__annotations__)
+        depth = options.get("prefetch", 4)
+        if not isinstance(depth, int) or not 0 <= depth <= 1024:
+            raise InvalidInput(f"prefetch={depth!r}: give a number of batches from 0 to 1024")
+        feed = self._feed(name, options)
+        delivery = Delivery(feed, options.get("framework", "torch"), options.get("device"))
+        return Loader(self._replicas, feed, delivery, depth)
+
+    def _feed(self, name: str, options: Mapping[str, Any]) -> Feed:
+        query = {**_recipe_query(options), **Selection.pick(options).changed()}
+        if options.get("fingerprint"):
+            query["fingerprint"] = options["fingerprint"]
+        return Feed(self._get(Plan, dataset_path(name, "plan"), query), "values")
+
+    def _get(self, model: type[Model], path: str, query: Mapping[str, Any]) -> Model:
+        def read(answer: Answer) -> Model:
+            try:
+                return TypeAdapter(model).validate_json(answer.read())
+            except ValidationError as error:
+                raise ProtocolError(f"the answer is not batchwell's: {explain(error)}") from None
+
+        return self._replicas.fetch(path, query, read)
+
+
+def _recipe_query(options: Mapping[str, Any]) -> dict[str, Any]:
+    base, fields = options.get("recipe") or "plain", Recipe.among(options)
+    if isinstance(base, Recipe):
+        return base.override(**fields).changed()
+    if not isinstance(base, str):
+        raise InvalidInput(f"recipe={base!r}: give a preset's name, or a batchwell.Recipe")
+    return {"recipe": base, **fields}  # only the service knows what a preset's fields are

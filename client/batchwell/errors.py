@@ -1,0 +1,86 @@
+"""What can go wrong. The service raises these, and the client raises them again by status."""
+
+from pydantic import ValidationError
+
+
+class BatchwellError(Exception):
+    """The root of every error that batchwell raises."""
+
+    status = 500
+
+
+class Unauthorized(BatchwellError):
+    """The token is missing or wrong."""
+
+    status = 401
+
+
+class NotFound(BatchwellError):
+    """An unknown dataset, or a step past the end of the epoch."""
+
+    status = 404
+
+
+class FingerprintMismatch(BatchwellError):
+    """The replica lacks the version of the data that was asked for."""
+
+    status = 409
+
+
+class TooLarge(BatchwellError):
+    """Something is past a stated limit."""
+
+    status = 413
+
+
+class InvalidInput(BatchwellError, ValueError):
+    """An unknown or contradictory parameter, a bad body, or a file that cannot be imported."""
+
+    status = 422
+
+
+class DatasetUnavailable(BatchwellError):
+    """The dataset is known, but could not be had."""
+
+    status = 424
+
+
+class Busy(BatchwellError):
+    """The service is preparing the dataset or is overloaded. The same request will work later."""
+
+    status = 503
+
+    def __init__(self, detail: str, progress: tuple[int, int | None] | None = None) -> None:
+        super().__init__(detail)
+        self.progress = progress  # bytes done, and in all, while a dataset is being prepared
+
+
+class Unreachable(BatchwellError):
+    """No replica gave a good answer for `retry_for` seconds."""
+
+
+class ProtocolError(BatchwellError):
+    """The answer is cut short, or is not batchwell's."""
+
+
+class StateMismatch(BatchwellError, ValueError):
+    """A loader state belongs to other data, another seed or another recipe."""
+
+
+def error_for(status: int, detail: str) -> BatchwellError:
+    """Return the error that an HTTP status stands for."""
+    for kind in (Unauthorized, NotFound, FingerprintMismatch, TooLarge, DatasetUnavailable):
+        if kind.status == status:
+            return kind(detail)
+    return InvalidInput(detail) if status == 422 else BatchwellError(f"HTTP {status}: {detail}")
+
+
+def explain(error: ValidationError) -> str:
+    """Put pydantic's findings in one line that names each parameter and its value."""
+    findings = []
+    for finding in error.errors()[:5]:
+        reason = finding["msg"].removeprefix("Value error, ")
+        if finding["loc"]:
+            reason = f"{finding['loc'][0]}={finding['input']!r:.80}: {reason}"
+        findings.append(reason)
+    return "; ".join(findings)

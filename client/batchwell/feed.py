@@ -1,0 +1,83 @@
+"""A plan's batches as numpy arrays, fetched whole and in order through any fault."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+from urllib.parse import quote
+
+from batchwell.buffers import BufferPool
+from batchwell.errors import ProtocolError
+from batchwell.plan import Plan, Selection, Wire
+from batchwell.replicas import Replicas
+from batchwell.transport import Answer, Connection
+from batchwell.wire import Array, batch_layout, parse, read_frames
+
+Arrays = dict[str, Array]
+
+# A request costs a round trip, and each is a chance for a load balancer to pick another replica.
+_STREAM_BYTES = 64 << 20
+_SLACK_BYTES = 1 << 20  # a newer service may add small tensors to a batch
+
+buffers = BufferPool(max_idle_bytes=256 << 20, max_idle_buffers=16)
+
+
+def dataset_path(name: str, route: str) -> str:
+    return f"/datasets/{quote(name, safe='')}/{route}"
+
+
+class Feed:
+    def __init__(self, plan: Plan, wire: Wire) -> None:
+        self.plan = plan
+        self.wire = wire
+
+    def stream(self, replicas: Replicas, selection: Selection) -> Generator[Arrays, None, None]:
+        """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
+        steps, step = selection.count_steps(self.plan.samples), 0
+        frame_bytes = self._frame_bytes(min(selection.batch_size, self.plan.samples))
+        query = {**self._query(selection), "count": max(2, _STREAM_BYTES // frame_bytes)}
+        path = dataset_path(self.plan.dataset, "stream")
+
+        def attempt(connection: Connection) -> Iterator[Arrays]:
+            nonlocal step
+            while (asked := step) < steps:
+                with connection.ask(path, {**query, "step": step}, None) as answer:
+                    for frame in read_frames(answer.fill, buffers.take, frame_bytes + _SLACK_BYTES):
+                        count = len(selection.share(step, self.plan.samples)) or 1
+                        arrays = self._checked(parse(frame), count)
+                        step += 1
+                        yield arrays
+                if step == asked:
+                    raise ProtocolError("the stream held no batch")
+
+        with closing(replicas):
+            yield from replicas.persist(attempt, pinned=True)
+
+    def fetch(self, replicas: Replicas, selection: Selection) -> Arrays:
+        """Return the batch of the selection's positions."""
+        count = len(selection.positions or ())
+
+        def read(answer: Answer) -> Arrays:
+            room = buffers.take(self._frame_bytes(count) + _SLACK_BYTES)
+            return self._checked(parse(room[: answer.fill(room.data)]), count)
+
+        path = dataset_path(self.plan.dataset, "batch")
+        return replicas.fetch(path, self._query(selection), read)
+
+    def _query(self, selection: Selection) -> dict[str, Any]:
+        pinned = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
+        return {**self.plan.recipe.changed(), **selection.changed(), **pinned}
+
+    def _frame_bytes(self, count: int) -> int:
+        plan = self.plan
+        labels = (len(plan.class_names),) if plan.recipe.one_hot else ()
+        return batch_layout(count, plan.image_shape, plan.recipe.dtype, labels, self.wire).nbytes
+
+    def _checked(self, tensors: Arrays, count: int) -> Arrays:
+        large = "pixels" if self.wire == "pixels" else "images"
+        small = ["labels", "indices", "mask", *(["log_det"] if self.wire == "values" else [])]
+        if missing := {large, *small} - tensors.keys():
+            raise ProtocolError(f"a batch lacks {', '.join(sorted(missing))}")
+        if tensors[large].shape != (count, *self.plan.image_shape):
+            raise ProtocolError(f"a batch of {count} has the shape {tensors[large].shape}")
+        # Copied, so that a trainer who collects labels does not keep every image alive.
+        return {large: tensors[large], **{name: tensors[name].copy() for name in small}}

@@ -1,0 +1,55 @@
+"""The keyword arguments of `Client`'s methods, typed so that an editor completes them."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypedDict
+
+from batchwell.recipe import Dequantize, DType, Normalize, Recipe
+
+
+class RecipeOptions(TypedDict, total=False):
+    recipe: str | Recipe
+    size: int | None
+    flip: bool
+    pad_crop: int
+    translate: float
+    bits: int
+    dequantize: Dequantize | None
+    gaussian: float
+    logit: float | None
+    low: float
+    high: float
+    normalize: Normalize | None
+    mean: Sequence[float] | float | None
+    std: Sequence[float] | float | None
+    dtype: DType
+    one_hot: bool
+    fingerprint: str | None
+
+
+class SampleOptions(RecipeOptions, total=False):
+    split: str
+    holdout: int
+    classes: Sequence[int] | None
+    limit: int | None
+    augment: bool | None
+    seed: int
+    wire: Literal["auto", "values", "pixels"]
+
+
+class DatasetOptions(SampleOptions, total=False):
+    log_det: bool
+
+
+class LoaderOptions(SampleOptions, total=False):
+    shuffle: bool | None
+    epoch: int
+    batch_size: int
+    rank: int | None
+    world_size: int | None
+    offset: int
+    step: int
+    drop_last: bool
+    distributed: bool | None
+    device: Any
+    framework: Literal["torch", "numpy"]
+    prefetch: int

@@ -1,0 +1,121 @@
+"""Which values a sample takes. `Processor` has the formulas; docs/recipes.md has the prose."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from batchwell.parameters import CommaList, Parameters, spell
+
+Dequantize = Literal["none", "edge", "uniform"]
+Normalize = Literal["none", "dataset", "classic"]
+DType = Literal["float32", "float16", "bfloat16", "uint8"]
+
+_FLOAT_STEPS = ("dequantize", "gaussian", "logit", "low", "high", "normalize", "mean", "std")
+_EXCLUSIONS = (
+    ("pad_crop", "translate"),
+    ("logit", "low"),
+    ("logit", "high"),
+    ("normalize", "mean"),
+    ("normalize", "std"),
+    *(("dtype", step) for step in _FLOAT_STEPS),
+)
+# A default value is "off" and clears nothing, but low=0 or normalize=none asks for a result that
+# the base's logit, or its mean and std, would quietly deny.
+_CLEARED_BY_ANY_VALUE = {"low": ("logit",), "high": ("logit",), "normalize": ("mean", "std")}
+
+
+class Recipe(Parameters):
+    """The steps from stored levels to model inputs, in the order in which they run."""
+
+    size: Annotated[int, Field(ge=1, le=2**15)] | None = None
+    """Resize the short side to this, as Pillow's bilinear filter does."""
+    flip: bool = False
+    """Mirror left to right with probability 1/2."""
+    pad_crop: int = Field(default=0, ge=0, lt=2**13)
+    """Shift by a uniform whole number in -p..p on each axis."""
+    translate: float = Field(default=0.0, ge=0, le=1)
+    """Shift by round(U(-t side, t side)) on each axis."""
+    bits: int = Field(default=8, ge=1, le=8)
+    """Keep this many high bits of each level: q = k >> (8 - bits), L = 2^bits."""
+    dequantize: Dequantize = "none"
+    """x is q/(L-1) for none, q/L for edge, and (q+u)/L for uniform."""
+    gaussian: float = Field(default=0.0, ge=0)
+    """Add normal noise of this standard deviation to x."""
+    logit: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """y = logit(a + (1-2a) x)."""
+    low: float = 0.0
+    """y = low + (high-low) x."""
+    high: float = 1.0
+    """y = low + (high-low) x."""
+    normalize: Normalize = "none"
+    """Take mean and std from the stored train split, or from the published constants."""
+    mean: CommaList[float] | None = None
+    """y = (y-mean)/std, with one value or one for each channel."""
+    std: CommaList[Annotated[float, Field(gt=0)]] | None = None
+    """y = (y-mean)/std, with one value or one for each channel."""
+    dtype: DType = "float32"
+    """The type of the images. uint8 gives levels."""
+    one_hot: bool = False
+    """Give labels as int64 rows over all the dataset's classes."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, /, **fields: Any) -> None: ...
+
+    @field_validator("logit")
+    @classmethod
+    def _check_invertible(cls, logit: float | None) -> float | None:
+        if logit == 0.5:
+            raise ValueError("it maps every pixel to 0; use another value, such as 0.05")
+        return logit
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "Recipe":
+        for pair in _EXCLUSIONS:
+            if all(self._uses(name) for name in pair):
+                first, second = (f"{name}={spell(getattr(self, name))}" for name in pair)
+                raise ValueError(f"{first} and {second} exclude each other: give only one")
+        if self.low >= self.high:
+            raise ValueError(f"low={self.low} must be less than high={self.high}")
+        if len(self.mean or ()) != len(self.std or ()):
+            raise ValueError(
+                f"mean={spell(self.mean)} and std={spell(self.std)}: give both, equally long"
+            )
+        return self
+
+    def _uses(self, name: str) -> bool:
+        value = getattr(self, name)
+        return bool(value == "uint8" if name == "dtype" else value != _DEFAULTS[name])
+
+    @property
+    def noisy(self) -> bool:
+        """Whether a value depends on more than its level and channel."""
+        return self.dequantize == "uniform" or self.gaussian > 0
+
+    def override(self, **fields: Any) -> "Recipe":
+        """Return a copy with these fields set, and the fields that they exclude cleared."""
+        cleared = set(filter(self._uses, _excluded_by(fields)))
+        kept = {name: value for name, value in self.changed().items() if name not in cleared}
+        return Recipe(**{**kept, **fields})
+
+
+_DEFAULTS = {name: field.default for name, field in Recipe.model_fields.items()}
+
+
+def _excluded_by(fields: dict[str, Any]) -> Iterable[str]:
+    for name, value in fields.items():
+        yield from _CLEARED_BY_ANY_VALUE.get(name, ())
+        if _switches_on(name, value):
+            yield from (other for pair in _EXCLUSIONS if name in pair for other in pair)
+
+
+def _switches_on(name: str, value: Any) -> bool:
+    if value is None or name not in _DEFAULTS:
+        return False
+    if name == "dtype":
+        return bool(value == "uint8")
+    try:
+        return bool(float(value) != _DEFAULTS[name])
+    except (TypeError, ValueError):
+        return str(value) != "none"

@@ -1,0 +1,1 @@
+"""The batchwell service. Run it with `batchwell serve`."""

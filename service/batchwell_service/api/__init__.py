@@ -1,0 +1,1 @@
+"""The HTTP surface: routes, access, limits, metrics and the web page. No maths."""

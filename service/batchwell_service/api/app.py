@@ -1,0 +1,43 @@
+"""The ASGI application."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+
+from batchwell.errors import BatchwellError
+from batchwell.version import __version__
+from batchwell_service.api import batches, datasets, errors, health, pictures
+from batchwell_service.api.service import Service
+from batchwell_service.settings import Settings
+
+_HOUSEKEEPING_SECONDS = 10
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    """Build the application and compile its kernels, so that it is ready when it first answers."""
+    app = FastAPI(
+        title="batchwell",
+        summary="Preprocessed image batches over HTTP. A batch is a pure function of its URL.",
+        version=__version__,
+        redoc_url=None,
+        lifespan=_lifespan,
+    )
+    app.state.service = Service(settings or Settings.from_flags())
+    app.exception_handler(BatchwellError)(errors.handle)
+    for routes in (batches, datasets, pictures, health):
+        app.include_router(routes.router)
+    return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async def keep_house(service: Service) -> None:
+        while True:
+            await asyncio.sleep(_HOUSEKEEPING_SECONDS)
+            await service.compute(service.library.store.release_removed)
+
+    task = asyncio.create_task(keep_house(app.state.service))
+    yield
+    task.cancel()

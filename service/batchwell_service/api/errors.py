@@ -1,0 +1,44 @@
+"""The one place where an error becomes a response."""
+
+from typing import Any
+
+from fastapi import Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+
+from batchwell.errors import BatchwellError, Busy, Unauthorized
+from batchwell.plan import Progress
+
+
+class Problem(BaseModel):
+    detail: str
+    progress: Progress | None = None
+
+
+ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {"model": Problem, "description": meaning}
+    for status, meaning in {
+        401: "No token, or a wrong one",
+        404: "Unknown dataset, or a step past the end",
+        409: "This replica lacks the data that the fingerprint names",
+        413: "Past a limit",
+        422: "Unknown or contradictory parameter, or a bad body",
+        424: "The dataset could not be had",
+        503: "Preparing or overloaded; see Retry-After",
+    }.items()
+}
+
+
+def problem(error: BatchwellError) -> JSONResponse:
+    body, headers = Problem(detail=str(error)), {}
+    if isinstance(error, Busy):
+        headers["Retry-After"] = "1"
+        if error.progress:
+            body.progress = Progress(done=error.progress[0], total=error.progress[1])
+    elif isinstance(error, Unauthorized):
+        headers["WWW-Authenticate"] = "Bearer"
+    return JSONResponse(body.model_dump(exclude_none=True), error.status, headers)
+
+
+async def handle(_request: Request, error: BatchwellError) -> JSONResponse:
+    return problem(error)

@@ -1,0 +1,36 @@
+"""Sizes that are refused before anything is allocated for them."""
+
+import math
+
+from batchwell.errors import TooLarge
+from batchwell.wire import LENGTH_BYTES
+from batchwell_service.engine.job import Job
+from batchwell_service.engine.pictures import Grid
+from batchwell_service.settings import Settings
+
+
+def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) -> None:
+    if nbytes > settings.max_response_bytes:
+        raise TooLarge(
+            f"{cause} makes a response of {nbytes:,} bytes, past the limit of "
+            f"{settings.max_response_bytes:,}: {way_out}"
+        )
+
+
+def checked_batch_bytes(job: Job, settings: Settings) -> int:
+    """Return the size of the job's first frame. No later one is larger."""
+    nbytes = LENGTH_BYTES + job.layout(job.selection.step).nbytes
+    cause = "positions" if job.selection.positions else f"batch_size={job.selection.batch_size}"
+    check_response(nbytes, settings, cause, "ask for fewer or smaller images")
+    return nbytes
+
+
+def checked_grid_pixels(grid: Grid, count: int, height: int, width: int, settings: Settings) -> int:
+    pixels = math.prod(grid.shape(count, height, width))
+    if pixels > settings.max_grid_pixels:
+        raise TooLarge(
+            f"{count} images with zoom={grid.zoom} and padding={grid.padding} make a grid of "
+            f"{pixels:,} pixels, past the limit of {settings.max_grid_pixels:,}: use fewer, "
+            "or a smaller zoom"
+        )
+    return pixels

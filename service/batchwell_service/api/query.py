@@ -1,0 +1,107 @@
+"""Query strings, read and documented from the same models that the client uses."""
+
+from typing import Any, Literal
+
+from fastapi import Request
+from pydantic import Field
+
+from batchwell.errors import InvalidInput
+from batchwell.parameters import Parameters, refuse_unknown
+from batchwell.plan import Wire
+from batchwell_service.api.errors import ERROR_RESPONSES
+
+
+class Versioned(Parameters):
+    fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    """Serve this version of the dataset, or answer 409."""
+
+
+class Preset(Parameters):
+    recipe: str = "plain"
+    """The preset that the recipe's fields are laid over. See /recipes."""
+
+
+class OnWire(Parameters):
+    wire: Wire = "values"
+    """pixels sends augmented uint8 levels, for the client to look up in the plan's tables."""
+
+
+class Streamed(Parameters):
+    count: int = Field(default=16, ge=1)
+    """Send up to this many batches."""
+
+
+class OfSplit(Parameters):
+    split: str = "train"
+    """A stored split."""
+
+
+class LaidOut(Parameters):
+    nrow: int = Field(default=8, ge=1)
+    """Images in each row of the grid."""
+    padding: int = Field(default=2, ge=0, le=1024)
+    """Black pixels between the images."""
+    zoom: int = Field(default=1, ge=1, le=1024)
+    """Enlarge the grid by this factor, without smoothing."""
+
+
+class Posted(Parameters):
+    dataset: str
+    """The dataset that the recipe is resolved for."""
+    format: Literal["png", "npz", "zip", "safetensors"] = "png"
+    """A grid, uint8 NHWC as arr_0, one PNG each, or the floats x."""
+    clamp: bool = True
+    """With format=safetensors, clamp x to [0,1]."""
+
+
+class Query:
+    """The groups of parameters that a route takes.
+
+    FastAPI's own query models cannot be combined, fill in defaults that a preset must be able to
+    tell from given values, and keep the last of a repeated parameter without a word.
+    """
+
+    def __init__(self, *groups: type[Parameters]) -> None:
+        self._groups = groups
+        self._names = [name for group in groups for name in group.model_fields]
+
+    def read(self, request: Request) -> dict[str, str]:
+        given: dict[str, str] = {}
+        for name, value in request.query_params.multi_items():
+            if given.setdefault(name, value) != value:
+                raise InvalidInput(
+                    f"{name:.80} is given as both {given[name]!r:.80} and {value!r:.80}: "
+                    "give it once, and separate a list with commas"
+                )
+        refuse_unknown(given, self._names)
+        return given
+
+    def documented(self, *media_types: str, **operation: Any) -> dict[str, Any]:
+        """Return the arguments of a route's decorator that describe it in OpenAPI."""
+        parameters = [each for group in self._groups for each in _describe(group)]
+        responses = dict(ERROR_RESPONSES)
+        if media_types:
+            responses[200] = {"content": {kind: {"schema": BINARY} for kind in media_types}}
+        return {"openapi_extra": {"parameters": parameters, **operation}, "responses": responses}
+
+
+BINARY = {"type": "string", "format": "binary"}
+
+
+def _describe(group: type[Parameters]) -> list[dict[str, Any]]:
+    model = group.model_json_schema()
+    parameters = []
+    for name, schema in model["properties"].items():
+        if "anyOf" in schema:  # a URL has no null: an optional parameter is left out
+            schema = {"description": schema["description"], **schema["anyOf"][0]}
+        parameters.append(
+            {
+                "name": name,
+                "in": "query",
+                "required": name in model.get("required", ()),
+                "description": schema.pop("description"),
+                "explode": False,
+                "schema": schema,
+            }
+        )
+    return parameters

@@ -1,0 +1,60 @@
+"""What the routes share."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from fastapi import Request
+
+from batchwell.plan import Selection
+from batchwell.recipe import Recipe
+from batchwell_service.api.query import OnWire, Preset, Versioned
+from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.cpu import CpuBackend
+from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.job import Job
+from batchwell_service.engine.presets import resolve
+from batchwell_service.engine.probes import run_probes
+from batchwell_service.settings import Settings
+from batchwell_service.sources.library import Library
+from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.store import Store
+
+Result = TypeVar("Result")
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.library = Library(Store(settings.home))
+        self.engine = Engine(CpuBackend(), ByteCache(settings.cache_bytes), settings.max_side)
+        run_probes(self.engine)
+        # Pictures have their own threads, so that a large PNG never holds up a trainer.
+        self._batch_threads = ThreadPoolExecutor(settings.threads, "batch")
+        self._picture_threads = ThreadPoolExecutor(-(-settings.threads // 2), "picture")
+
+    @staticmethod
+    def of(request: Request) -> "Service":
+        service: Service = request.app.state.service
+        return service
+
+    async def compute(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.wrap_future(self._batch_threads.submit(work, *arguments))
+
+    async def draw(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.wrap_future(self._picture_threads.submit(work, *arguments))
+
+    async def dataset(self, name: str, given: Mapping[str, str]) -> Dataset:
+        return await self.compute(self.library.get, name, Versioned.pick(given).fingerprint)
+
+    async def job(self, name: str, given: Mapping[str, str]) -> Job:
+        selection, wire = Selection.pick(given), OnWire.pick(given).wire
+        dataset = await self.dataset(name, given)
+        return await self.compute(
+            self.engine.job, dataset, recipe_for(dataset, given), selection, wire
+        )
+
+
+def recipe_for(dataset: Dataset, given: Mapping[str, str]) -> Recipe:
+    return resolve(Preset.pick(given).recipe, Recipe.among(given), dataset)

@@ -1,0 +1,124 @@
+"""The subcommands. Each imports what it needs as it runs, since torch takes seconds to load."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from batchwell.plan import DatasetInfo
+from batchwell_service.settings import Settings
+from batchwell_service.sources.catalogue import canonical
+from batchwell_service.sources.library import Library
+from batchwell_service.store.store import Store
+
+app = typer.Typer(
+    help="Serve preprocessed image batches over HTTP.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Home = Annotated[Path | None, typer.Option(help="The store's folder.", envvar="BATCHWELL_HOME")]
+Name = Annotated[str, typer.Argument(help="A catalogue name, or your own.", metavar="NAME")]
+
+
+@app.command()
+def serve(
+    host: Annotated[str | None, typer.Option(show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, typer.Option(help="0 picks one.", show_default="8000")] = None,
+    home: Home = None,
+) -> None:
+    """Run the service."""
+    settings = Settings.from_flags(host=host, port=port, home=home)
+    from batchwell_service import server
+
+    server.serve(settings)
+
+
+@app.command("import")
+def import_(
+    name: Name,
+    path: Annotated[Path, typer.Argument(help="A folder, an archive or a file.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Supersede a stored version.")] = False,
+    home: Home = None,
+) -> None:
+    """Decode a dataset into the store."""
+    from batchwell_service.sources.importer import import_dataset
+
+    library = _library(home)
+    import_dataset(library.store, name, path, replace)
+    _describe(library.info(name))
+
+
+@app.command("list")
+def list_(home: Home = None) -> None:
+    """List the datasets that are stored or in the catalogue."""
+    library = _library(home)
+    for info in map(library.info, library.names()):
+        print(f"{info.name:<16} {info.state:<8} {_shape(info):<10} {_splits(info)}".rstrip())
+
+
+@app.command()
+def info(name: Name, home: Home = None) -> None:
+    """Describe a dataset."""
+    library = _library(home)
+    _describe(described := library.info(name))
+    if described.state == "ready":
+        split = next(iter(described.splits))
+        for statistic, values in library.get(name).split(split).stats:
+            _row(f"{split} {statistic}", ", ".join(f"{value:.6f}" for value in values))
+
+
+@app.command()
+def remove(name: Name, home: Home = None) -> None:
+    """Delete every stored version of a dataset."""
+    _library(home).store.remove(canonical(name))
+    print(f"removed {canonical(name)}")
+
+
+@app.command()
+def preview(
+    name: Name,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The PNG.")] = Path("grid.png"),
+    recipe: Annotated[str, typer.Option(help="A preset.")] = "plain",
+    split: Annotated[str | None, typer.Option(show_default="the first")] = None,
+    count: Annotated[int, typer.Option(min=1, max=1024, help="How many images.")] = 64,
+    zoom: Annotated[int, typer.Option(min=1, max=8)] = 1,
+    home: Home = None,
+) -> None:
+    """Write a grid of a dataset's images, as a recipe serves them."""
+    dataset = _library(home).get(name)
+    from batchwell_service.engine.preview import preview_preset
+
+    output.write_bytes(preview_preset(dataset, recipe, split, count, zoom))
+    print(f"wrote {output}")
+
+
+def _library(home: Path | None) -> Library:
+    return Library(Store(Settings.from_flags(home=home).home))
+
+
+def _describe(info: DatasetInfo) -> None:
+    _row(info.name, info.state if info.detail is None else f"{info.state}: {info.detail}")
+    if info.state != "ready":
+        return
+    names = ", ".join(info.class_names[:10]) + (", ..." if len(info.class_names) > 10 else "")
+    _row("splits", _splits(info))
+    _row("shape", _shape(info))
+    _row("classes", f"{len(info.class_names)}: {names}" if names else "none")
+    _row("fingerprint", str(info.fingerprint))
+    for key, value in info.provenance.items():
+        _row(key.replace("_", " "), str(value))
+
+
+def _row(key: str, value: str) -> None:
+    # Class and file names come from users' files, and must not reach the terminal as controls.
+    print(f"{key:<16}", "".join(c if c.isprintable() else repr(c)[1:-1] for c in value))
+
+
+def _shape(info: DatasetInfo) -> str:
+    return "x".join(map(str, info.image_shape or ()))
+
+
+def _splits(info: DatasetInfo) -> str:
+    return ", ".join(f"{split} {count:,}" for split, count in info.splits.items())

@@ -1,0 +1,1 @@
+"""Presets, plans, order, randomness, kernels and pictures. Nothing here knows HTTP."""

@@ -1,0 +1,25 @@
+"""What the engine asks of a device."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from batchwell.wire import Array, Bytes
+from batchwell_service.engine.job import Job
+
+
+class Target(NamedTuple):
+    """The parts of one batch that a back end fills. They are views of the response."""
+
+    indices: Array  # already filled
+    images: Array  # values, or levels with wire=pixels
+    log_det: Array | None  # None with wire=pixels
+
+
+class Backend(Protocol):
+    name: str  # a torch device
+
+    def allocate(self, nbytes: int) -> Bytes:
+        """Return host memory that this device writes to quickly."""
+
+    def fill(self, job: Job, targets: Sequence[Target]) -> None:
+        """Fill the batches. Many threads may call this at once."""

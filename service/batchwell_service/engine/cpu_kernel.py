@@ -1,0 +1,195 @@
+"""The CPU's kernels. Each reads a sample from the memory map once, and writes the response once.
+
+The steps between run over one image at a time, in scratch arrays that stay in the CPU's cache.
+Each step is a flat loop of its own, because that is the form that LLVM vectorizes.
+
+`images` is (N, C*H*W), and so is `out`. `rows` says where each sample lies in `images`, and
+`indices` gives the stored index that keys its randomness.
+"""
+
+import numpy as np
+from numpy import float32, int32, uint64
+
+from batchwell.lookup import LOG_DET_UNIT
+from batchwell.wire import Array
+from batchwell_service.engine import cpu_math, random
+from batchwell_service.engine.constants import Augmentation, NoisyMap
+from batchwell_service.engine.jit import helper, kernel
+from batchwell_service.engine.random import Stream
+
+Shape = tuple[int, int, int]
+
+
+@helper
+def _augment(
+    image: Array, shape: Shape, index: int, stream: Stream, moves: Augmentation, out: Array
+) -> None:
+    """out[c, y, x] = mirrored[c, y - dy, x - dx], and 0 where that is outside."""
+    channels, height, width = shape
+    mirror = moves.flip and random.draw(stream, random.FLIP, index, 0)[0] >> uint64(31) != 0
+    word_x, word_y, _, _ = random.draw(stream, random.SHIFT, index, 0)
+    dx = random.rounded_shift(word_x, moves.reach_x)
+    dy = random.rounded_shift(word_y, moves.reach_y)
+    if not mirror and dx == 0 and dy == 0:
+        for i in range(len(out)):
+            out[i] = image[i]
+        return
+
+    out[:] = 0
+    left = max(dx, 0)
+    run = uint64(max(width - abs(dx), 0))
+    for channel in range(channels):
+        for y in range(max(dy, 0), min(height + dy, height)):
+            # Unsigned, so that numba adds no check for a negative index.
+            target = uint64((channel * height + y) * width + left)
+            row = (channel * height + y - dy) * width
+            if mirror:
+                source = uint64(row + width - 1 - (left - dx))
+                for x in range(run):
+                    out[target + x] = image[source - x]
+            else:
+                source = uint64(row + left - dx)
+                for x in range(run):
+                    out[target + x] = image[source + x]
+
+
+@kernel
+def write_pixels(
+    images: Array,
+    rows: Array,
+    indices: Array,
+    shape: Shape,
+    stream: Stream,
+    moves: Augmentation,
+    out: Array,
+) -> None:
+    for sample in range(len(rows)):
+        _augment(images[rows[sample]], shape, indices[sample], stream, moves, out[sample])
+
+
+@kernel
+def write_looked_up(
+    images: Array,
+    rows: Array,
+    indices: Array,
+    shape: Shape,
+    stream: Stream,
+    moves: Augmentation,
+    values: Array,
+    log_det_units: Array,
+    log_det_varies: bool,
+    out: Array,
+    log_det: Array,
+) -> None:
+    channels, area = shape[0], shape[1] * shape[2]
+    levels = np.empty(channels * area, np.uint8)
+    for sample in range(len(rows)):
+        _augment(images[rows[sample]], shape, indices[sample], stream, moves, levels)
+        units = 0
+        for channel in range(channels):
+            plane = slice(channel * area, (channel + 1) * area)
+            source, target, table = levels[plane], out[sample][plane], values[channel]
+            for i in range(area):
+                target[i] = table[source[i]]
+            if log_det_varies:
+                for i in range(area):
+                    units += log_det_units[channel, source[i]]
+            else:
+                units += area * log_det_units[channel, 0]
+        log_det[sample] = units * LOG_DET_UNIT
+
+
+@helper
+def _dequantize(
+    levels: Array, index: int, stream: Stream, steps: NoisyMap, bits: Array, x: Array
+) -> None:
+    dropped = steps.dropped_bits & 7  # the mask tells LLVM that narrow lanes will do
+    if steps.uniform:
+        random.fill_blocks(stream, random.UNIFORM, index, (len(x) + 7) // 8, bits)
+        u = bits.view(np.uint16)
+        scale = float32(2**-16) / steps.divisor
+        for i in range(len(x)):
+            x[i] = float32(int32(levels[i] >> dropped << 16 | u[i])) * scale
+    else:
+        for i in range(len(x)):
+            x[i] = float32(int32(levels[i] >> dropped)) / steps.divisor
+
+
+@helper
+def _add_gaussian(
+    index: int, stream: Stream, sigma: float32, bits: Array, normals: Array, x: Array
+) -> None:
+    """Box-Muller: the top 24 bits of two words give two neighbouring elements."""
+    random.fill_blocks(stream, random.GAUSSIAN, index, (len(x) + 3) // 4, bits)
+    words = bits.view(np.uint32)
+    for pair in range((len(x) + 1) // 2):
+        u = float32(int32((words[2 * pair] >> 8) + 1)) * float32(2**-24)
+        radius = np.sqrt(float32(-2) * cpu_math.log(u))
+        cos, sin = cpu_math.cos_sin(int32(words[2 * pair + 1] >> 8))
+        normals[2 * pair], normals[2 * pair + 1] = radius * cos, radius * sin
+    for i in range(len(x)):
+        x[i] += sigma * normals[i]
+
+
+@helper
+def _logit(steps: NoisyMap, x: Array) -> float:
+    """Map x in place, and return the sum of -log p - log(1-p)."""
+    if steps.gaussian:
+        for i in range(len(x)):
+            x[i] = min(max(x[i], float32(0)), float32(1))
+    total = 0
+    for i in range(len(x)):
+        log_p = cpu_math.log(steps.offset + steps.width * x[i])
+        log_q = cpu_math.log(steps.offset + steps.width * (float32(1) - x[i]))
+        x[i] = steps.logit_sign * (log_p - log_q)
+        # The term lies in -88..-1.3, so it is a whole number of 2^-23, and the sum is exact.
+        total += int(int32((log_p + log_q) * float32(2**23)))
+    return -total / 2**23
+
+
+@kernel
+def write_noisy(
+    images: Array,
+    rows: Array,
+    indices: Array,
+    shape: Shape,
+    stream: Stream,
+    moves: Augmentation,
+    steps: NoisyMap,
+    dtype_code: int,
+    out: Array,
+    log_det: Array,
+) -> None:
+    """`out` is bytes. `dtype_code` is 0 for float32, 1 for float16 and 2 for bfloat16."""
+    channels, area = shape[0], shape[1] * shape[2]
+    size = channels * area
+    levels, bits = np.empty(size, np.uint8), np.empty(size // 2 + 2, uint64)
+    normals, wide = np.empty(size + 1, float32), np.empty(size, float32)
+    for sample in range(len(rows)):
+        index = indices[sample]
+        x = wide if dtype_code else out[sample].view(float32)
+        _augment(images[rows[sample]], shape, index, stream, moves, levels)
+        _dequantize(levels, index, stream, steps, bits, x)
+        if steps.gaussian:
+            _add_gaussian(index, stream, steps.gaussian, bits, normals, x)
+
+        if steps.logit_sign:
+            log_det[sample] = steps.log_det + _logit(steps, x)
+        else:
+            log_det[sample] = steps.log_det
+            for i in range(size):
+                x[i] = steps.offset + steps.width * x[i]
+        if steps.normalize:
+            for channel in range(channels):
+                plane = x[channel * area : (channel + 1) * area]
+                mean, std = steps.mean[channel], steps.std[channel]
+                for i in range(area):
+                    plane[i] = (plane[i] - mean) / std
+
+        narrow = out[sample].view(np.uint16)
+        if dtype_code == 1:
+            for i in range(size):
+                narrow[i] = cpu_math.float16_bits(x[i])
+        elif dtype_code == 2:
+            for i in range(size):
+                narrow[i] = cpu_math.bfloat16_bits(x[i])

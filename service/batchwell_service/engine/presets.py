@@ -1,0 +1,76 @@
+"""The named recipes, and how one becomes literal for a dataset. A preset never changes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from batchwell.errors import InvalidInput
+from batchwell.recipe import Recipe
+from batchwell_service.store.dataset import Dataset
+
+PRESETS = {
+    "plain": Recipe(),
+    "raw": Recipe(dtype="uint8"),
+    "standard": Recipe(normalize="classic"),
+    "glow": Recipe(translate=0.1, flip=True, dequantize="edge", low=-0.5, high=0.5, one_hot=True),
+    "d3pm": Recipe(flip=True, high=255),
+    "crown-ibp": Recipe(pad_crop=4, flip=True, normalize="classic"),
+    "realnvp": Recipe(flip=True, dequantize="uniform", logit=0.05),
+    "ddpm": Recipe(flip=True, low=-1),
+}
+
+# CIFAR-10's std here is the mean per-image std, not the pixels'. Published checkpoints need it.
+_CLASSIC = {
+    "mnist": ((0.1307,), (0.3081,)),
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
+    "cifar100": ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
+    "svhn": ((0.43768206, 0.44376972, 0.47280434), (0.19803014, 0.20101564, 0.19703615)),
+}
+_DIGITS = ("mnist", "svhn")
+
+
+def resolve(preset: str, fields: Mapping[str, Any], dataset: Dataset) -> Recipe:
+    """Return the preset with these fields over it, and a literal mean and std for each channel."""
+    recipe = _preset_for(preset, dataset).override(**fields)
+    channels = dataset.manifest.image_shape[0]
+    if recipe.one_hot and not dataset.manifest.class_names:
+        raise InvalidInput(f"one_hot=true: {dataset.name} has no labels; give one_hot=false")
+    mean, std = recipe.mean, recipe.std
+    if recipe.normalize == "classic" and dataset.name in _CLASSIC:
+        mean, std = _CLASSIC[dataset.name]
+    elif recipe.normalize != "none":
+        mean, std = _measured(recipe, dataset)
+    if mean is None or std is None:
+        return recipe
+    if len(mean) not in (1, channels):
+        raise InvalidInput(
+            f"mean and std have {len(mean)} values, but {dataset.name} has {channels} channel(s): "
+            "give one value, or one for each channel"
+        )
+    repeats = channels // len(mean)
+    return recipe.model_copy(
+        update={"normalize": "none", "mean": mean * repeats, "std": std * repeats}
+    )
+
+
+def _preset_for(preset: str, dataset: Dataset) -> Recipe:
+    if preset not in PRESETS:
+        raise InvalidInput(f"recipe={preset!r:.80} is not a preset: use {', '.join(PRESETS)}")
+    if preset == "crown-ibp" and dataset.manifest.image_shape[0] == 1:
+        return PRESETS["plain"]
+    recipe = PRESETS[preset]
+    return recipe.model_copy(
+        update={
+            "flip": recipe.flip and dataset.name not in _DIGITS,
+            "one_hot": recipe.one_hot and bool(dataset.manifest.class_names),
+        }
+    )
+
+
+def _measured(recipe: Recipe, dataset: Dataset) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    train = dataset.splits.get("train")
+    if train is None or not all(train.stats.std):
+        cause = "no train split" if train is None else "a constant channel"
+        raise InvalidInput(
+            f"normalize={recipe.normalize}: {dataset.name} has {cause}; give mean and std"
+        )
+    return tuple(train.stats.mean), tuple(train.stats.std)

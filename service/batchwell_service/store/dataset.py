@@ -1,0 +1,96 @@
+"""One version of a dataset, open for reading."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batchwell.errors import DatasetUnavailable, InvalidInput
+from batchwell.plan import DatasetInfo, Stats
+from batchwell.wire import Array
+from batchwell_service.store.manifest import FORMAT_VERSION, Manifest
+from batchwell_service.store.summary import SplitSummary, build_manifest
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    images: Array  # read-only uint8 (N,C,H,W)
+    labels: Array  # read-only int64 (N,)
+    stats: Stats
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    manifest: Manifest
+    splits: dict[str, Split]
+
+    @classmethod
+    def open(cls, name: str, folder: Path) -> "Dataset":
+        """Map a version's files into memory, and check them against its manifest."""
+        fields = json.loads((folder / "manifest.json").read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise DatasetUnavailable(
+                f"{name} is stored in format {fields['format_version']}, and this release reads "
+                f"up to {FORMAT_VERSION}: upgrade batchwell"
+            )
+        manifest = Manifest(**fields)
+        splits = {
+            split: Split(
+                split,
+                _map(folder / entry.images, "uint8", (entry.count, *manifest.image_shape)),
+                _map(folder / entry.labels, "int64", (entry.count,)),
+                entry.stats,
+            )
+            for split, entry in manifest.splits.items()
+        }
+        return cls(name, manifest, splits)
+
+    @classmethod
+    def in_memory(
+        cls,
+        name: str,
+        arrays: Mapping[str, tuple[Array, Array]],
+        class_names: Sequence[str] = (),
+        provenance: dict[str, Any] | None = None,
+    ) -> "Dataset":
+        """Make a dataset of `{split: (images, labels)}` that is stored nowhere."""
+        summaries, splits = {}, {}
+        for split, (images, labels) in arrays.items():
+            summary = summaries[split] = SplitSummary(images.shape[1:])
+            summary.add(images, labels)
+            splits[split] = Split(split, _read_only(images), _read_only(labels), summary.stats())
+        return cls(name, build_manifest(summaries, class_names, provenance or {}), splits)
+
+    def split(self, name: str) -> Split:
+        if name not in self.splits:
+            raise InvalidInput(
+                f"split={name!r:.80}: {self.name} has the splits {', '.join(self.splits)}"
+            )
+        return self.splits[name]
+
+    def info(self) -> DatasetInfo:
+        return DatasetInfo(
+            name=self.name,
+            state="ready",
+            splits={name: entry.count for name, entry in self.manifest.splits.items()},
+            **self.manifest.model_dump(exclude={"splits", "format_version"}),
+        )
+
+
+def _map(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
+    array = np.asarray(np.load(path, mmap_mode="r"))
+    # The kernels index these arrays without bounds checks.
+    if array.dtype != dtype or array.shape != shape or not array.flags.c_contiguous:
+        raise ValueError(f"{path.name} holds {array.dtype} {array.shape}, not {dtype} {shape}")
+    return array
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

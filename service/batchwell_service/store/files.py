@@ -1,0 +1,34 @@
+"""Names that are safe as paths, and writes that survive a power cut."""
+
+import os
+import re
+from pathlib import Path
+
+from batchwell.errors import InvalidInput
+
+
+def is_valid_name(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) is not None and ".." not in name
+
+
+def check_name(name: str, kind: str) -> None:
+    if not is_valid_name(name):
+        raise InvalidInput(
+            f"{name!r:.80} cannot name a {kind}: use up to 64 letters, digits, '-', '_' and "
+            "single dots, beginning with a letter or digit"
+        )
+
+
+def write_durably(path: Path, text: str) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

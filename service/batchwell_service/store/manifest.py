@@ -1,0 +1,38 @@
+"""The JSON files of a store. Readers ignore keys that they do not know."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from batchwell.plan import Stats
+
+FORMAT_VERSION = 1
+
+
+class SplitManifest(BaseModel):
+    count: int
+    images: str  # relative path of the uint8 NCHW .npy file
+    labels: str  # relative path of the int64 .npy file
+    stats: Stats
+
+
+class Manifest(BaseModel):
+    """`manifest.json`: one version of a dataset, which never changes."""
+
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    image_shape: tuple[int, int, int]
+    class_names: list[str]
+    splits: dict[str, SplitManifest]
+    provenance: dict[str, Any]
+
+
+class Version(BaseModel):
+    fingerprint: str
+    folder: str
+
+
+class VersionList(BaseModel):
+    """`versions.json`: the versions of a name, oldest first. Replacing it commits an import."""
+
+    versions: list[Version]

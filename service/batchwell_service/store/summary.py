@@ -1,0 +1,87 @@
+"""A dataset's fingerprint and statistics, gathered while its pixels stream past."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchwell.plan import Stats
+from batchwell.wire import Array
+from batchwell_service.store.manifest import Manifest, SplitManifest
+
+_BLOCK_BYTES = 1 << 18  # small enough that the squares stay in the CPU's cache
+
+
+class SplitSummary:
+    """The hashes, mean and std do not depend on how the split is cut into chunks."""
+
+    def __init__(self, image_shape: tuple[int, int, int]) -> None:
+        self.image_shape = image_shape
+        self.count = 0
+        self.max_label = -1
+        self._pixel_hash = hashlib.sha256()
+        self._label_hash = hashlib.sha256()
+        self._sum = np.zeros(image_shape[0], np.int64)
+        self._sum_of_squares = np.zeros(image_shape[0], np.int64)
+        self._sum_of_image_stds = np.zeros(image_shape[0])
+
+    def add(self, images: Array, labels: Array) -> None:
+        """Take contiguous uint8 NCHW images and their int64 labels."""
+        self.count += len(images)
+        self.max_label = int(labels.max(initial=self.max_label))
+        self._pixel_hash.update(images.data)
+        self._label_hash.update(labels.data)
+        channels, height, width = self.image_shape
+        area = height * width
+        planes = images.reshape(-1, channels, area)
+        accumulator = np.uint32 if area * 255**2 < 2**32 else np.uint64
+        rows = max(1, _BLOCK_BYTES // (channels * area))
+        for start in range(0, len(planes), rows):
+            block = planes[start : start + rows].astype(accumulator)
+            sums = np.einsum("ncp->nc", block).astype(np.int64)
+            squares = np.einsum("ncp,ncp->nc", block, block).astype(np.int64)
+            self._sum += sums.sum(0)
+            self._sum_of_squares += squares.sum(0)
+            deviations = np.maximum(squares - sums.astype(float) ** 2 / area, 0)
+            self._sum_of_image_stds += np.sqrt(deviations / max(area - 1, 1)).sum(0)
+
+    def stats(self) -> Stats:
+        n = self.count * self.image_shape[1] * self.image_shape[2]
+        moments = list(zip(self._sum.tolist(), self._sum_of_squares.tolist(), strict=True))
+        return Stats(
+            mean=[total / (255 * n) for total, _ in moments],
+            std=[math.sqrt(n * squares - total**2) / (255 * n) for total, squares in moments],
+            image_std=(self._sum_of_image_stds / (255 * self.count)).tolist(),
+        )
+
+    def identity(self) -> str:
+        shape = "x".join(map(str, (self.count, *self.image_shape)))
+        return f"{shape} {self._pixel_hash.hexdigest()} {self._label_hash.hexdigest()}"
+
+
+def file_names(split: str) -> tuple[str, str]:
+    return f"{split}-images.npy", f"{split}-labels.npy"
+
+
+def build_manifest(
+    summaries: Mapping[str, SplitSummary], class_names: Sequence[str], provenance: dict[str, Any]
+) -> Manifest:
+    """Describe a dataset. Classes that have no name are named by their id."""
+    lines = "".join(f"{split} {summaries[split].identity()}\n" for split in sorted(summaries))
+    class_count = 1 + max(summary.max_label for summary in summaries.values())
+    splits = {}
+    for split in sorted(summaries, key=lambda name: (name != "train", name != "val", name)):
+        images, labels = file_names(split)
+        summary = summaries[split]
+        splits[split] = SplitManifest(
+            count=summary.count, images=images, labels=labels, stats=summary.stats()
+        )
+    return Manifest(
+        fingerprint=hashlib.sha256(lines.encode()).hexdigest(),
+        image_shape=next(iter(summaries.values())).image_shape,
+        class_names=[*class_names, *map(str, range(len(class_names), class_count))],
+        splits=splits,
+        provenance=provenance,
+    )

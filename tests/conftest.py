@@ -1,0 +1,88 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import batchwell
+from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.cpu import CpuBackend
+from batchwell_service.engine.engine import Engine
+from tests.support.data import put, random_split
+from tests.support.processes import ServiceProcess
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+# The developer's own settings must not reach the tests, and no test may download.
+for name in [name for name in os.environ if name.startswith("BATCHWELL_")]:
+    if name != "BATCHWELL_TEST_DATA":
+        del os.environ[name]
+os.environ["BATCHWELL_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("BATCHWELL_TEST_DATA"):
+        pytest.skip("BATCHWELL_TEST_DATA does not name the folder of real datasets")
+    return Path(os.environ["BATCHWELL_TEST_DATA"]).absolute()
+
+
+@pytest.fixture(scope="session")
+def cifar10_files(real_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cifar10")
+    subprocess.run([sys.executable, real_data / "unpack_cifar10.py", folder], check=True)
+    return folder / "cifar-10-batches-bin"
+
+
+@pytest.fixture(scope="session")
+def engine():
+    return Engine(CpuBackend(), ByteCache(64 << 20))
+
+
+@pytest.fixture(scope="session")
+def stored():
+    """The arrays of the datasets that `service` holds."""
+    return {
+        "tiny": {"train": random_split(23), "test": random_split(11, seed=1)},
+        "grey": {"train": random_split(40, (1, 7, 9))},
+        "unlabelled": {"train": random_split(9, classes=0)},
+    }
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory, stored):
+    home = tmp_path_factory.mktemp("home")
+    for name, splits in stored.items():
+        put(home, name, splits)
+    return home
+
+
+@pytest.fixture(scope="session")
+def service(home):
+    with ServiceProcess(home) as service:
+        yield service
+        assert "Traceback" not in service.log, service.log
+
+
+@pytest.fixture(scope="session")
+def http(service):
+    with httpx.Client(base_url=service.url, trust_env=False, timeout=60) as http:
+        yield http
+
+
+@pytest.fixture
+def client(service):
+    with batchwell.Client(service.url, retry_for=10) as client:
+        yield client

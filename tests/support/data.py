@@ -1,0 +1,53 @@
+"""Small datasets, and batches made without HTTP."""
+
+import numpy as np
+import safetensors.torch
+
+from batchwell import Recipe
+from batchwell.plan import Selection
+from batchwell_service.engine.presets import resolve
+from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.store import Store
+from batchwell_service.store.writer import DatasetWriter
+
+
+def random_split(count, shape=(3, 8, 8), seed=0, classes=10):
+    images = np.random.default_rng(seed).integers(0, 256, (count, *shape), np.uint8)
+    return images, np.arange(count) % classes if classes else np.full(count, -1)
+
+
+def dataset_of(images, labels=None, name="data"):
+    labels = np.arange(len(images)) % 10 if labels is None else labels
+    return Dataset.in_memory(name, {"train": (np.ascontiguousarray(images), labels)})
+
+
+def put(home, name, splits, class_names=(), replace=False):
+    """Store `{split: (images, labels)}`, and return its fingerprint."""
+    store = Store(home)
+    with store.workspace() as scratch:
+        with DatasetWriter(scratch / "built") as writer:
+            for split, (images, labels) in splits.items():
+                writer.add(split, images, labels)
+            manifest = writer.finish(class_names, {})
+        store.commit(name, scratch / "built", manifest.fingerprint, replace)
+    return manifest.fingerprint
+
+
+def make_job(engine, dataset, recipe="plain", wire="values", **options):
+    fields = Recipe.among(options)
+    if isinstance(recipe, Recipe):
+        recipe, fields = "plain", {**recipe.changed(), **fields}
+    return engine.job(dataset, resolve(recipe, fields, dataset), Selection.pick(options), wire)
+
+
+def make_batch(engine, dataset, recipe="plain", wire="values", **options):
+    """Return one batch, as the stock safetensors library reads it."""
+    job = make_job(engine, dataset, recipe, wire, **options)
+    (document,) = engine.render(job, [job.selection.step])
+    return safetensors.torch.load(document.tobytes())
+
+
+def snapshot(folder):
+    """Return every file's bytes, but for the empty lock files."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}

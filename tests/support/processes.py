@@ -1,0 +1,78 @@
+"""The real command line, and real services, as child processes."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+
+COMMAND = (sys.executable, "-m", "batchwell_service")
+
+
+def environment(**settings):
+    named = {f"BATCHWELL_{name.upper()}": str(value) for name, value in settings.items()}
+    return {**os.environ, "BATCHWELL_OFFLINE": "1", "BATCHWELL_DEVICE": "cpu", **named}
+
+
+def run_cli(home, *arguments, command=COMMAND, **settings):
+    return subprocess.run(
+        [*command, *map(str, arguments)],
+        env=environment(home=home, **settings),
+        capture_output=True,
+        text=True,
+        timeout=180,
+    )
+
+
+def wait_until(condition, seconds=60):
+    """Return the condition's first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+class ServiceProcess:
+    """`batchwell serve` on a loopback port, which it keeps across restarts."""
+
+    def __init__(self, home, command=COMMAND, **settings):
+        self.home, self._command, self._settings = home, command, settings
+        self.port = 0
+
+    def __enter__(self):
+        return self.start().wait()
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [*self._command, "serve", "--port", str(self.port)],
+            env=environment(home=self.home, **self._settings),
+            cwd=tempfile.gettempdir(),
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+        )
+        return self
+
+    def wait(self):
+        def announced():
+            assert self.process.poll() is None, self.log
+            return re.search(r" at (https?://[\d.]+:(\d+))", self.log)
+
+        found = wait_until(announced, 180)
+        self.url, self.port = found[1], int(found[2])
+        return self
+
+    @property
+    def log(self):
+        with open(self._log.name) as file:  # noqa: PTH123
+            return file.read()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self._log.close()

@@ -1,0 +1,89 @@
+import hashlib
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from batchwell import DatasetUnavailable, InvalidInput
+from batchwell_service.sources.shapes import draw_shapes
+from batchwell_service.store.store import Store
+from batchwell_service.store.summary import SplitSummary
+from tests.support.data import put, random_split, snapshot
+
+SPLITS = {"train": random_split(30), "test": random_split(5, seed=1)}
+
+
+def test_the_files_are_plain_npy_under_the_documented_fingerprint(tmp_path):
+    fingerprint = put(tmp_path, "data", SPLITS)
+    (path,) = tmp_path.glob("datasets/data/*/manifest.json")
+    lines = ""
+    for split, entry in sorted(json.loads(path.read_text())["splits"].items()):
+        arrays = [np.load(path.parent / entry[kind]) for kind in ("images", "labels")]
+        np.testing.assert_equal(arrays, list(SPLITS[split]))
+        hashes = " ".join(hashlib.sha256(array.tobytes()).hexdigest() for array in arrays)
+        lines += f"{split} {len(arrays[0])}x3x8x8 {hashes}\n"
+    assert fingerprint == hashlib.sha256(lines.encode()).hexdigest()
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 7), (1, 300, 300)])
+def test_statistics_equal_numpys_however_the_split_is_cut(shape):
+    images, labels = random_split(9, shape)
+    images |= 240  # bright enough to overflow a 32-bit sum of squares
+    summary = SplitSummary(shape)
+    for part in (slice(2), slice(2, None)):
+        summary.add(images[part], labels[part])
+    x, stats = images / 255, summary.stats()
+    assert stats.mean == pytest.approx(x.mean((0, 2, 3)), rel=1e-10)
+    assert stats.std == pytest.approx(x.std((0, 2, 3)), rel=1e-10)
+    assert stats.image_std == pytest.approx(x.std((2, 3), ddof=1).mean(0), rel=1e-9)
+
+
+def test_a_failed_import_changes_nothing(tmp_path):
+    put(tmp_path, "data", SPLITS)
+    before = snapshot(tmp_path)
+    with pytest.raises(InvalidInput, match="--replace"):
+        put(tmp_path, "data", SPLITS)
+    with pytest.raises(InvalidInput, match=r"\(3, 4, 4\)"):
+        put(tmp_path, "data", {**SPLITS, "val": random_split(2, (3, 4, 4))}, replace=True)
+    assert snapshot(tmp_path) == before
+
+
+def test_remove_deletes_every_version_and_nothing_else(tmp_path):
+    (tmp_path / "datasets/theirs/version-1").mkdir(parents=True)
+    (tmp_path / "datasets/theirs/version-1/notes").write_text("not ours")
+    before = snapshot(tmp_path)
+    old = put(tmp_path, "data", SPLITS)
+    put(tmp_path, "data", {"train": random_split(3)}, replace=True)
+    store = Store(tmp_path)
+    assert len(store.open("data", old).splits) == 2
+    store.remove("data")
+    assert store.open("data", old) is None
+    assert snapshot(tmp_path) == before
+
+
+def test_a_moved_store_with_unknown_keys_opens_and_a_newer_format_does_not(tmp_path):
+    put(tmp_path / "first", "data", SPLITS)
+    home = shutil.move(tmp_path / "first", tmp_path / "second")
+    (path,) = home.glob("datasets/data/*/manifest.json")
+    manifest = json.loads(path.read_text())
+    path.write_text(json.dumps({**manifest, "newer": 1}))
+    assert np.array_equal(Store(home).open("data").split("test").images, SPLITS["test"][0])
+    path.write_text(json.dumps({**manifest, "format_version": 2}))
+    with pytest.raises(DatasetUnavailable, match="upgrade batchwell"):
+        Store(home).open("data")
+
+
+def test_a_damaged_version_says_so(tmp_path):
+    put(tmp_path, "data", SPLITS)
+    (path,) = tmp_path.glob("datasets/data/*/train-images.npy")
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(DatasetUnavailable, match="import it again"):
+        Store(tmp_path).open("data")
+
+
+def test_shapes_never_changes():
+    assert (
+        draw_shapes().manifest.fingerprint
+        == "f6f8b6687023bc6257783b5515ddef9faa2e6107da59307492855e41b8c55fc4"
+    )
