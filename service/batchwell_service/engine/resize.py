@@ -1,7 +1,7 @@
 """Pillow's bilinear resize to the bit, without Python for each sample.
 
-It is a triangle filter, widened when shrinking, with weights in 22-bit fixed point. Rows are
-resized first and rounded to uint8, then columns.
+It is a triangle filter, widened when shrinking, with weights in 22-bit fixed point. One axis is
+resized and rounded to uint8, then the other.
 """
 
 import math
@@ -27,7 +27,10 @@ def resized_shape(shape: tuple[int, int, int], size: int | None) -> tuple[int, i
 def resize(images: Array, rows: Array, out: Array, out_rows: Array) -> None:
     """Set out[out_rows] to images[rows] at the size of `out`."""
     down, across = (_filter(images.shape[axis], out.shape[axis]) for axis in (2, 3))
-    _resize(images, rows, across, down, out, out_rows)
+    lost_rows, lost_columns = (images.shape[axis] - out.shape[axis] for axis in (2, 3))
+    # Pillow 13's order. It matters only when an image over twice as tall as wide is shrunk.
+    columns_first = lost_rows > max(2 * lost_columns, 0)
+    _resize(images, rows, across, down, columns_first, out, out_rows)
 
 
 @lru_cache(maxsize=64)
@@ -62,11 +65,18 @@ def _resize(
     rows: Array,
     across: tuple[Array, Array, Array],
     down: tuple[Array, Array, Array],
+    columns_first: bool,
     out: Array,
     out_rows: Array,
 ) -> None:
-    halfway = np.empty((out.shape[3], images.shape[2]), np.uint8)
+    height, width = images.shape[2:]
+    halfway = np.empty((out.shape[2], width) if columns_first else (out.shape[3], height), np.uint8)
     for sample in range(len(rows)):
         for channel in range(images.shape[1]):
-            _resize_and_transpose(images[rows[sample], channel], across, halfway)
-            _resize_and_transpose(halfway, down, out[out_rows[sample], channel])
+            plane, target = images[rows[sample], channel], out[out_rows[sample], channel]
+            if columns_first:
+                _resize_and_transpose(plane.T, down, halfway)
+                _resize_and_transpose(halfway, across, target.T)
+            else:
+                _resize_and_transpose(plane, across, halfway)
+                _resize_and_transpose(halfway, down, target)

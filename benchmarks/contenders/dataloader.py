@@ -1,0 +1,46 @@
+"""torch's DataLoader over torchvision's CIFAR-10 dataset and transforms."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+from torchvision import datasets, transforms
+
+from benchmarks.contenders import LOGIT, MEAN, STD, Work
+
+CORES = len(os.sched_getaffinity(0))
+SETTINGS = [f"{count} workers" for count in sorted({0, 1, 2, CORES // 2, CORES, CORES + 1})]
+
+
+def epochs(work: Work, setting: str) -> Iterator[int]:
+    dataset = datasets.CIFAR10.__new__(datasets.CIFAR10)  # its constructor wants the pickles
+    dataset.data, labels = work.arrays()
+    dataset.targets, dataset.target_transform = labels.tolist(), None
+    steps = [transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+    if work.recipe == "crown-ibp":
+        steps = [transforms.RandomCrop(32, 4), *steps, transforms.Normalize(MEAN, STD)]
+    dataset.transform = transforms.Compose(steps)
+    for images, _ in endless_batches(dataset, work, setting):
+        if work.recipe == "realnvp":  # on whole batches, as its trainers do it
+            images, _ = dequantize_and_logit(images * 255)
+        yield len(images)
+
+
+def endless_batches(dataset: Dataset[Any], work: Work, setting: str) -> Iterator[Any]:
+    workers = int(setting.split()[0])
+    torch.set_num_threads(1)
+    loader = DataLoader(
+        dataset, work.batch_size, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+    )
+    while True:
+        yield from loader
+
+
+def dequantize_and_logit(levels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """In place, for speed. The log-det lacks only its constant."""
+    p = levels.add_(torch.rand_like(levels)).mul_((1 - 2 * LOGIT) / 256).add_(LOGIT)
+    log_q, log_p = (1 - p).log_(), p.log_()
+    log_det = -log_p.sum((1, 2, 3)) - log_q.sum((1, 2, 3))
+    return log_p.sub_(log_q), log_det
