@@ -110,7 +110,7 @@ class Processor(torch.nn.Module):
 
     def quantize(self, x: Tensor) -> Tensor:
         """Return the bin q of each x as a float, not yet clipped to 0..L-1."""
-        bins = 2**self.recipe.bits
+        bins = 1 << self.recipe.bits
         if self.recipe.dtype == "uint8":
             return ((x * 255).round() * (bins / 256)).floor()
         if self.recipe.dequantize == "none":
@@ -121,7 +121,7 @@ class Processor(torch.nn.Module):
         """Return the levels that y stands for. NaN becomes level 0."""
         if y.dtype == torch.uint8:
             return y
-        bins = 2**self.recipe.bits
+        bins = 1 << self.recipe.bits
         q = self.quantize(self.postprocess(y.detach(), clamp=False))
         q = q.nan_to_num(nan=0).clamp(0, bins - 1)
         spans_range = self.recipe.dequantize == "none" and self.recipe.dtype != "uint8"

@@ -33,6 +33,7 @@ _WARNING_INTERVAL = 30.0
 # How often every replica must refuse before that is final. One URL may be a load balancer, with
 # only some of the replicas behind it holding the version.
 _REFUSALS = {NotFound: 1, DatasetUnavailable: 1, FingerprintMismatch: 6}
+_RETRIED: tuple[type[BatchwellError], ...] = (NetworkFault, ProtocolError, Busy, *_REFUSALS)
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Replicas:
                             self._in_use = turn
                         yield item
                     return
-                except (NetworkFault, ProtocolError, Busy, *_REFUSALS) as error:
+                except _RETRIED as error:
                     if not self._interrupted.is_set():
                         self._interrupted.wait(patience.pause_after(url, error))
                         turn += 1

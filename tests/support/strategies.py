@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from batchwell import Recipe
 
-shapes = st.tuples(st.sampled_from([1, 3]), st.integers(1, 13), st.integers(1, 13))
+shapes = st.tuples(st.sampled_from([1, 3]), st.integers(1, 13), st.integers(1, 37))
 seeds = st.integers(0, 2**64 - 1)
 epochs = st.integers(0, 2**32 - 1)
 

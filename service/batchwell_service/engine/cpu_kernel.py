@@ -14,10 +14,18 @@ from batchwell.lookup import LOG_DET_UNIT
 from batchwell.wire import Array
 from batchwell_service.engine import cpu_math, random
 from batchwell_service.engine.constants import Augmentation, NoisyMap
+from batchwell_service.engine.cpu_memory import (
+    CACHE_LINE_BYTES,
+    VECTOR_BYTES,
+    move_vector,
+    prefetch,
+)
 from batchwell_service.engine.jit import helper, kernel
 from batchwell_service.engine.random import Stream
 
 Shape = tuple[int, int, int]
+
+_PREFETCH_BYTES = 4096  # past a page, the CPU's own prefetcher has caught on
 
 
 @helper
@@ -37,20 +45,29 @@ def _augment(
 
     out[:] = 0
     left = max(dx, 0)
-    run = uint64(max(width - abs(dx), 0))
+    run = max(width - abs(dx), 0)
     for channel in range(channels):
         for y in range(max(dy, 0), min(height + dy, height)):
-            # Unsigned, so that numba adds no check for a negative index.
-            target = uint64((channel * height + y) * width + left)
-            row = (channel * height + y - dy) * width
-            if mirror:
-                source = uint64(row + width - 1 - (left - dx))
+            target = (channel * height + y) * width + left
+            source = (channel * height + y - dy) * width + max(dx if mirror else -dx, 0)
+            if run < VECTOR_BYTES:
                 for x in range(run):
-                    out[target + x] = image[source - x]
-            else:
-                source = uint64(row + left - dx)
-                for x in range(run):
-                    out[target + x] = image[source + x]
+                    out[target + x] = image[source + (run - 1 - x if mirror else x)]
+                continue
+            last = run - VECTOR_BYTES
+            for x in range(0, last, VECTOR_BYTES):
+                move_vector(out, target + x, image, source + (last - x if mirror else x), mirror)
+            move_vector(out, target + last, image, source + (0 if mirror else last), mirror)
+
+
+@helper
+def _gather(images: Array, rows: Array, sample: int) -> Array:
+    """Return a sample's image, and send for the next: the CPU cannot foresee a shuffle."""
+    following = images[rows[min(sample + 1, len(rows) - 1)]]
+    for offset in range(0, min(len(following), _PREFETCH_BYTES), CACHE_LINE_BYTES):
+        prefetch(following, offset)
+    image: Array = images[rows[sample]]
+    return image
 
 
 @kernel
@@ -64,7 +81,7 @@ def write_pixels(
     out: Array,
 ) -> None:
     for sample in range(len(rows)):
-        _augment(images[rows[sample]], shape, indices[sample], stream, moves, out[sample])
+        _augment(_gather(images, rows, sample), shape, indices[sample], stream, moves, out[sample])
 
 
 @kernel
@@ -84,7 +101,7 @@ def write_looked_up(
     channels, area = shape[0], shape[1] * shape[2]
     levels = np.empty(channels * area, np.uint8)
     for sample in range(len(rows)):
-        _augment(images[rows[sample]], shape, indices[sample], stream, moves, levels)
+        _augment(_gather(images, rows, sample), shape, indices[sample], stream, moves, levels)
         units = 0
         for channel in range(channels):
             plane = slice(channel * area, (channel + 1) * area)
@@ -168,7 +185,7 @@ def write_noisy(
     for sample in range(len(rows)):
         index = indices[sample]
         x = wide if dtype_code else out[sample].view(float32)
-        _augment(images[rows[sample]], shape, index, stream, moves, levels)
+        _augment(_gather(images, rows, sample), shape, index, stream, moves, levels)
         _dequantize(levels, index, stream, steps, bits, x)
         if steps.gaussian:
             _add_gaussian(index, stream, steps.gaussian, bits, normals, x)

@@ -71,7 +71,7 @@ def fill_blocks(stream: Stream, purpose: int, index: int, blocks: int, word_pair
 
 def shift_reach(pad_crop: int, translate: float, side: int) -> int:
     """Both shifts are round(U(-r, r)): with r = p + 1/2 that is uniform over -p..p."""
-    return round((pad_crop + 0.5 if pad_crop else translate * side) * 2**REACH_BITS)
+    return round((pad_crop + 0.5 if pad_crop else translate * side) * (1 << REACH_BITS))
 
 
 @helper

@@ -18,7 +18,7 @@ _COUNTS = {"train": 10_000, "test": 2_000}
 
 
 def _square(x: Array, y: Array) -> Array:
-    return np.maximum(abs(x), abs(y))
+    return np.asarray(np.maximum(abs(x), abs(y)))
 
 
 # Whether the point (x, y) is inside a figure of radius r. All are symmetric from left to right,

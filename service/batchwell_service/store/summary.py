@@ -39,7 +39,7 @@ class SplitSummary:
         accumulator = np.uint32 if area * 255**2 < 2**32 else np.uint64
         rows = max(1, _BLOCK_BYTES // (channels * area))
         for start in range(0, len(planes), rows):
-            block = planes[start : start + rows].astype(accumulator)
+            block: Array = planes[start : start + rows].astype(accumulator)
             sums = np.einsum("ncp->nc", block).astype(np.int64)
             squares = np.einsum("ncp,ncp->nc", block, block).astype(np.int64)
             self._sum += sums.sum(0)
