@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from batchwell.batch import Batch
 from batchwell.client import Client
+from batchwell.dataset import Dataset
 from batchwell.errors import (
+    AlreadyExists,
     BatchwellError,
     Busy,
     DatasetUnavailable,
@@ -34,10 +36,12 @@ if TYPE_CHECKING:
     from batchwell.processor import Processor
 
 __all__ = [
+    "AlreadyExists",
     "Batch",
     "BatchwellError",
     "Busy",
     "Client",
+    "Dataset",
     "DatasetUnavailable",
     "FingerprintMismatch",
     "InvalidInput",

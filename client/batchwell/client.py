@@ -8,19 +8,24 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from batchwell.dataset import Dataset
 from batchwell.delivery import Delivery
 from batchwell.errors import InvalidInput, ProtocolError, explain
 from batchwell.feed import Feed, dataset_path
 from batchwell.loader import Loader
-from batchwell.options import LoaderOptions
+from batchwell.options import DatasetOptions, LoaderOptions, SampleOptions
 from batchwell.parameters import refuse_unknown
 from batchwell.plan import DatasetInfo, Plan, Selection, Stats
 from batchwell.recipe import Recipe
 from batchwell.replicas import Endpoints, Replicas
+from batchwell.served import Served
+from batchwell.sharding import Sharding
 from batchwell.transport import Access, Answer, checked_url
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from batchwell.processor import Processor
 
 Model = TypeVar("Model")
 
@@ -81,15 +86,42 @@ class Client:
         depth = options.get("prefetch", 4)
         if not isinstance(depth, int) or not 0 <= depth <= 1024:
             raise InvalidInput(f"prefetch={depth!r}: give a number of batches from 0 to 1024")
-        feed = self._feed(name, options)
-        delivery = Delivery(feed, options.get("framework", "torch"), options.get("device"))
-        return Loader(self._replicas, feed, delivery, depth)
+        distributed = options.get("distributed")
+        if distributed is None:
+            distributed = (options.get("split") or "train") == "train"
+        sharding = Sharding(options.get("rank"), options.get("world_size"), distributed)
+        selection = Selection.pick({**options, "rank": None, "world_size": None})
+        feed = self._feed(name, options, sharding.apply(selection))
+        delivery = Delivery(feed.plan, options.get("framework", "torch"), options.get("device"))
+        return Loader(self._replicas, feed, delivery, sharding, depth)
 
-    def _feed(self, name: str, options: Mapping[str, Any]) -> Feed:
-        query = {**_recipe_query(options), **Selection.pick(options).changed()}
+    def dataset(self, name: str, **options: Unpack[DatasetOptions]) -> Dataset:
+        """Return a map-style dataset, in place of torchvision's. It never shards or shuffles."""
+        refuse_unknown(options, DatasetOptions.__annotations__)
+        feed = self._feed(name, options, Selection.pick({**options, "batch_size": 1}))
+        delivery = Delivery(feed.plan, options.get("framework", "torch"))
+        return Dataset(self._replicas, feed, delivery, options.get("log_det", False))
+
+    def processor(self, name: str, **options: Unpack[SampleOptions]) -> Processor:
+        """Return a recipe, resolved for a dataset, as a torch module that needs no service."""
+        refuse_unknown(options, SampleOptions.__annotations__)
+        feed = self._feed(name, options, Selection.pick({**options, "batch_size": 1}))
+        return Served(self._replicas, feed).processor
+
+    def _feed(self, name: str, options: Mapping[str, Any], selection: Selection) -> Feed:
+        wire = options.get("wire") or "auto"
+        if wire not in ("auto", "values", "pixels"):
+            raise InvalidInput(f"wire={wire!r}: use 'auto', 'values' or 'pixels'")
+        query = {**_recipe_query(options), **selection.changed()}
         if options.get("fingerprint"):
             query["fingerprint"] = options["fingerprint"]
-        return Feed(self._get(Plan, dataset_path(name, "plan"), query), "values")
+        if wire == "pixels":
+            query["wire"] = wire
+        plan = self._get(Plan, dataset_path(name, "plan"), query)
+        compact = plan.tables is not None and plan.recipe.dtype != "uint8"
+        return Feed(
+            plan, "pixels" if wire == "pixels" or (wire == "auto" and compact) else "values"
+        )
 
     def _get(self, model: type[Model], path: str, query: Mapping[str, Any]) -> Model:
         def read(answer: Answer) -> Model:

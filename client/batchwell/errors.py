@@ -67,6 +67,10 @@ class StateMismatch(BatchwellError, ValueError):
     """A loader state belongs to other data, another seed or another recipe."""
 
 
+class AlreadyExists(InvalidInput, FileExistsError):
+    """An export would overwrite something."""
+
+
 def error_for(status: int, detail: str) -> BatchwellError:
     """Return the error that an HTTP status stands for."""
     for kind in (Unauthorized, NotFound, FingerprintMismatch, TooLarge, DatasetUnavailable):

@@ -1,33 +1,114 @@
 """The iterable that a training loop runs over."""
 
-from collections.abc import Iterator
+import os
+import time
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from batchwell.batch import Batch
+from batchwell.cursor import Cursor, Position
+from batchwell.dataset import Dataset
 from batchwell.delivery import Delivery
 from batchwell.feed import Feed
+from batchwell.plan import Selection
 from batchwell.prefetch import prefetch
 from batchwell.replicas import Replicas
 from batchwell.served import Served
+from batchwell.sharding import Sharding
+
+
+@dataclass
+class LoaderStats:
+    """Totals over all passes. Time between passes does not count."""
+
+    batches: int = 0
+    samples: int = 0
+    waited_seconds: float = 0.0  # inside `next`
+    worked_seconds: float = 0.0  # from one batch's delivery to the request for the next
+
+    @property
+    def wait_share(self) -> float:
+        """The share of its time that the trainer waited for data, from 0 to 1."""
+        return self.waited_seconds / (self.waited_seconds + self.worked_seconds or 1)
 
 
 class Loader(Served):
-    """Streams an epoch's batches. Make one with `Client.loader`."""
+    """Streams an epoch's batches on each pass. Make one with `Client.loader`."""
 
-    def __init__(self, replicas: Replicas, feed: Feed, delivery: Delivery, depth: int) -> None:
+    def __init__(
+        self, replicas: Replicas, feed: Feed, delivery: Delivery, sharding: Sharding, depth: int
+    ) -> None:
         super().__init__(replicas, feed)
-        self._delivery, self._depth = delivery, depth
-        self._selection = feed.plan.selection
-        self.batch_size = self._selection.batch_size
+        self._delivery, self._sharding, self._depth = delivery, sharding, depth
+        self._cursor = Cursor(feed.plan)
+        self.batch_size = feed.plan.selection.batch_size
+        self.stats = LoaderStats()
 
     def __len__(self) -> int:
-        return self._selection.count_steps(self._plan.samples)
+        """The steps of a whole epoch, also when the next pass resumes partway through one."""
+        return self._sharded().count_steps(self._plan.samples)
 
     def __iter__(self) -> Iterator[Batch]:
-        selection = self._selection
-        if selection.split == "train":
-            self._selection = selection.model_copy(update={"epoch": selection.epoch + 1})
-        replicas = Replicas(self._replicas.endpoints)
-        prepared = (self._delivery.prepare(each) for each in self._feed.stream(replicas, selection))
+        # A generator: nothing here runs until the first `next`.
+        asked, sharded = time.perf_counter(), self._sharded()
+        start = self._cursor.begin_pass(sharded)
+        try:
+            with closing(self._run(sharded, start)) as steps:
+                for batch, position in steps:
+                    self._cursor.reach(position)
+                    given = time.perf_counter()
+                    self.stats.waited_seconds += given - asked
+                    self.stats.batches += 1
+                    self.stats.samples += len(batch.indices)
+                    yield batch
+                    asked = time.perf_counter()
+                    self.stats.worked_seconds += asked - given
+        except (Exception, KeyboardInterrupt):
+            self._cursor.interrupt()
+            raise
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The same samples, unsharded and in stored order."""
+        return Dataset(self._replicas, self._feed, self._delivery.on_cpu())
+
+    @property
+    def sampler(self) -> "Loader":
+        """The loader itself, for code that calls `loader.sampler.set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        """Name the epoch of the next pass. Naming a resumed epoch keeps the position in it."""
+        self._cursor.name_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the position after the last consumed batch. It is the same on every rank."""
+        return self._cursor.state(self._sharded())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from a state, at any batch size and world size."""
+        self._cursor.load(state)
+
+    def _sharded(self) -> Selection:
+        whole_epoch = self._plan.selection.model_copy(update={"offset": 0, "step": 0})
+        return self._sharding.apply(whole_epoch)
+
+    def _run(
+        self, sharded: Selection, start: Position
+    ) -> Generator[tuple[Batch, Position], None, None]:
+        """Yield each batch to the epoch's end, with the position after it."""
+        samples = self._plan.samples
+        rest = sharded.model_copy(update=start._asdict())
+        pid, offset, steps_left = os.getpid(), start.offset, rest.count_steps(samples)
+        courier, replicas = self._delivery.courier(), Replicas(self._replicas.endpoints)
+        prepared = (courier.prepare(arrays) for arrays in self._feed.stream(replicas, rest))
         with closing(prefetch(prepared, self._depth, replicas.interrupt)) as batches:
-            yield from map(self._delivery.hand_over, batches)
+            while steps_left and os.getpid() == pid:
+                steps_left -= 1
+                offset = offset + sharded.global_batch_size if steps_left else samples
+                yield courier.hand_over(next(batches)), Position(start.epoch, offset)
+        if steps_left:  # a forked child, which has no prefetch thread and must not read the socket
+            yield from self._run(sharded, Position(start.epoch, offset))

@@ -34,6 +34,7 @@ class SampleOptions(RecipeOptions, total=False):
     augment: bool | None
     seed: int
     wire: Literal["auto", "values", "pixels"]
+    framework: Literal["torch", "numpy"]
 
 
 class DatasetOptions(SampleOptions, total=False):
@@ -51,5 +52,4 @@ class LoaderOptions(SampleOptions, total=False):
     drop_last: bool
     distributed: bool | None
     device: Any
-    framework: Literal["torch", "numpy"]
     prefetch: int

@@ -1,12 +1,18 @@
 """What a loader and a dataset both know about their data."""
 
+import math
+import os
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from batchwell import likelihood
+from batchwell.export import export
 from batchwell.feed import Feed
 from batchwell.pictures import Picture, postprocess
 from batchwell.replicas import Replicas
 from batchwell.tensors import as_array, require_torch
+from batchwell.wire import Array
 
 if TYPE_CHECKING:
     from batchwell.processor import Processor
@@ -22,6 +28,11 @@ class Served:
         self.class_names = self._plan.class_names
         self.mean = list(self.recipe.mean or [0.0] * self.image_shape[0])
         self.std = list(self.recipe.std or [1.0] * self.image_shape[0])
+        self._dimensions = math.prod(self.image_shape)
+
+    def __repr__(self) -> str:
+        split, shape = self._plan.selection.split, "x".join(map(str, self.image_shape))
+        return f"<{type(self).__name__} {self.name}/{split}: {self._plan.samples} of {shape}>"
 
     @cached_property
     def processor(self) -> "Processor":
@@ -35,3 +46,20 @@ class Served:
         """Undo the recipe on (B,C,H,W) samples, and lay them out with `nrow` in each row."""
         layout = {"nrow": nrow, "padding": padding, "zoom": zoom}
         return Picture(*postprocess(self._replicas, self._plan, as_array(samples), **layout))
+
+    def export(self, samples: Any, path: str | os.PathLike[str]) -> int:
+        """Undo the recipe on a tensor or an iterable of batches, and return how many were written.
+
+        `path` ends in .npz (uint8 NHWC as `arr_0`) or .zip (PNGs), or else is a folder of PNGs.
+        """
+
+        def convert(part: Array, kind: str) -> bytes:
+            return postprocess(self._replicas, self._plan, part, format=kind).content
+
+        return export(samples, Path(path), convert)
+
+    def bits_per_dim(self, log_prob: Any, log_det: Any = None, discrete: bool = False) -> Any:
+        """Convert each sample's log-density in nats, or with `discrete` its log-probability."""
+        if discrete:
+            return -log_prob / (self._dimensions * math.log(2))
+        return likelihood.bits_per_dim(self.recipe, self._dimensions, log_prob, log_det)

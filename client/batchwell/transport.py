@@ -21,7 +21,7 @@ from batchwell.version import __version__
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS = 5.0
-_DIRECT_BYTES = 2 << 20  # a shorter body is not worth a new connection
+_DIRECT_BYTES = 4 << 20  # a shorter body is not worth a new connection
 
 
 class NetworkFault(BatchwellError):

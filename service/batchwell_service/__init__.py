@@ -1,1 +1,5 @@
-"""The batchwell service. Run it with `batchwell serve`."""
+"""The batchwell service. Run it with `batchwell serve`, or inside a program with `embedded()`."""
+
+from batchwell_service.embedding import embedded
+
+__all__ = ["embedded"]

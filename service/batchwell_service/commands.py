@@ -32,7 +32,11 @@ def serve(
     settings = Settings.from_flags(host=host, port=port, home=home)
     from batchwell_service import server
 
-    server.serve(settings)
+    def announce(url: str) -> None:
+        print(f"batchwell is serving {settings.home} at {url}")
+        print(f"Try: curl {url}/datasets/shapes/preview -o shapes.png", flush=True)
+
+    server.serve(settings, announce)
 
 
 @app.command("import")

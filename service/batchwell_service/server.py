@@ -1,6 +1,7 @@
 """Runs the application under uvicorn."""
 
 import socket
+from collections.abc import Callable
 
 import torch
 import uvicorn
@@ -12,7 +13,8 @@ from batchwell_service.settings import Settings
 _KEEP_ALIVE_SECONDS = 75  # longer than clients' and proxies', so that they close first
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, announce: Callable[[str], None]) -> None:
+    """Serve until a signal. `announce` gets the URL once requests will be answered."""
     with _bind(settings.host, settings.port) as listener:
         torch.set_num_threads(1)  # its pool would fight the batch threads for the cores
         config = uvicorn.Config(
@@ -23,9 +25,7 @@ def serve(settings: Settings) -> None:
             timeout_graceful_shutdown=5,
         )
         listener.listen(config.backlog)
-        url = f"http://{settings.host}:{listener.getsockname()[1]}"
-        print(f"batchwell is serving {settings.home} at {url}")
-        print(f"Try: curl {url}/datasets/shapes/preview -o shapes.png", flush=True)
+        announce(f"http://{settings.host}:{listener.getsockname()[1]}")
         uvicorn.Server(config).run([listener])
 
 

@@ -19,6 +19,7 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("batchwell"))
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     threads: PositiveInt = min(os.cpu_count() or 1, 16)
     cache_bytes: int = Field(default=1024 * MIB, ge=0)
 

@@ -1,0 +1,79 @@
+"""A map-style dataset, for scripts that build their own `DataLoader`."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchwell.delivery import Delivery
+from batchwell.feed import Feed
+from batchwell.plan import MAX_POSITIONS
+from batchwell.replicas import Replicas
+from batchwell.served import Served
+
+_REQUEST_ELEMENTS = 8 << 20
+_UNSHARDED = {"shuffle": False, "rank": 0, "world_size": 1, "offset": 0, "step": 0}
+
+
+class Dataset(Served):
+    """Items are `(image, label)`, or `(image, label, log_det)`. Make one with `Client.dataset`."""
+
+    def __init__(
+        self, replicas: Replicas, feed: Feed, delivery: Delivery, log_det: bool = False
+    ) -> None:
+        super().__init__(replicas, feed)
+        self._delivery, self._log_det = delivery, log_det
+        self._per_request = max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // self._dimensions))
+
+    def __len__(self) -> int:
+        return self._plan.samples
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return self.__getitems__([index])[0]
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        for start in range(0, len(self), self._per_request):
+            yield from self.__getitems__(range(len(self))[start : start + self._per_request])
+
+    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
+        """Fetch many items at once. A `DataLoader` calls this for each batch."""
+        waiting = list(enumerate(map(self._position, indices)))
+        items: list[Any] = [None] * len(waiting)
+        while waiting:
+            # A position that is asked for twice needs two requests, to be augmented twice.
+            slots: dict[int, int] = {}
+            later = []
+            for slot, position in waiting:
+                if position in slots or len(slots) == self._per_request:
+                    later.append((slot, position))
+                else:
+                    slots[position] = slot
+            for slot, item in zip(slots.values(), self._fetch(tuple(slots)), strict=True):
+                items[slot] = item
+            waiting = later
+        return items
+
+    def _position(self, index: int) -> int:
+        if not -len(self) <= (index := operator.index(index)) < len(self):
+            raise IndexError(f"index {index} is outside the {len(self)} samples")
+        return index % len(self)
+
+    def _fetch(self, positions: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
+        fields = {**_UNSHARDED, "positions": positions, "epoch": self._draw_epoch()}
+        arrays = self._feed.fetch(self._replicas, self._plan.selection.model_copy(update=fields))
+        batch = self._delivery.prepare(arrays)
+        labels = batch.labels if self.recipe.one_hot else batch.labels.tolist()
+        return zip(batch.images, labels, *([batch.log_det] if self._log_det else []), strict=True)
+
+    def _draw_epoch(self) -> int:
+        """Draw from the global generator as torchvision does, and only if something is random."""
+        recipe = self.recipe
+        moves = recipe.flip or recipe.pad_crop or recipe.translate
+        if not (recipe.noisy or (moves and self._plan.selection.augment)):
+            return 0
+        if self._delivery.framework == "numpy":
+            return int(np.random.randint(2**32, dtype=np.int64))
+        import torch
+
+        return int(torch.randint(2**32, (), device="cpu"))
