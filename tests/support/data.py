@@ -1,5 +1,7 @@
 """Small datasets, and batches made without HTTP."""
 
+import hashlib
+
 import numpy as np
 import safetensors.torch
 
@@ -51,3 +53,9 @@ def snapshot(folder):
     """Return every file's bytes, but for the empty lock files."""
     files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
     return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def digests(batches):
+    """Return a short value for each batch that changes with any of its bytes."""
+    parts = ([np.asarray(tensor).tobytes() for tensor in b.as_dict().values()] for b in batches)
+    return [hashlib.sha256(b"".join(each)).hexdigest()[:16] for each in parts]

@@ -2,11 +2,14 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
 COMMAND = (sys.executable, "-m", "batchwell_service")
 
 
@@ -76,3 +79,25 @@ class ServiceProcess:
         self.process.kill()
         self.process.wait()
         self._log.close()
+
+
+def run_python(*arguments, url="", cwd=None, **variables):
+    """Run a trainer against a service, and return what it printed."""
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**environment(url=url), "OMP_NUM_THREADS": "1", **variables},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def torchrun(ranks, *arguments, url):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    launcher.append(f"--nproc-per-node={ranks}")
+    return run_python(*launcher, *arguments, url=url, GLOO_SOCKET_IFNAME="lo")

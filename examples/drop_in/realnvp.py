@@ -1,0 +1,24 @@
+"""Replaces data_utils.py of fmu2/realNVP. Set BATCHWELL_URL.
+
+The datasets only flip, because the script calls `logit_transform`, which adds the noise.
+"""
+
+from types import SimpleNamespace
+
+import batchwell
+
+_HELD_OUT = {"cifar10": 4_000, "celeba": 12_770, "imnet32": 31_149, "imnet64": 31_149}
+
+
+def load(name):
+    client = batchwell.Client()
+    train = client.dataset(name, holdout=_HELD_OUT[name], flip=True)
+    val = client.dataset(name, holdout=_HELD_OUT[name], split="holdout")
+    channel, size, _ = train.image_shape
+    return train, val, SimpleNamespace(name=name, channel=channel, size=size)
+
+
+def logit_transform(x, constraint=0.9, reverse=False):
+    recipe = batchwell.Recipe(dequantize="uniform", logit=(1 - constraint) / 2)
+    processor = batchwell.Processor(recipe)
+    return (processor.postprocess(x, clamp=False), 0) if reverse else processor.preprocess(x)

@@ -1,0 +1,61 @@
+"""Real torchrun, Lightning and Accelerate, and the examples."""
+
+import json
+import re
+
+import torch
+from PIL import Image
+
+from tests.support.processes import ROOT, run_python, torchrun
+
+TRAINERS = ROOT / "tests/trainers"
+
+
+def test_two_ranks_checkpoint_and_three_resume(service, tmp_path):
+    # 23 samples: two ranks take 4, and three then take 6, 6, 6 and 1, which leaves two empty.
+    two, three = (
+        json.loads(
+            torchrun(ranks, TRAINERS / "ranks.py", tmp_path / "state", steps, url=service.url)
+        )
+        for ranks, steps in ((2, 1), (3, 99))
+    )
+    assert (len(two["train"]), sorted(two["train"] + three["train"])) == (4, list(range(23)))
+    assert (two["lengths"], three["lengths"]) == ([6, 1], [4, 1])
+    for ranks, report in ((2, two), (3, three)):
+        assert report["states"] == report["states"][:1] * ranks
+        assert sorted(report["shared"]) == list(range(11))
+        assert sorted(report["whole"]) == sorted(list(range(11)) * ranks)
+
+
+def test_lightning_resumes_from_every_step_and_every_epochs_end(service, tmp_path):
+    runs = json.loads(run_python(TRAINERS / "with_lightning.py", url=service.url, cwd=tmp_path))
+    whole = runs["whole=0"]
+    assert (len(runs), len({str(batch[1:]) for batch in whole["seen"]})) == (1 + 15 + 3, 15)
+    for name, run in runs.items():
+        assert run == {**whole, "seen": whole["seen"][int(name.split("=")[1]) :]}, name
+
+
+def test_accelerate_checkpoints_a_sharded_loader(service, tmp_path):
+    assert torchrun(2, TRAINERS / "with_accelerate.py", tmp_path, url=service.url).split() == ["3"]
+
+
+def test_the_flow_learns_resumes_and_draws(service, tmp_path):
+    def train(out, epochs):
+        flags = ["--size=8", "--limit=1000", f"--out={tmp_path / out}", f"--epochs={epochs}"]
+        printed = run_python(ROOT / "examples/flow.py", *flags, "--device=cpu", url=service.url)
+        return printed, torch.load(tmp_path / out / "checkpoint.pt")["flow"]
+
+    printed, weights = train("whole", 2)
+    first, second = map(float, re.findall(r"([\d.]+) bits/dim on test", printed))
+    assert second < first < 8
+    train("parts", 1)
+    printed, resumed = train("parts", 2)
+    assert "resumed at epoch 0, sample 1000" in printed
+    torch.testing.assert_close(resumed, weights, rtol=0, atol=0)
+    with Image.open(tmp_path / "parts/samples.png") as grid:
+        assert grid.size == (164, 164)
+
+
+def test_the_classifier_learns_under_torchrun(service):
+    printed = torchrun(2, ROOT / "examples/classifier.py", "--epochs=2", url=service.url)
+    assert float(re.findall(r"([\d.]+)% right of 2000", printed)[-1]) > 50
