@@ -28,7 +28,8 @@ def test_two_ranks_checkpoint_and_three_resume(service, tmp_path):
 
 
 def test_lightning_resumes_from_every_step_and_every_epochs_end(service, tmp_path):
-    runs = json.loads(run_python(TRAINERS / "with_lightning.py", url=service.url, cwd=tmp_path))
+    run_python(TRAINERS / "with_lightning.py", url=service.url, cwd=tmp_path)
+    runs = json.loads((tmp_path / "runs.json").read_text())
     whole = runs["whole=0"]
     assert (len(runs), len({str(batch[1:]) for batch in whole["seen"]})) == (1 + 15 + 3, 15)
     for name, run in runs.items():

@@ -136,6 +136,7 @@ class Connection:
 
     @contextmanager
     def ask(self, path: str, query: Mapping[str, Any], body: bytes | None) -> Iterator[Answer]:
+        response = None
         try:
             with self._http.stream(
                 "GET" if body is None else "POST",
@@ -153,6 +154,9 @@ class Connection:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise BatchwellError(f"{self._url}: {error}; give verify=CA_FILE") from None
             raise NetworkFault(f"{type(error).__name__}: {error}") from error
+        finally:
+            if response:  # its stream refers back to it, and would keep both bodies until a GC
+                response.stream = httpx.ByteStream(b"")
 
     def interrupt(self) -> None:
         """From any thread, make a blocked read fail now. Closing a socket would not wake it."""

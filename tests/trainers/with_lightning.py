@@ -1,4 +1,4 @@
-"""Trains with Lightning, then resumes from every checkpoint. Prints the batches of each run."""
+"""Trains with Lightning, then resumes from every checkpoint. Notes the batches of each run."""
 
 import json
 from pathlib import Path
@@ -37,4 +37,4 @@ every_step = ModelCheckpoint("saved", "mid-{step}", save_top_k=-1, every_n_train
 every_epoch = ModelCheckpoint("saved", "end-{step}", save_top_k=-1, every_n_epochs=1)
 runs = {"whole=0": fit([every_step, every_epoch])}
 runs |= {path.stem: fit(checkpoint=path) for path in Path("saved").iterdir()}
-print(json.dumps(runs))
+Path("runs.json").write_text(json.dumps(runs))
