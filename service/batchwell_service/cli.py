@@ -3,6 +3,7 @@
 import sys
 
 from batchwell.errors import BatchwellError
+from batchwell_service.terminal import printable
 
 
 def main() -> None:
@@ -13,4 +14,4 @@ def main() -> None:
     except ModuleNotFoundError as error:
         sys.exit(f"error: {error.name} is missing: install batchwell with its extra, [service]")
     except (BatchwellError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit("error: " + printable(str(error), keep="\n"))

@@ -1,15 +1,18 @@
 """The subcommands. Each imports what it needs as it runs, since torch takes seconds to load."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from tqdm import tqdm
 
 from batchwell.plan import DatasetInfo
 from batchwell_service.settings import Settings
 from batchwell_service.sources.catalogue import canonical
 from batchwell_service.sources.library import Library
-from batchwell_service.store.store import Store
+from batchwell_service.store.dataset import Dataset
+from batchwell_service.terminal import printable
 
 app = typer.Typer(
     help="Serve preprocessed image batches over HTTP.",
@@ -43,15 +46,42 @@ def serve(
 def import_(
     name: Name,
     path: Annotated[Path, typer.Argument(help="A folder, an archive or a file.")],
+    size: Annotated[
+        int | None, typer.Option(min=1, max=4096, help="Resize the short side, crop the centre.")
+    ] = None,
+    crop: Annotated[
+        str | None, typer.Option(metavar="TOP,LEFT,HEIGHT,WIDTH", help="Crop before resizing.")
+    ] = None,
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out bad images.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Supersede a stored version.")] = False,
     home: Home = None,
 ) -> None:
     """Decode a dataset into the store."""
     from batchwell_service.sources.importer import import_dataset
+    from batchwell_service.sources.shaping import parse_crop
 
     library = _library(home)
-    import_dataset(library.store, name, path, replace)
+    imported = import_dataset(
+        library.store,
+        name,
+        path,
+        size=size,
+        crop=parse_crop(crop) if crop else None,
+        skip_bad=skip_bad,
+        replace=replace,
+        show_progress=sys.stderr.isatty(),
+    )
     _describe(library.info(name))
+    for warning in imported.warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+@app.command()
+def pull(names: Annotated[list[str], typer.Argument(metavar="NAME...")], home: Home = None) -> None:
+    """Download catalogue datasets into the store."""
+    library = _library(home)
+    for name in names:
+        _describe(_pull(library, name).info())
 
 
 @app.command("list")
@@ -91,7 +121,7 @@ def preview(
     home: Home = None,
 ) -> None:
     """Write a grid of a dataset's images, as a recipe serves them."""
-    dataset = _library(home).get(name)
+    dataset = _pull(_library(home), name)
     from batchwell_service.engine.preview import preview_preset
 
     output.write_bytes(preview_preset(dataset, recipe, split, count, zoom))
@@ -99,7 +129,17 @@ def preview(
 
 
 def _library(home: Path | None) -> Library:
-    return Library(Store(Settings.from_flags(home=home).home))
+    return Settings.from_flags(home=home).library()
+
+
+def _pull(library: Library, name: str) -> Dataset:
+    with tqdm(desc=name, unit="B", unit_scale=True, leave=False, disable=None, delay=0.2) as bar:
+
+        def report(done: int, total: int | None) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        return library.pull(name, report)
 
 
 def _describe(info: DatasetInfo) -> None:
@@ -116,8 +156,7 @@ def _describe(info: DatasetInfo) -> None:
 
 
 def _row(key: str, value: str) -> None:
-    # Class and file names come from users' files, and must not reach the terminal as controls.
-    print(f"{key:<16}", "".join(c if c.isprintable() else repr(c)[1:-1] for c in value))
+    print(f"{key:<16}", printable(value))
 
 
 def _shape(info: DatasetInfo) -> str:

@@ -5,10 +5,20 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from pydantic import Field, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from batchwell.errors import InvalidInput, explain
+from batchwell_service.sources.download import Downloader
+from batchwell_service.sources.library import Library
+from batchwell_service.store.store import Store
 
 MIB = 1 << 20
 
@@ -22,6 +32,11 @@ class Settings(BaseSettings):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     threads: PositiveInt = min(os.cpu_count() or 1, 16)
     cache_bytes: int = Field(default=1024 * MIB, ge=0)
+
+    offline: bool = False
+    mirrors: str = ""
+    download_timeout: PositiveFloat = 30
+    prepare_wait: NonNegativeFloat = 3
 
     max_response_bytes: PositiveInt = 256 * MIB
     max_body_bytes: PositiveInt = 256 * MIB
@@ -40,3 +55,7 @@ class Settings(BaseSettings):
             return cls(**{name: value for name, value in flags.items() if value is not None})
         except ValidationError as error:
             raise InvalidInput(f"bad setting: {explain(error)}") from None
+
+    def library(self) -> Library:
+        mirrors = self.mirrors.replace(",", " ").split()
+        return Library(Store(self.home), Downloader(self.offline, mirrors, self.download_timeout))

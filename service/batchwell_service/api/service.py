@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from fastapi import Request
 
+from batchwell.errors import Busy
 from batchwell.plan import Selection
 from batchwell.recipe import Recipe
 from batchwell_service.api.query import OnWire, Preset, Versioned
@@ -17,17 +19,17 @@ from batchwell_service.engine.job import Job
 from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.probes import run_probes
 from batchwell_service.settings import Settings
-from batchwell_service.sources.library import Library
 from batchwell_service.store.dataset import Dataset
-from batchwell_service.store.store import Store
 
 Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.1
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.library = Library(Store(settings.home))
+        self.library = settings.library()
         self.engine = Engine(CpuBackend(), ByteCache(settings.cache_bytes), settings.max_side)
         run_probes(self.engine)
         # Pictures have their own threads, so that a large PNG never holds up a trainer.
@@ -46,7 +48,13 @@ class Service:
         return await asyncio.wrap_future(self._picture_threads.submit(work, *arguments))
 
     async def dataset(self, name: str, given: Mapping[str, str]) -> Dataset:
-        return await self.compute(self.library.get, name, Versioned.pick(given).fingerprint)
+        """Return a dataset, after a short wait if it is being prepared."""
+        fingerprint = Versioned.pick(given).fingerprint
+        for _ in range(int(self.settings.prepare_wait / _POLL_SECONDS)):
+            with suppress(Busy):
+                return await self.compute(self.library.get, name, fingerprint)
+            await asyncio.sleep(_POLL_SECONDS)
+        return await self.compute(self.library.get, name, fingerprint)
 
     async def job(self, name: str, given: Mapping[str, str]) -> Job:
         selection, wire = Selection.pick(given), OnWire.pick(given).wire

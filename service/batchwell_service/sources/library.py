@@ -1,43 +1,110 @@
 """Every dataset that can be asked for by name: the store's, the catalogue's, and `shapes`."""
 
-from batchwell.errors import DatasetUnavailable, FingerprintMismatch, NotFound
-from batchwell.plan import DatasetInfo
+import logging
+import threading
+import time
+from dataclasses import dataclass
+
+from batchwell.errors import Busy, DatasetUnavailable, FingerprintMismatch, NotFound
+from batchwell.plan import DatasetInfo, Progress
 from batchwell_service.sources.catalogue import CATALOGUE, canonical
+from batchwell_service.sources.download import Downloader, Report
 from batchwell_service.sources.shapes import draw_shapes
 from batchwell_service.store.dataset import Dataset
 from batchwell_service.store.store import Store
 
+log = logging.getLogger("batchwell.library")
+
+# A failure stands this long after it is first told, so that everyone who was waiting hears of it.
+_FAILURE_SECONDS = 1.0
+
+
+@dataclass
+class _Attempt:
+    """A download in the background."""
+
+    progress: tuple[int, int | None] = (0, None)
+    failure: str | None = None
+    told_at: float | None = None
+
 
 class Library:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, downloader: Downloader) -> None:
+        self.store, self._downloader = store, downloader
+        self._attempts: dict[str, _Attempt] = {}
+        self._lock = threading.Lock()
 
     def names(self) -> list[str]:
         return sorted({*self.store.names(), *CATALOGUE, "shapes"})
 
     def info(self, name: str) -> DatasetInfo:
         name = canonical(name)
+        attempt = self._attempts.get(name)
         try:
-            dataset = self._at_hand(name)
+            if dataset := self._at_hand(name):
+                return dataset.info()
         except DatasetUnavailable as error:
             return DatasetInfo(name=name, state="failed", detail=str(error))
-        if dataset:
-            return dataset.info()
         self._check_known(name)
-        return DatasetInfo(name=name, state="absent")
+        if attempt is None:
+            refusal = self._downloader.refusal(name)
+            return DatasetInfo(name=name, state="absent", detail=str(refusal) if refusal else None)
+        if attempt.failure:
+            return DatasetInfo(name=name, state="failed", detail=attempt.failure)
+        done, total = attempt.progress
+        return DatasetInfo(name=name, state="preparing", progress=Progress(done=done, total=total))
 
     def get(self, name: str, fingerprint: str | None = None) -> Dataset:
-        """Return a dataset's current version, or the one with this fingerprint."""
+        """Return the current version, or the one with this fingerprint, without waiting.
+
+        A dataset that has to be downloaded raises `Busy` until that is over.
+        """
         name = canonical(name)
         if dataset := self._at_hand(name, fingerprint):
             return dataset
-        if fingerprint:
+        if fingerprint and (
+            name not in CATALOGUE or self._downloader.refusal(name) or self._at_hand(name)
+        ):
+            if dataset := self._at_hand(name, fingerprint):  # it has just arrived
+                return dataset
             raise FingerprintMismatch(
                 f"fingerprint={fingerprint}: this replica has no such version of {name!r:.80}; "
                 "import the same data here, or leave the fingerprint out"
             )
         self._check_known(name)
-        raise DatasetUnavailable(f"{name} is not in the store: run `batchwell import {name} PATH`")
+        raise self._downloader.refusal(name) or self._prepare(name)
+
+    def pull(self, name: str, report: Report) -> Dataset:
+        """Return the current version, after downloading it if need be."""
+        if not self._at_hand(name := canonical(name)):
+            self._check_known(name)
+            self._downloader.pull(self.store, name, report)
+        return self.get(name)
+
+    def _prepare(self, name: str) -> Busy | DatasetUnavailable:
+        with self._lock:
+            attempt, now = self._attempts.get(name), time.monotonic()
+            if attempt is None or now - (attempt.told_at or now) > _FAILURE_SECONDS:
+                attempt = self._attempts[name] = _Attempt()
+                threading.Thread(target=self._download, args=(name, attempt), daemon=True).start()
+            if attempt.failure:
+                attempt.told_at = attempt.told_at or now
+                return DatasetUnavailable(attempt.failure)
+        return Busy(f"{name} is being downloaded: ask again", attempt.progress)
+
+    def _download(self, name: str, attempt: _Attempt) -> None:
+        def report(done: int, total: int | None) -> None:
+            attempt.progress = done, total
+
+        log.info("downloading %s", name)
+        try:
+            self._downloader.pull(self.store, name, report)
+        except Exception as error:  # whatever it is, those who wait must be told
+            log.warning("%s", error)
+            attempt.failure = str(error) or repr(error)
+        else:
+            log.info("%s is ready", name)
+            del self._attempts[name]
 
     def _at_hand(self, name: str, fingerprint: str | None = None) -> Dataset | None:
         dataset = self.store.open(name, fingerprint)

@@ -1,9 +1,9 @@
 """What a reader is given, and what it gives back."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,20 @@ from batchwell.errors import InvalidInput
 from batchwell.wire import Array
 
 CHUNK_BYTES = 8 << 20
+IMAGE_SUFFIXES = tuple(".jpg .jpeg .png .ppm .pgm .pbm .bmp .gif .tif .tiff .webp .avif".split())  # noqa: SIM905
+
+_SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
+_SPLITS = ("train", "val", "test", "extra", "dev", "eval", "holdout", "unlabeled", "unlabelled")
+
+
+def split_named(word: str) -> str | None:
+    """Return the split that a folder or part of a file's name stands for, if any."""
+    word = re.sub(r"_\d+x\d+$", "", word.lower())
+    return _SPLIT_SPELLINGS.get(word, word if word in _SPLITS else None)
+
+
+def is_image(file: str) -> bool:
+    return file.lower().endswith(IMAGE_SUFFIXES)
 
 
 class Chunk(NamedTuple):
@@ -19,39 +33,75 @@ class Chunk(NamedTuple):
     labels: Array
 
 
+class Encoded(NamedTuple):
+    """An image that has yet to be decoded."""
+
+    split: str
+    name: str  # for messages
+    label: int
+    data: str | bytes  # a path, or the file's bytes
+
+
 @dataclass(frozen=True)
 class Contents:
-    """A reader's answer. The work happens as `chunks` is consumed."""
+    """A reader's answer: either `chunks`, or a function that lists encoded `images`."""
 
     layout: str
-    chunks: Iterable[Chunk]
+    chunks: Iterable[Chunk] = ()
+    images: Callable[[], Iterator[Encoded]] | None = None
+    count: int | None = None
     class_names: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
+@dataclass
 class Source:
-    """The files under a folder, by relative path."""
+    """Files by relative path. Some may lie in scratch, unpacked from an archive."""
 
-    def __init__(self, name: str, root: Path) -> None:
-        self.name = name
-        self._root = root
-        self.files = sorted(_walk(root))
+    folders: Mapping[str, Path]  # where the files under each relative prefix are
+    files: list[str]
+    scratch: Path
+    _prefixes: list[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._prefixes = sorted(self.folders, key=len, reverse=True)
+
+    @cached_property
+    def images(self) -> list[str]:
+        return list(filter(is_image, self.files))
+
+    @cached_property
+    def others(self) -> list[str]:
+        return [file for file in self.files if not is_image(file)]
 
     def path(self, file: str) -> Path:
-        return self._root / file
+        return Path(self.location(file))
+
+    def location(self, file: str) -> str:
+        """`path` as a string, which is far quicker for a million images."""
+        prefix = next(filter(file.startswith, self._prefixes))
+        return f"{self.folders[prefix]}/{file[len(prefix) :]}"
 
     def find(self, pattern: str) -> list[str]:
-        """Return the files, at any depth, whose whole name matches, whatever its case."""
+        """Return the files other than images, at any depth, whose name matches in any case."""
         matches = re.compile(pattern, re.IGNORECASE).fullmatch
-        return [file for file in self.files if matches(file.rpartition("/")[2])]
+        return [file for file in self.others if matches(file.rpartition("/")[2])]
+
+    def find_data(self, pattern: str) -> list[str]:
+        """As `find`, but none if they look like notes kept beside a folder of images."""
+        found = self.find(pattern)
+        return found if len(found) >= len(self.images) else []
+
+    def optional(self, pattern: str) -> Path | None:
+        found = self.find(pattern)
+        # Kaggle has each IDX file twice, once in a folder of the file's own name.
+        if len({re.sub(r"[^/]*-ubyte/", "", file).rpartition("/")[0] for file in found}) > 1:
+            raise InvalidInput(f"found both {found[0]} and {found[-1]}: give the folder of one")
+        # A .gz has a checksum, and the copy beside it may be half unpacked.
+        return self.path(max(found, key=lambda file: file.endswith(".gz"))) if found else None
 
     def require(self, name: str, pattern: str | None = None) -> Path:
         """Return the file that a layout needs."""
-        found = self.find(pattern or re.escape(name))
-        if not found:
+        if (path := self.optional(pattern or re.escape(name))) is None:
             raise InvalidInput(f"{name} is missing from the source")
-        return self.path(found[-1])
-
-
-def _walk(root: Path) -> Iterator[str]:
-    for folder, _, names in os.walk(root):
-        yield from ((Path(folder) / name).relative_to(root).as_posix() for name in names)
+        return path

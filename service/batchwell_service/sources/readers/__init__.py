@@ -11,6 +11,8 @@ from typing import Protocol, cast
 
 from batchwell_service.sources.source import Contents, Source
 
+LAST_RESORT = 100  # the rank of a reader that is tried only if no other knows the files
+
 
 class Reader(Protocol):
     EXPECTS: str

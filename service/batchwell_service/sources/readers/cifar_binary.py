@@ -1,4 +1,4 @@
-"""CIFAR's binary files: records of a label byte and 3,072 planar RGB bytes."""
+"""CIFAR's binary files: a label byte, or a coarse and a fine one, then 3,072 planar RGB bytes."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,27 +6,52 @@ from pathlib import Path
 import numpy as np
 
 from batchwell.errors import InvalidInput
+from batchwell_service.sources.arrays import checked_labels
 from batchwell_service.sources.source import CHUNK_BYTES, Chunk, Contents, Source
+from batchwell_service.sources.text import open_text
 
-EXPECTS = "CIFAR's binary files (data_batch_1.bin ... test_batch.bin)"
+EXPECTS = "CIFAR's binary files: data_batch_1.bin ... test_batch.bin, or train.bin and test.bin"
 RANK = 10
 
-_RECORD = 1 + 3 * 32 * 32
+_PIXELS = 3 * 32 * 32
 
 
 def read(source: Source) -> Contents | None:
-    if not source.find(r"(data_batch_\d|test_batch)\.bin"):
+    if source.find(r"(data_batch_\d|test_batch)\.bin"):
+        names = {f"data_batch_{n}.bin": "train" for n in range(1, 6)} | {"test_batch.bin": "test"}
+        classes, label_bytes, meta = 10, 1, r"batches\.meta\.txt"
+    elif source.find_data(r"(train|test)\.bin"):
+        names = {"train.bin": "train", "test.bin": "test"}
+        classes, label_bytes, meta = 100, 2, r"fine_label_names\.txt"
+    else:
         return None
-    files = [("train", source.require(f"data_batch_{number}.bin")) for number in range(1, 6)]
-    files.append(("test", source.require("test_batch.bin")))
-    return Contents("CIFAR binary", (chunk for file in files for chunk in _chunks(*file)))
+    files = {source.require(name): split for name, split in names.items()}
+    return Contents(
+        f"CIFAR-{classes} binary",
+        (chunk for path in files for chunk in _chunks(files[path], path, label_bytes, classes)),
+        count=sum(path.stat().st_size for path in files) // (label_bytes + _PIXELS),
+        class_names=_class_names(source.optional(meta), classes),
+    )
 
 
-def _chunks(split: str, path: Path) -> Iterator[Chunk]:
-    size = path.stat().st_size
-    if size == 0 or size % _RECORD:
-        raise InvalidInput(f"{path.name} has {size} bytes, not whole records of {_RECORD}")
+def _class_names(path: Path | None, classes: int) -> list[str]:
+    if path is None:
+        return []
+    with open_text(path) as file:
+        names = [line.strip() for line in file if line.strip()]
+    if len(names) != classes:
+        raise InvalidInput(
+            f"{path.name} has {len(names)} lines, not the names of {classes} classes"
+        )
+    return names
+
+
+def _chunks(split: str, path: Path, label_bytes: int, classes: int) -> Iterator[Chunk]:
+    size, record = path.stat().st_size, label_bytes + _PIXELS
+    if size == 0 or size % record:
+        raise InvalidInput(f"{path.name} has {size} bytes, not whole records of {record}")
     with path.open("rb") as file:
-        while data := file.read(CHUNK_BYTES // _RECORD * _RECORD):
-            records = np.frombuffer(data, np.uint8).reshape(-1, _RECORD)
-            yield Chunk(split, records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0])
+        while data := file.read(CHUNK_BYTES // record * record):
+            rows = np.frombuffer(data, np.uint8).reshape(-1, record)
+            labels = checked_labels(rows[:, label_bytes - 1], len(rows), path.name, 0, classes - 1)
+            yield Chunk(split, rows[:, label_bytes:].reshape(-1, 3, 32, 32), labels)

@@ -2,7 +2,6 @@
 
 import gzip
 import math
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,9 +10,11 @@ import numpy as np
 
 from batchwell.errors import InvalidInput
 from batchwell.wire import Array
+from batchwell_service.sources.archives import naming_damage
+from batchwell_service.sources.limits import check_unpacked
 from batchwell_service.sources.source import CHUNK_BYTES, Chunk, Contents, Source
 
-EXPECTS = "MNIST's IDX files (train-images-idx3-ubyte ...), gzipped or not"
+EXPECTS = "MNIST's IDX files: train-images-idx3-ubyte ..., gzipped or not"
 RANK = 10
 
 _PREFIXES = {"train": "train", "test": "t10k"}
@@ -22,7 +23,7 @@ _PREFIXES = {"train": "train", "test": "t10k"}
 class _IdxFile(ExitStack):
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self.name = path.name
+        self._path, self.name = path, path.name
         self._file = self.enter_context(
             gzip.GzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb")
         )
@@ -33,6 +34,7 @@ class _IdxFile(ExitStack):
         shape: list[int] = self.read(4 * axes).view(">u4").tolist()
         if not all(shape) or math.prod(shape[1:]) > CHUNK_BYTES:
             raise InvalidInput(f"{self.name} claims the shape {shape}")
+        check_unpacked(self._path, math.prod(shape))
         return shape
 
     def read(self, nbytes: int) -> Array:
@@ -46,10 +48,8 @@ class _IdxFile(ExitStack):
             raise InvalidInput(f"{self.name} has more data than its header says")
 
     def _read_up_to(self, nbytes: int) -> bytes:
-        try:
+        with naming_damage(self._path):
             return self._file.read(nbytes)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise InvalidInput(f"{self.name} is damaged: {error}") from None
 
 
 def read(source: Source) -> Contents | None:

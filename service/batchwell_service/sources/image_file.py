@@ -1,0 +1,89 @@
+"""One image file as 8-bit grey or RGB: upright, and over white where it is transparent."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from batchwell.errors import InvalidInput
+from batchwell_service.sources.limits import MAX_IMAGE_PIXELS
+from batchwell_service.sources.source import Encoded
+
+# By content, whatever the suffix. Pillow knows others, some of which start outside programs.
+_FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_TOO_LARGE = f"it is past the limit of {MAX_IMAGE_PIXELS:,} pixels"
+
+
+class BadImage(InvalidInput):
+    """A file that `--skip-bad` leaves out."""
+
+
+def has_colour(encoded: Encoded) -> bool:
+    """Whether the file is in colour and can be decoded. A grey one costs only its header."""
+    with suppress(BadImage), _opened(encoded) as image:
+        palette = (image.getpalette() or []) if image.mode in ("P", "PA") else None
+        if palette is not None:
+            return not palette[0::3] == palette[1::3] == palette[2::3]
+        if Image.getmodebase(image.mode) != "L":
+            image.load()
+            return True
+    return False
+
+
+def decode(encoded: Encoded, mode: str) -> Image.Image:
+    with _opened(encoded) as file:
+        file.load()
+        image = _eight_bits(file)
+        if image.has_transparency_data:
+            paper = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(paper, image.convert("RGBA"))
+        image = image.convert(mode)
+        with suppress(Exception):  # unreadable EXIF is ignored
+            if (turn := _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+                image = image.transpose(turn)
+        return image
+
+
+@contextmanager
+def _opened(encoded: Encoded) -> Iterator[Image.Image]:
+    Image.init()
+    file = io.BytesIO(encoded.data) if isinstance(encoded.data, bytes) else encoded.data
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            with Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
+                if image.width * image.height > MAX_IMAGE_PIXELS:
+                    raise ValueError(_TOO_LARGE)
+                yield image
+    except Exception as error:  # Pillow's decoders raise nearly every kind
+        known = {
+            Image.UnidentifiedImageError: "it is no image",
+            Image.DecompressionBombError: _TOO_LARGE,
+        }
+        cause = known.get(type(error)) or getattr(error, "strerror", None) or error
+        raise BadImage(f"{encoded.name} cannot be read: {cause}") from None
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow would clip wide grey levels at 255. It takes the high byte of wide colour ones."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    wide = np.asarray(image)
+    if image.mode == "F" or wide.min() < 0 or wide.max() > 0xFFFF:
+        raise ValueError("it holds floats or 32-bit numbers; save it with 8 or 16 bits")
+    levels = (wide >> 8).astype(np.uint8)
+    if "transparency" in image.info:
+        levels[wide == image.info["transparency"]] = 255
+    return Image.fromarray(levels)

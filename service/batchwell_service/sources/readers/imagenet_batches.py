@@ -1,0 +1,34 @@
+"""Chrabaszcz et al.'s small ImageNets: pickles or .npz files of planar rows, labelled 1..1000."""
+
+from collections.abc import Iterator
+
+from batchwell_service.sources.arrays import checked_labels, field, in_chunks, map_npz, planar_rows
+from batchwell_service.sources.pickles import read_pickle
+from batchwell_service.sources.source import Chunk, Contents, Source
+
+EXPECTS = "Chrabaszcz's ImageNet: train_data_batch_1 ... 10 and val_data, as pickles or .npz"
+RANK = 10
+
+
+def read(source: Source) -> Contents | None:
+    if not source.find(r"train_data_batch_\d+(\.npz)?|val_data"):
+        return None
+    names = {f"train_data_batch_{n}": "train" for n in range(1, 11)} | {"val_data": "val"}
+    files = {source.require(name, rf"{name}(\.npz)?"): split for name, split in names.items()}
+
+    def chunks() -> Iterator[Chunk]:
+        for path, split in files.items():
+            if path.suffix:
+                batch = {key: map_npz(path, key, source.scratch) for key in ("data", "labels")}
+            else:
+                batch = read_pickle(path)
+            images = planar_rows(field(batch, "data", path.name), path.name)
+            given = field(batch, "labels", path.name)
+            labels = checked_labels(given, len(images), path.name, 1, 1000) - 1
+            # Copies, so that no chunk keeps this file in memory while the next is read.
+            yield from (
+                c._replace(images=c.images.copy()) for c in in_chunks(split, images, labels)
+            )
+            del batch, images
+
+    return Contents("ImageNet (Chrabaszcz)", chunks(), class_names=list(map(str, range(1000))))
