@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -12,6 +13,8 @@ import batchwell
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.cpu import CpuBackend
 from batchwell_service.engine.engine import Engine
+from batchwell_service.sources.importer import import_dataset
+from batchwell_service.store.store import Store
 from tests.support.data import put, random_split
 from tests.support.processes import ServiceProcess
 
@@ -30,6 +33,7 @@ for name in [name for name in os.environ if name.startswith("BATCHWELL_")]:
     if name != "BATCHWELL_TEST_DATA":
         del os.environ[name]
 os.environ["BATCHWELL_OFFLINE"] = "1"
+os.environ["no_proxy"] = "127.0.0.1"
 
 
 @pytest.fixture(scope="session")
@@ -86,3 +90,22 @@ def http(service):
 def client(service):
     with batchwell.Client(service.url, retry_for=10) as client:
         yield client
+
+
+@pytest.fixture
+def take_in(tmp_path):
+    """Import a path into a new store, and return the dataset and the warnings."""
+
+    def take_in(path, name="mine", **flags):
+        store = Store(tmp_path / "home")
+        warnings = import_dataset(store, name, path, replace=True, **flags).warnings
+        dataset = store.open(name)
+        return SimpleNamespace(**dataset.splits, **vars(dataset.manifest), warnings=warnings)
+
+    return take_in
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "source").mkdir()
+    return tmp_path / "source"

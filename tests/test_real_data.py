@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -71,3 +72,12 @@ def test_mnist_equals_torchvisions_reading(service, real_data, tmp_path, split, 
     ((images, labels),) = batchwell.Client(service.url).loader("mnist", **options)
     assert torch.equal(images[:, 0], mnist.read_image_file(str(tmp_path / "images-idx3")))
     assert torch.equal(labels, mnist.read_label_file(str(tmp_path / "labels-idx1")))
+
+
+def test_debians_fashion_mnist(take_in):
+    if not (folder := Path("/usr/share/datasets/fashion-mnist")).is_dir():
+        pytest.skip("the Debian package dataset-fashion-mnist is not installed")
+    stored = take_in(folder, "fashion-mnist")
+    assert (stored.warnings, stored.class_names) == ([], mnist.FashionMNIST.classes)
+    published = {"mean": 0.286041, "std": 0.353024, "image_std": 0.320453}
+    assert {name: round(values[0], 6) for name, values in stored.train.stats} == published

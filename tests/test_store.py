@@ -10,6 +10,7 @@ from batchwell_service.sources.shapes import draw_shapes
 from batchwell_service.store.store import Store
 from batchwell_service.store.summary import SplitSummary
 from tests.support.data import put, random_split, snapshot
+from tests.support.processes import ROOT
 
 SPLITS = {"train": random_split(30), "test": random_split(5, seed=1)}
 
@@ -87,3 +88,19 @@ def test_shapes_never_changes():
         draw_shapes().manifest.fingerprint
         == "f6f8b6687023bc6257783b5515ddef9faa2e6107da59307492855e41b8c55fc4"
     )
+
+
+def test_a_store_of_format_1_opens_whole():
+    """Never rewrite this fixture: users hold stores like it."""
+    store, old = (
+        Store(ROOT / "tests/fixtures/store-format-1"),
+        "da09d6d04a9c60670485eca3afbce812691f8993fd910a85ca2572a7ae93b208",
+    )
+    current, levels = store.open("pets"), np.arange(144, dtype=np.uint8).reshape(4, 3, 3, 4)
+    assert (store.names(), current.manifest.class_names) == (["pets"], ["cat", "dog"])
+    assert np.array_equal(current.split("train").images, levels[:3])
+    assert np.array_equal(current.split("test").images, levels[3:])
+    assert current.split("train").labels.tolist() == [0, 1, 1]
+    assert current.split("test").stats.mean[0] == pytest.approx(113.5 / 255)
+    assert current.manifest.provenance["layout"] == "image folders"
+    assert np.array_equal(store.open("pets", old).split("train").images, levels[:3])

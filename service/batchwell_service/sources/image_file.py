@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.limits import MAX_IMAGE_PIXELS
@@ -69,7 +69,7 @@ def _opened(encoded: Encoded) -> Iterator[Image.Image]:
                 yield image
     except Exception as error:  # Pillow's decoders raise nearly every kind
         known = {
-            Image.UnidentifiedImageError: "it is no image",
+            UnidentifiedImageError: "it is no image",
             Image.DecompressionBombError: _TOO_LARGE,
         }
         cause = known.get(type(error)) or getattr(error, "strerror", None) or error

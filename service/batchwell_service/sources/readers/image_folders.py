@@ -77,7 +77,8 @@ def _classes(root: str, folders: Folders, warnings: list[str]) -> dict[str, list
     for folder in folders:
         if folder.startswith(root):
             classes[_child(root, folder)].append(folder)
-    if len(classes) > 1 and classes.pop("", None):
+    if len(classes) > 1 and "" in classes:
+        del classes[""]
         _check_strays(root, folders, warnings)
     return classes
 

@@ -1,0 +1,116 @@
+import dataclasses
+import hashlib
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from torchvision import datasets
+
+import batchwell
+from batchwell_service.sources.catalogue import CATALOGUE
+from batchwell_service.sources.download import Downloader
+from batchwell_service.sources.library import Library
+from batchwell_service.store.store import Store
+from tests.support import layouts
+from tests.support.data import random_split, snapshot
+from tests.support.mirror import Mirror
+from tests.support.processes import ServiceProcess, run_cli, wait_until
+
+BAD = ["forbids", "stalls", "truncates", "lies", "floods"]
+
+
+@pytest.fixture
+def mirror(folder, tmp_path, monkeypatch):
+    """Serves a small stand-in for CIFAR-10's archive, whose hash the catalogue now pins."""
+    splits = {split: random_split(50, (3, 32, 32)) for split in ("train", "test")}
+    layouts.cifar10(folder / "cifar-10-batches-py", splits)
+    shutil.make_archive(tmp_path / "cifar-10-python", "gztar", folder)
+    file = tmp_path / "cifar-10-python.tar.gz"
+    md5s = {file.name: hashlib.md5(file.read_bytes()).hexdigest()}
+    entry = dataclasses.replace(CATALOGUE["cifar10"], md5s=md5s, mirrors=())
+    monkeypatch.setitem(CATALOGUE, "cifar10", entry)
+    with Mirror(tmp_path) as mirror:
+        yield mirror
+
+
+def library_of(tmp_path, mirror, *manners, timeout=0.3):
+    return Library(
+        Store(tmp_path / "home"), Downloader(False, [*map(mirror.url, manners)], timeout)
+    )
+
+
+def outcome(library):
+    try:
+        return library.get("cifar10")
+    except batchwell.Busy:
+        return None
+
+
+def test_the_pins_are_torchvisions():
+    for name, theirs in (("mnist", datasets.MNIST), ("fashion-mnist", datasets.FashionMNIST)):
+        assert CATALOGUE[name].md5s == dict(theirs.resources)
+        assert set(theirs.mirrors) <= set(CATALOGUE[name].mirrors)
+    pins = {e.mirrors[0] + file: md5 for e in CATALOGUE.values() for file, md5 in e.md5s.items()}
+    for theirs in (datasets.CIFAR10, datasets.CIFAR100):
+        assert pins[theirs.url] == theirs.tgz_md5
+    for url, _, md5 in map(datasets.SVHN.split_list.get, ("train", "test")):
+        assert pins[url] == md5
+
+
+def test_each_bad_mirror_gives_way_to_the_next(mirror, tmp_path):
+    reports = []
+    library = library_of(tmp_path, mirror, *BAD, "works")
+    assert len(library.pull("cifar", lambda *report: reports.append(report)).splits) == 2
+    assert mirror.requests == [*BAD, "works"]
+    assert reports[-1] == ((tmp_path / "cifar-10-python.tar.gz").stat().st_size,) * 2
+
+
+def test_a_failure_keeps_nothing_and_a_later_request_tries_again(mirror, tmp_path):
+    library = library_of(tmp_path, mirror, *BAD)
+    with pytest.raises(
+        batchwell.DatasetUnavailable, match=r"(?s)403.*MD5.*batchwell import cifar10"
+    ):
+        wait_until(lambda: outcome(library))
+    assert (library.info("cifar10").state, snapshot(tmp_path / "home")) == ("failed", {})
+    library._downloader.mirrors.insert(0, mirror.url("works"))
+
+    def retried():
+        with pytest.raises(batchwell.BatchwellError) as caught:
+            library.get("cifar10")
+        return caught.type is batchwell.Busy
+
+    wait_until(retried)
+    assert wait_until(lambda: outcome(library)).name == "cifar10"
+
+
+def test_requests_and_replicas_download_once(mirror, tmp_path):
+    replicas = [library_of(tmp_path, mirror, "held", timeout=60) for _ in range(3)]
+    assert [outcome(library) for library in replicas * 4] == [None] * 12
+    wait_until(lambda: any(library.info("cifar10").progress.done for library in replicas))
+    mirror.release.set()
+    with ThreadPoolExecutor(12) as threads:
+        found = threads.map(lambda library: wait_until(lambda: outcome(library)), replicas * 4)
+    assert len({dataset.manifest.fingerprint for dataset in found}) == 1
+    assert mirror.requests == ["held"]
+
+
+def test_what_may_not_be_downloaded_says_how_to_import_it(tmp_path):
+    assert "terms" in run_cli(tmp_path, "pull", "celeba").stderr
+    assert "BATCHWELL_OFFLINE" in run_cli(tmp_path, "pull", "mnist").stderr
+
+
+def test_first_use_of_the_real_mnist_waits_behind_a_bar(real_data, tmp_path, capsys):
+    with Mirror(real_data / "mnist") as mirror:
+        settings = {"offline": 0, "mirrors": mirror.url("held"), "prepare_wait": 0.3}
+        with ServiceProcess(tmp_path / "a", **settings) as service:
+            response = httpx.get(f"{service.url}/datasets/mnist/batch")
+            assert (response.status_code, response.headers["Retry-After"]) == (503, "1")
+            assert "done" in response.json()["progress"]
+            assert httpx.get(f"{service.url}/datasets/mnist").json()["state"] == "preparing"
+            threading.Timer(2, mirror.release.set).start()
+            loader = batchwell.Client(service.url, retry_for=0).loader("mnist")
+        assert len(loader.dataset) == 60_000
+        assert "fetching the dataset" in capsys.readouterr().err
+        assert loader.fingerprint in run_cli(tmp_path / "b", "pull", "mnist", **settings).stdout
