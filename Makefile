@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint bench
+.PHONY: serve test lint bench bench-import gpu-check
 
 serve: $(VENV)/.service
 	$(BIN)/batchwell serve $(ARGS)
@@ -16,8 +16,23 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.throughput $(ARGS)
+bench: $(VENV)/.dev .venv-peers/.installed
+	$(BIN)/python -m benchmarks.throughput --peers .venv-peers/bin/python $(ARGS)
+
+bench-import: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.ingest $(ARGS)
+
+.venv-peers/.installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install tensorflow-cpu nvidia-dali-cuda120
+	touch $@
+
+# With PY=python3 it installs nothing, and uses that interpreter's packages.
+gpu-check: export PYTHONPATH := $(CURDIR)/client:$(CURDIR)/service:$(PYTHONPATH)
+gpu-check: $(if $(PY),,$(VENV)/.dev)
+	$(or $(PY),$(BIN)/python) -c 'import torch; print(torch.cuda.get_device_name())'
+	BATCHWELL_TEST_GPU=1 $(or $(PY),$(BIN)/python) -m pytest -m gpu tests/test_backends.py tests/test_cuda.py
+	$(or $(PY),$(BIN)/python) -m benchmarks.gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -30,10 +31,14 @@ torch.set_num_threads(1)
 
 # The developer's own settings must not reach the tests, and no test may download.
 for name in [name for name in os.environ if name.startswith("BATCHWELL_")]:
-    if name != "BATCHWELL_TEST_DATA":
+    if not name.startswith("BATCHWELL_TEST_"):
         del os.environ[name]
 os.environ["BATCHWELL_OFFLINE"] = "1"
 os.environ["no_proxy"] = "127.0.0.1"
+
+# Triton reads this as it is imported, so one run cannot both interpret and compile.
+ON_GPU = bool(os.environ.get("BATCHWELL_TEST_GPU"))
+os.environ["TRITON_INTERPRET"] = str(int(not ON_GPU))
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +57,17 @@ def cifar10_files(real_data, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def engine():
-    return Engine(CpuBackend(), ByteCache(64 << 20))
+    return Engine(CpuBackend(cache := ByteCache(64 << 20)), cache)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not ON_GPU:
+        pytest.skip("`make gpu-check` runs this")
+    if item.get_closest_marker("triton") and (sys.platform, platform.machine()) != (
+        "linux",
+        "x86_64",
+    ):
+        pytest.importorskip("triton")
 
 
 @pytest.fixture(scope="session")

@@ -13,14 +13,25 @@ from batchwell import Processor, Recipe
 from batchwell_service.engine.presets import PRESETS
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch, make_job, random_split
+from tests.support.gpu import TRITON_DEVICES, triton_engine
 from tests.support.strategies import epochs, recipes, seeds, shapes
 
 ALL_DTYPES = ("float32", "float32", "float16", "bfloat16", "uint8")
 
 
-@pytest.fixture(scope="module")
-def backend(engine):
-    return engine
+@pytest.fixture(
+    scope="module",
+    params=[
+        "numba",
+        *(
+            pytest.param((device, room), marks=mark, id=f"{mark.name}-{where}")
+            for device, mark in TRITON_DEVICES.items()
+            for where, room in (("resident", 1 << 30), ("gathered", 0))
+        ),
+    ],
+)
+def backend(request, engine):
+    return engine if request.param == "numba" else triton_engine(*request.param)
 
 
 def assert_follows_the_definition(backend, images, recipe, seed=0, epoch=0):

@@ -23,6 +23,7 @@ class Work:
     home: str
     dataset: str = "cifar10"
     size: int | None = None
+    framework: str = "torch"
 
     def arrays(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the train split in memory: uint8 NHWC images, and labels."""

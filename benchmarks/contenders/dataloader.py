@@ -8,7 +8,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets, transforms
 
-from benchmarks.contenders import LOGIT, MEAN, STD, Work
+from benchmarks.contenders import MEAN, STD, Work
+from benchmarks.contenders.batched_torch import dequantize_and_logit
 
 CORES = len(os.sched_getaffinity(0))
 SETTINGS = [f"{count} workers" for count in sorted({0, 1, 2, CORES // 2, CORES, CORES + 1})]
@@ -36,11 +37,3 @@ def endless_batches(dataset: Dataset[Any], work: Work, setting: str) -> Iterator
     )
     while True:
         yield from loader
-
-
-def dequantize_and_logit(levels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """In place, for speed. The log-det lacks only its constant."""
-    p = levels.add_(torch.rand_like(levels)).mul_((1 - 2 * LOGIT) / 256).add_(LOGIT)
-    log_q, log_p = (1 - p).log_(), p.log_()
-    log_det = -log_p.sum((1, 2, 3)) - log_q.sum((1, 2, 3))
-    return log_p.sub_(log_q), log_det

@@ -29,10 +29,13 @@ Name = Annotated[str, typer.Argument(help="A catalogue name, or your own.", meta
 def serve(
     host: Annotated[str | None, typer.Option(show_default="127.0.0.1")] = None,
     port: Annotated[int | None, typer.Option(help="0 picks one.", show_default="8000")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="auto, cpu, cuda or cuda:N.", show_default="auto")
+    ] = None,
     home: Home = None,
 ) -> None:
     """Run the service."""
-    settings = Settings.from_flags(host=host, port=port, home=home)
+    settings = Settings.from_flags(host=host, port=port, device=device, home=home)
     from batchwell_service import server
 
     def announce(url: str) -> None:

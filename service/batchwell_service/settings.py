@@ -32,6 +32,7 @@ class Settings(BaseSettings):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     threads: PositiveInt = min(os.cpu_count() or 1, 16)
     cache_bytes: int = Field(default=1024 * MIB, ge=0)
+    gpu_cache_bytes: int | None = Field(default=None, ge=0)
 
     offline: bool = False
     mirrors: str = ""

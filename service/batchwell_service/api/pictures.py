@@ -87,7 +87,9 @@ def _respond(service: Service, body: bytes, recipe: Recipe, posted: Posted, grid
             raise TooLarge(f"format=zip takes {_MAX_ZIP_IMAGES:,} samples: send {count:,} in parts")
     check_response(nbytes, settings, f"format={posted.format}", "send the samples in parts")
 
-    inverted = invert(samples, Processor(recipe), device, floats, posted.clamp)
+    inverted = service.engine.backend.with_memory(
+        lambda: invert(samples, Processor(recipe), device, floats, posted.clamp)
+    )
     images = inverted.images.numpy()
     if floats:
         content = safetensors.numpy.save({"images": images})

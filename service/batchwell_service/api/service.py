@@ -13,11 +13,10 @@ from batchwell.plan import Selection
 from batchwell.recipe import Recipe
 from batchwell_service.api.query import OnWire, Preset, Versioned
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.cpu import CpuBackend
+from batchwell_service.engine.devices import choose_backend
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.presets import resolve
-from batchwell_service.engine.probes import run_probes
 from batchwell_service.settings import Settings
 from batchwell_service.store.dataset import Dataset
 
@@ -30,8 +29,9 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.library = settings.library()
-        self.engine = Engine(CpuBackend(), ByteCache(settings.cache_bytes), settings.max_side)
-        run_probes(self.engine)
+        cache = ByteCache(settings.cache_bytes)
+        backend = choose_backend(settings.device, cache, settings.gpu_cache_bytes)
+        self.engine = Engine(backend, cache, settings.max_side)
         # Pictures have their own threads, so that a large PNG never holds up a trainer.
         self._batch_threads = ThreadPoolExecutor(settings.threads, "batch")
         self._picture_threads = ThreadPoolExecutor(-(-settings.threads // 2), "picture")

@@ -1,9 +1,11 @@
 """A cache that is bounded in bytes and drops the least recently used."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 Value = TypeVar("Value")
@@ -11,43 +13,68 @@ Value = TypeVar("Value")
 _MAX_ENTRIES = 1024  # tiny values still cost their keys
 
 
+@dataclass
+class _Entry:
+    nbytes: int
+    promise: Future[Any] = field(default_factory=Future)
+    used_at: float = 0.0
+
+
 class ByteCache:
-    def __init__(self, max_bytes: int) -> None:
+    """Threads that miss a key together build its value once."""
+
+    def __init__(self, max_bytes: int, in_use_seconds: float = 10) -> None:
         self.max_bytes = max_bytes
         self.used_bytes = 0
-        self._entries: OrderedDict[Hashable, tuple[Future[Any], int]] = OrderedDict()
+        self._in_use_seconds = in_use_seconds
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, nbytes: int, build: Callable[[], Value]) -> Value:
-        """Return the value for a key. Threads that miss together build it once."""
-        if nbytes > self.max_bytes:
-            return build()
-        with self._lock:
-            missing = key not in self._entries
-            if missing:
-                while self.used_bytes + nbytes > self.max_bytes or len(self) >= _MAX_ENTRIES:
-                    self._drop(next(iter(self._entries)))
-                self._entries[key] = Future(), nbytes
-                self.used_bytes += nbytes
-            self._entries.move_to_end(key)
-            promise = self._entries[key][0]
-        if missing:
-            try:
-                promise.set_result(build())
-            except BaseException as error:
-                promise.set_exception(error)
-                with self._lock:
-                    self._drop(key)
-        return cast(Value, promise.result())
+        found = self._get(key, nbytes, build, spare_seconds=0)
+        return build() if found is None else found
+
+    def get_if_room(self, key: Hashable, nbytes: int, build: Callable[[], Value]) -> Value | None:
+        """Return None rather than drop a value that is in use.
+
+        Two jobs whose values do not fit together would otherwise rebuild them for every batch.
+        """
+        return self._get(key, nbytes, build, self._in_use_seconds)
 
     def clear(self) -> None:
         with self._lock:
             self._entries.clear()
             self.used_bytes = 0
 
-    def __len__(self) -> int:
-        return len(self._entries)
+    def _get(
+        self, key: Hashable, nbytes: int, build: Callable[[], Value], spare_seconds: float
+    ) -> Value | None:
+        with self._lock:
+            if missing := key not in self._entries:
+                if not self._make_room(nbytes, time.monotonic() - spare_seconds):
+                    return None
+                self._entries[key] = _Entry(nbytes)
+                self.used_bytes += nbytes
+            self._entries.move_to_end(key)
+            entry = self._entries[key]
+            entry.used_at = time.monotonic()
+        if missing:
+            try:
+                entry.promise.set_result(build())
+            except BaseException as error:
+                entry.promise.set_exception(error)
+                with self._lock:
+                    self._drop(key)
+        return cast(Value, entry.promise.result())
+
+    def _make_room(self, nbytes: int, used_before: float) -> bool:
+        while self.used_bytes + nbytes > self.max_bytes or len(self._entries) >= _MAX_ENTRIES:
+            oldest = next(iter(self._entries), None)
+            if nbytes > self.max_bytes or self._entries[oldest].used_at > used_before:
+                return False
+            self._drop(oldest)
+        return True
 
     def _drop(self, key: Hashable) -> None:
         if key in self._entries:
-            self.used_bytes -= self._entries.pop(key)[1]
+            self.used_bytes -= self._entries.pop(key).nbytes

@@ -1,13 +1,14 @@
 """The CPU back end: numba kernels over the memory map."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from batchwell.buffers import BufferPool
 from batchwell.wire import Bytes
 from batchwell_service.engine import cpu_kernel
-from batchwell_service.engine.backend import Target
+from batchwell_service.engine.backend import Result, Target
+from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.levels import find_levels
 
@@ -17,15 +18,20 @@ _DTYPE_CODES = {"float32": 0, "float16": 1, "bfloat16": 2}
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self) -> None:
+    def __init__(self, cache: ByteCache) -> None:
+        self.resident = ByteCache(0)  # it reads the memory map
+        self._cache = cache
         self._buffers = BufferPool(max_idle_bytes=64 << 20)
 
     def allocate(self, nbytes: int) -> Bytes:
         return self._buffers.take(nbytes)
 
+    def with_memory(self, work: Callable[[], Result]) -> Result:
+        return work()
+
     def fill(self, job: Job, targets: Sequence[Target]) -> None:
         for indices, images, log_det in targets:
-            levels, rows = find_levels(job, indices)
+            levels, rows = find_levels(job, indices, self._cache)
             source = levels.reshape(len(levels), -1)
             gather = (source, rows, indices, job.image_shape, job.stream, job.augmentation)
             out = images.reshape(len(indices), -1)

@@ -25,7 +25,8 @@ def preview_preset(
     dataset: Dataset, preset: str, split: str | None, count: int, zoom: int
 ) -> bytes:
     """Return a PNG of a preset's first batch, without a running service."""
-    engine = Engine(CpuBackend(), ByteCache(0), max_side=max(dataset.manifest.image_shape))
+    no_cache = ByteCache(0)
+    engine = Engine(CpuBackend(no_cache), no_cache, max_side=max(dataset.manifest.image_shape))
     selection = Selection(split=split or next(iter(dataset.manifest.splits)), batch_size=count)
     job = engine.job(dataset, resolve(preset, {}, dataset), selection, "values")
     return preview(engine, job, Grid(nrow=8, padding=2, zoom=zoom))

@@ -31,7 +31,7 @@ def read(source: Source) -> Contents | None:
 def _chunks(split: str, path: Path) -> Iterator[Chunk]:
     def is_heading(row: tuple[int, list[str]]) -> bool:
         line, cells = row
-        if sum(cell.strip()[:1].isdigit() and "x" not in cell for cell in cells) > 10:
+        if sum(cell.strip()[:1].isdigit() and "x" not in cell.lower() for cell in cells) > 10:
             return False
         if len(cells) > 10 and "label" in (cell.strip().lower() for cell in cells[1:]):
             raise InvalidInput(f"{path.name}, line {line}: the label must be the first column")

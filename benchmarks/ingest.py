@@ -1,0 +1,93 @@
+"""How long an import takes and how much memory, up to ImageNet32's size. It needs 10 GB of disk."""
+
+import argparse
+import hashlib
+import os
+import pickle
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import harness
+from benchmarks.contenders import Work
+from benchmarks.harness import MIB, Trainer
+from tests.support.processes import COMMAND, ServiceProcess, environment
+
+IMAGENET = 1_281_167
+
+
+def timed_import(home: Path, name: str, source: Path) -> tuple[float, int]:
+    """Return the whole command's seconds, and its peak of private memory."""
+    command, peak = [*COMMAND, "import", name, str(source), "--replace"], 0
+    start = time.perf_counter()
+    with subprocess.Popen(command, env=environment(home=home), stdout=subprocess.DEVNULL) as run:
+        while run.poll() is None:
+            peak = max(peak, harness.private_bytes(run.pid))
+            time.sleep(0.02)
+    if run.returncode:
+        raise RuntimeError(f"{source} did not import")
+    return time.perf_counter() - start, peak
+
+
+def read_hash_write(source: Path, target: Path) -> float:
+    """The least that an import could do. It too ends with the bytes safely on disk."""
+    start, digest = time.perf_counter(), hashlib.sha256()
+    with target.open("wb") as out:
+        for path in source.glob("*.bin"):
+            digest.update(data := path.read_bytes())
+            out.write(data)
+        os.fsync(out.fileno())
+    seconds = time.perf_counter() - start
+    target.unlink()
+    return seconds
+
+
+def write_imagenet_pickles(folder: Path, count: int) -> Path:
+    folder.mkdir()
+    sizes = {f"train_data_batch_{n + 1}": len(range(n, count, 10)) for n in range(10)}
+    for seed, (name, size) in enumerate({**sizes, "val_data": count * 50_000 // IMAGENET}.items()):
+        data = np.random.default_rng(seed).integers(0, 256, (size, 3072), np.uint8)
+        with (folder / name).open("wb") as file:
+            pickle.dump({"data": data, "labels": (np.arange(size) % 1000 + 1).tolist()}, file, 4)
+    return folder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cifar10", type=Path, help="its .bin files; else noise of its size")
+    files = parser.parse_args().cifar10
+    print(harness.machine())
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch, home = Path(temporary), Path(temporary, "home")
+        files = files or harness.write_noise_like_cifar10(scratch / "noise")
+        rounds = [
+            (timed_import(home, "cifar10", files)[0], read_hash_write(files, scratch / "copy"))
+            for _ in range(5)
+        ]
+        ours, floor = map(statistics.median, zip(*rounds, strict=True))
+        print(f"CIFAR-10: {ours:.2f} s, {ours / floor:.1f}x read, hash and write ({floor:.2f} s)")
+
+        for name, count in (("quarter", IMAGENET // 4), ("half", IMAGENET // 2), ("big", IMAGENET)):
+            seconds, peak = timed_import(home, name, write_imagenet_pickles(scratch / name, count))
+            print(f"{count:,} images: {seconds:.1f} s, {peak / MIB:.0f} MiB of private memory")
+            shutil.rmtree(scratch / name)
+            if name != "big":
+                shutil.rmtree(home / "datasets" / name)
+
+        with ServiceProcess(home) as service:
+            for recipe in ("crown-ibp", "realnvp"):
+                works = (Work(recipe, 256, service.url, "", name) for name in ("big", "cifar10"))
+                with Trainer("remote", next(works)) as big, Trainer("remote", next(works)) as small:
+                    harness.alternate([big, small], 5, 2, service.process.pid)
+                print(
+                    f"{recipe}: {big.summary}, {big.median / small.median:.0%} of {small.summary}"
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Picks the back end. A GPU is used only after it has given the same batches as the CPU."""
+
+import logging
+
+import torch
+
+from batchwell.errors import InvalidInput
+from batchwell.tensors import as_tensor
+from batchwell_service.engine.backend import Backend
+from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.cpu import CpuBackend
+from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.probes import run_probes
+
+log = logging.getLogger("batchwell.device")
+
+
+def choose_backend(device: str, cache: ByteCache, gpu_cache_bytes: int | None) -> Backend:
+    """Return a back end whose kernels are compiled. `device` is auto, cpu, cuda or cuda:N."""
+    cpu = CpuBackend(cache)
+    expected = run_probes(Engine(cpu, cache))
+    if device == "cpu":
+        return cpu
+    try:
+        gpu = _open_cuda("cuda" if device == "auto" else device, cache, gpu_cache_bytes)
+        for probe, tensors in run_probes(Engine(gpu, cache)).items():
+            for name, array in tensors.items():
+                theirs, ours = as_tensor(array), as_tensor(expected[probe][name])
+                if not _agree(theirs, ours, probe.noisy):
+                    raise ArithmeticError(f"it disagrees with the CPU on {name} of {probe}")
+        return gpu
+    except Exception as error:  # a missing driver or compiler raises nearly every kind
+        reason = f"CUDA cannot be used: {str(error).strip()[-500:] or repr(error)}"
+    if device != "auto":
+        raise InvalidInput(f"--device {device}: {reason}. Give --device cpu to do without")
+    log.warning("%s; serving from the CPU", reason)
+    return cpu
+
+
+def _open_cuda(name: str, cache: ByteCache, gpu_cache_bytes: int | None) -> Backend:
+    index = int(name.partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
+        raise LookupError(f"torch, built for {build}, sees {torch.cuda.device_count()} GPU(s)")
+    from batchwell_service.engine.cuda import CudaBackend
+
+    device = torch.device("cuda", index)
+    if gpu_cache_bytes is None:
+        gpu_cache_bytes = torch.cuda.mem_get_info(device)[0] // 2
+    return CudaBackend(device, ByteCache(gpu_cache_bytes), cache)
+
+
+def _agree(theirs: torch.Tensor, ours: torch.Tensor, noisy: bool) -> bool:
+    if not (noisy and ours.is_floating_point()):
+        return torch.equal(theirs, ours)
+    # x may differ by 1e-6, which the probes stretch at most 20 times, and so may the last bit.
+    return torch.allclose(theirs, ours, max(torch.finfo(ours.dtype).eps, 1e-6), 2e-5)

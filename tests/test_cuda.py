@@ -1,0 +1,149 @@
+"""What is particular to CUDA. test_backends.py has what it shares with the CPU."""
+
+import io
+
+import httpx
+import numpy as np
+import pytest
+import torch
+
+import batchwell
+from batchwell.cuda import DeviceTables
+from batchwell_service.engine import devices
+from batchwell_service.engine.cache import ByteCache
+from tests.support.data import dataset_of, make_batch, make_job, random_split
+from tests.support.gpu import on_each_device, triton_engine
+from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python
+
+DATASETS = [dataset_of(random_split(5, seed=seed)[0]) for seed in range(3)]  # 960 bytes each
+LOOKED_UP = [{"recipe": "crown-ibp"}, {"logit": 0.95, "dtype": "bfloat16"}, {"recipe": "raw"}]
+
+
+def assert_same(batch, expected):
+    torch.testing.assert_close(batch, expected, rtol=0, atol=0, check_device=False)
+
+
+@pytest.mark.triton
+def test_seven_variants_serve_every_recipe_and_compile_for_sm_80_and_sm_90(tmp_path):
+    variables = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    lines = run_python("-m", "tests.support.compile_kernel", cwd=ROOT, **variables).splitlines()
+    assert (len(lines), len(set(lines))) == (14, 14)
+
+
+@on_each_device
+@pytest.mark.parametrize("options", LOOKED_UP)
+def test_without_noise_every_byte_is_the_cpus(engine, device, options):
+    gpu = triton_engine(device, 1 << 20)
+    job = make_job(gpu, DATASETS[0], batch_size=2, **options)
+    ours, theirs = ([each.tobytes() for each in one.render(job, range(3))] for one in (gpu, engine))
+    assert ours == theirs
+
+
+@on_each_device
+def test_offsets_are_64_bit(engine, device):
+    from batchwell_service.engine.cuda_launch import Launch
+
+    job, row = make_job(engine, DATASETS[0], "raw"), 2**32 // 192 + 5
+    images = torch.empty((row + 1, 192), dtype=torch.uint8, device=device)  # never touched
+    images[row] = torch.arange(192)
+    rows = torch.tensor([row], device=device)
+    out, _ = Launch(job, torch.device(device)).run(job, images, rows, rows)
+    assert out.flatten().tolist() == list(range(192))
+
+
+@on_each_device
+@pytest.mark.parametrize(("in_use_seconds", "kept"), [(0, [0, 2]), (3600, [1, 0])])
+def test_the_least_recently_used_split_leaves_unless_it_is_in_use(
+    engine, device, in_use_seconds, kept
+):
+    gpu = triton_engine(device, 2000, in_use_seconds)
+    for number in (0, 1, 0, 2):
+        assert_same(make_batch(gpu, DATASETS[number]), make_batch(engine, DATASETS[number]))
+    held = [fingerprint for fingerprint, _ in gpu.backend.resident._entries]
+    assert held == [DATASETS[number].manifest.fingerprint for number in kept]
+
+
+@on_each_device
+def test_out_of_memory_evicts_and_then_gives_503(engine, device, monkeypatch):
+    from batchwell_service.engine.cuda_launch import Launch
+
+    gpu, run, failures = triton_engine(device, 1 << 20), Launch.run, [1]
+
+    def starved(*arguments):
+        if failures and failures.pop():
+            raise torch.OutOfMemoryError
+        return run(*arguments)
+
+    monkeypatch.setattr(Launch, "run", starved)
+    assert_same(make_batch(gpu, DATASETS[0]), make_batch(engine, DATASETS[0]))
+    assert gpu.backend.resident.used_bytes == 0
+    failures += [1, 1]
+    with pytest.raises(batchwell.Busy, match="out of memory"):
+        make_batch(gpu, DATASETS[0])
+    assert_same(make_batch(gpu, DATASETS[0]), make_batch(engine, DATASETS[0]))
+
+
+@on_each_device
+@pytest.mark.parametrize("fault", [None, "disagrees with the CPU on images", "no C compiler"])
+def test_a_gpu_is_used_only_if_it_passes_its_probes(device, fault, monkeypatch, caplog):
+    backend = triton_engine(device, 1 << 20).backend
+
+    def faulty_fill(job, targets, fill=backend.fill):
+        if fault == "no C compiler":
+            raise RuntimeError(fault)
+        fill(job, targets)
+        if fault and job.recipe.noisy:
+            targets[0].images.flat[7] += 1e-3
+
+    monkeypatch.setattr(backend, "fill", faulty_fill)
+    monkeypatch.setattr(devices, "_open_cuda", lambda *_: backend)
+    assert (devices.choose_backend("auto", ByteCache(0), None) is backend) == (fault is None)
+    if fault:
+        assert fault in caplog.text
+        with pytest.raises(batchwell.InvalidInput, match=fault):
+            devices.choose_backend("cuda", ByteCache(0), None)
+
+
+def test_a_missing_gpu_stops_cuda_and_not_auto(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    result = run_cli(tmp_path, "serve", "--port=0", "--device=cuda:1")
+    assert (result.returncode, "sees 0 GPU(s)" in result.stderr) == (1, True)
+    with ServiceProcess(tmp_path, device="auto") as service:
+        assert httpx.get(f"{service.url}/health").json()["backend"] == "cpu"
+        assert "sees 0 GPU(s)" in service.log
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("options", LOOKED_UP)
+def test_the_clients_tables_on_a_device_give_the_values(engine, device, options):
+    tables = DeviceTables(make_job(engine, DATASETS[0], **options).lookup, torch.device(device))
+    batch = make_batch(engine, DATASETS[0], wire="pixels", **options)
+    batch |= tables.expand(batch.pop("pixels").to(device))
+    assert_same(batch, make_batch(engine, DATASETS[0], **options))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("recipe", ["crown-ibp", "realnvp"])
+def test_batches_reach_a_busy_gpu_intact(client, recipe):
+    options = {"recipe": recipe, "limit": 4000, "batch_size": 64}
+    ballast, copies = torch.ones(4096, 4096, device="cuda"), []
+    for batch in client.loader("shapes", device="cuda", **options):
+        ballast @ ballast  # so that the batch is dropped long before it is read
+        assert all(tensor.is_cuda and tensor.is_contiguous() for tensor in batch.as_dict().values())
+        copies.append({name: tensor.clone() for name, tensor in batch.as_dict().items()})
+    assert_same(copies, [batch.as_dict() for batch in client.loader("shapes", **options)])
+
+
+@pytest.mark.gpu
+def test_a_service_on_the_gpu_serves_and_inverts(home, http, stored):
+    with ServiceProcess(home, device="cuda") as service:
+        path = "/datasets/tiny/batch?recipe=standard&split=test"
+        batch = httpx.get(service.url + path)
+        assert (batch.headers["Batchwell-Backend"], batch.content) == (
+            "cuda:0",
+            http.get(path).content,
+        )
+        query = "dataset=tiny&recipe=standard&format=npz"
+        back = httpx.post(f"{service.url}/postprocess?{query}", content=batch.content, timeout=60)
+    pixels = np.load(io.BytesIO(back.content))["arr_0"].transpose(0, 3, 1, 2)
+    assert np.array_equal(pixels, stored["tiny"]["test"][0])
