@@ -11,6 +11,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 COMMAND = (sys.executable, "-m", "batchwell_service")
+# Put before a command, this runs it in a new network namespace that has only loopback.
+ISOLATED = (
+    *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
+    *("sh", "-c", 'ip link set lo up && exec "$@"', "isolated"),
+)
 
 
 def environment(**settings):

@@ -1,0 +1,142 @@
+"""What matters beside raw speed. Each function returns rows of (case, result, target)."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+import batchwell
+from benchmarks.contenders import Work
+from benchmarks.harness import MIB, Trainer, alternate, private_bytes
+from tests.support.data import put, random_split
+from tests.support.processes import ISOLATED, ServiceProcess
+
+Rows = list[tuple[str, str, str]]
+
+_GIGABIT_RATE = 1e9 / 8 / 3072
+
+
+def _pair(service: ServiceProcess, ours: Trainer, theirs: Trainer) -> str:
+    with ours, theirs:
+        alternate([ours, theirs], 3, 2, service.process.pid)
+    return f"{ours.median / theirs.median:.2f}x: {ours.summary} against {theirs.summary}"
+
+
+def small_batches_and_datasets(service: ServiceProcess, base: Work) -> Rows:
+    rows = []
+    for case, contender, size, target in (
+        ("Batch 32", "remote", 32, "5x"),
+        ("`client.dataset` in a DataLoader", "remote_dataset", 256, "3x"),
+    ):
+        for recipe in ("crown-ibp", "realnvp"):
+            work = replace(base, recipe=recipe, batch_size=size)
+            result = _pair(service, Trainer(contender, work), Trainer("dataloader", work))
+            rows.append((f"{case}, `{recipe}`, against torchvision", result, target))
+    return rows
+
+
+def resizing(service: ServiceProcess, base: Work) -> Rows:
+    put(service.home, "digits", {"train": random_split(60_000, (1, 28, 28))})
+    work = replace(base, recipe="standard", dataset="digits")
+    result = _pair(service, Trainer("remote", replace(work, size=32)), Trainer("remote", work))
+    return [("MNIST's shape at `size=32`, against 28", result, "0.5x")]
+
+
+def crowd(service: ServiceProcess, base: Work) -> Rows:
+    rows = []
+    for recipe in ("crown-ibp", "realnvp"):
+        with ExitStack() as stack:
+            work = replace(base, recipe=recipe, framework="numpy")
+            trainers = [stack.enter_context(Trainer("remote", work)) for _ in range(32)]
+            totals, slowest = [], []
+            for _ in range(3):
+                trainers[0].take_turn(2, service.process.pid)
+                for seconds in (1, 5):  # the first uses up what they prefetched
+                    for trainer in trainers:
+                        trainer.ask(seconds)
+                for _ in range(2):
+                    rates = [float(trainer.answer()) for trainer in trainers]
+                totals.append(sum(rates))
+                slowest.append(min(rates) / statistics.mean(rates))
+                time.sleep(1)
+        total, alone = statistics.median(totals), trainers[0].median
+        result = (
+            f"{total / alone:.0%} of one in total ({total:,.0f} against {alone:,.0f}); "
+            f"the slowest gets {min(slowest):.0%} of the mean"
+        )
+        rows.append((f"32 trainers at once, `{recipe}`", result, "70%; 50%"))
+    return rows
+
+
+def resuming(_service: ServiceProcess, base: Work) -> Rows:
+    loader = batchwell.Client(base.url).loader("cifar10", recipe="realnvp", batch_size=256)
+    waits: dict[int, list[float]] = {offset: [] for offset in (0, 256, 25_000, 49_000)}
+    for epoch in range(40):
+        for offset, seconds in waits.items():
+            loader.load_state_dict({**loader.state_dict(), "epoch": epoch, "offset": offset})
+            start, batches = time.perf_counter(), iter(loader)
+            next(batches)
+            seconds.append(time.perf_counter() - start)
+            del batches
+            time.sleep(0.02)
+    first, *resumed = (f"{1000 * statistics.median(each):.1f}" for each in waits.values())
+    result = f"{', '.join(resumed)} ms, against {first} ms at the start"
+    return [("First batch after a resume at sample 256, 25,000 and 49,000", result, "as quick")]
+
+
+def memory(service: ServiceProcess, _base: Work) -> Rows:
+    with ServiceProcess(service.home) as fresh:
+        idle, extra = private_bytes(fresh.process.pid), []
+        loader = batchwell.Client(fresh.url).loader("cifar10", recipe="realnvp", batch_size=256)
+        for _ in range(200):
+            for step, _ in enumerate(loader):
+                if step == 100:
+                    extra.append((private_bytes(fresh.process.pid) - idle) / MIB)
+    result = (
+        f"{max(extra[:20]):.0f} MiB in epochs 1 to 20 and {max(extra[20:]):.0f} MiB up to 200, "
+        f"over {idle / MIB:.0f} MiB idle"
+    )
+    return [("The service's extra private memory with one trainer", result, "100 MiB, flat")]
+
+
+def gigabit(service: ServiceProcess, _base: Work) -> Rows:
+    with tempfile.NamedTemporaryFile("r") as result:
+        command = [
+            *ISOLATED,
+            sys.executable,
+            "-m",
+            "benchmarks.scenarios",
+            service.home,
+            result.name,
+        ]
+        subprocess.run(command, check=True)
+        return json.load(result)
+
+
+def _on_a_slow_link(home: Path) -> Rows:
+    """Runs in a network namespace of its own, whose loopback it slows down."""
+    if [name for name, link in psutil.net_if_stats().items() if link.isup] != ["lo"]:
+        raise RuntimeError("this would slow down the machine's own loopback")
+    throttle = "tc qdisc add dev lo root tbf rate 1gbit burst 256kb latency 50ms"
+    subprocess.run(throttle.split(), check=True)
+    rows = []
+    with ServiceProcess(home) as service:
+        for recipe in ("crown-ibp", "glow"):
+            with Trainer("remote", Work(recipe, 256, service.url, "")) as trainer:
+                alternate([trainer], 3, 4, service.process.pid)
+            result = f"{trainer.median / _GIGABIT_RATE:.1%} of the link: {trainer.summary}"
+            rows.append((f"1 Gbit/s, `{recipe}`", result, f"95% of {_GIGABIT_RATE:,.0f}"))
+    return rows
+
+
+ALL = (small_batches_and_datasets, resizing, gigabit, crowd, resuming, memory)
+
+if __name__ == "__main__":
+    Path(sys.argv[2]).write_text(json.dumps(_on_a_slow_link(Path(sys.argv[1]))))
