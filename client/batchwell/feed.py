@@ -15,7 +15,7 @@ from batchwell.wire import Array, batch_layout, parse, read_frames
 Arrays = dict[str, Array]
 
 # A request costs a round trip, and each is a chance for a load balancer to pick another replica.
-_STREAM_BYTES = 128 << 20
+_STREAM_BYTES = 256 << 20
 _SLACK_BYTES = 1 << 20  # a newer service may add small tensors to a batch
 
 buffers = BufferPool(max_idle_bytes=256 << 20, max_idle_buffers=16)

@@ -32,15 +32,22 @@ def serve(
     device: Annotated[
         str | None, typer.Option(help="auto, cpu, cuda or cuda:N.", show_default="auto")
     ] = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate chain.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
+    no_auth: Annotated[
+        bool | None, typer.Option("--no-auth", help="Serve other machines without a token.")
+    ] = None,
     home: Home = None,
 ) -> None:
-    """Run the service."""
-    settings = Settings.from_flags(host=host, port=port, device=device, home=home)
+    """Run the service. BATCHWELL_* variables hold the token, the limits and other settings."""
+    access = {"tls_cert": tls_cert, "tls_key": tls_key, "no_auth": no_auth}
+    settings = Settings.from_flags(host=host, port=port, device=device, home=home, **access)
     from batchwell_service import server
 
     def announce(url: str) -> None:
         print(f"batchwell is serving {settings.home} at {url}")
-        print(f"Try: curl {url}/datasets/shapes/preview -o shapes.png", flush=True)
+        header = '-H "Authorization: Bearer $BATCHWELL_TOKEN" ' if settings.token else ""
+        print(f"Try: curl {header}{url}/datasets/shapes/preview -o shapes.png", flush=True)
 
     server.serve(settings, announce)
 

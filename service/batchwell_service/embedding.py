@@ -51,7 +51,7 @@ def _serve_parent() -> None:
         from batchwell_service.server import serve
         from batchwell_service.settings import Settings
 
-        flags = {"host": "127.0.0.1", "port": 0, **json.loads(sys.argv[1])}
+        flags = {"host": "127.0.0.1", "port": 0, "log_level": "warning", **json.loads(sys.argv[1])}
         serve(Settings.from_flags(**flags), lambda url: print(url, file=parent))
     except (BatchwellError, ImportError) as error:
         print(error, file=parent)

@@ -1,31 +1,58 @@
 """Runs the application under uvicorn."""
 
+import logging
+import signal
 import socket
+import sys
 from collections.abc import Callable
+from functools import partial
 
-import torch
 import uvicorn
 
 from batchwell.errors import InvalidInput
+from batchwell.version import __version__
 from batchwell_service.api.app import create_app
-from batchwell_service.settings import Settings
+from batchwell_service.connections import WatchedProtocol
+from batchwell_service.logs import configure_logs
+from batchwell_service.settings import Settings, is_loopback
+
+log = logging.getLogger("batchwell")
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients' and proxies', so that they close first
 
 
 def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     """Serve until a signal. `announce` gets the URL once requests will be answered."""
+    if not is_loopback(settings.host):
+        settings.require_access_choice(f"--host {settings.host} is open to other machines")
+    if bool(settings.tls_cert) != bool(settings.tls_key):
+        raise InvalidInput("give both --tls-cert and --tls-key, or neither")
+    configure_logs(settings)
+    # uvicorn drains first, and then raises the signal again. A clean stop is a success.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(settings.host, settings.port) as listener:
-        torch.set_num_threads(1)  # its pool would fight the batch threads for the cores
+        app = create_app(settings)
         config = uvicorn.Config(
-            create_app(settings),
+            app,
+            http=partial(WatchedProtocol, app.state.service),  # type: ignore[arg-type]
+            ws="none",
             access_log=False,
-            log_level="warning",
+            log_config=None,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=5,
+            timeout_graceful_shutdown=int(settings.drain_timeout) + 3,
+            limit_connection_max_age=settings.max_connection_age,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
         )
+        try:
+            config.load()
+        except OSError as error:
+            raise InvalidInput(f"--tls-cert and --tls-key are not a PEM pair: {error}") from None
         listener.listen(config.backlog)
-        announce(f"http://{settings.host}:{listener.getsockname()[1]}")
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        url = f"{'https' if config.ssl else 'http'}://{host}:{listener.getsockname()[1]}"
+        log.info("version %s is ready on %s", __version__, app.state.service.engine.backend.name)
+        announce(url)
         uvicorn.Server(config).run([listener])
 
 

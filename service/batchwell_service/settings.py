@@ -1,15 +1,18 @@
-"""Every setting. A flag wins over the `BATCHWELL_*` variable of the same name."""
+"""Every setting. A flag wins over the `BATCHWELL_*` variable. docs/operating.md explains each."""
 
+import ipaddress
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import platformdirs
 from pydantic import (
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SecretStr,
     ValidationError,
     field_validator,
 )
@@ -23,39 +26,79 @@ from batchwell_service.store.store import Store
 MIB = 1 << 20
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="BATCHWELL_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="BATCHWELL_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("batchwell"))
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     threads: PositiveInt = min(os.cpu_count() or 1, 16)
-    cache_bytes: int = Field(default=1024 * MIB, ge=0)
-    gpu_cache_bytes: int | None = Field(default=None, ge=0)
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    token: SecretStr | None = None
+    no_auth: bool = False
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
 
     offline: bool = False
     mirrors: str = ""
     download_timeout: PositiveFloat = 30
     prepare_wait: NonNegativeFloat = 3
 
+    cache_bytes: NonNegativeInt = 1024 * MIB
+    gpu_cache_bytes: NonNegativeInt | None = None
     max_response_bytes: PositiveInt = 256 * MIB
+    max_stream_bytes: PositiveInt = 256 * MIB
     max_body_bytes: PositiveInt = 256 * MIB
+    max_in_flight_bytes: PositiveInt = 2048 * MIB
     max_side: PositiveInt = 1024
     max_grid_pixels: PositiveInt = 64_000_000
+
+    budget_wait: NonNegativeFloat = 0.5
+    stall_timeout: PositiveFloat = 30
+    drain_timeout: NonNegativeFloat = 10
+    max_connection_age: PositiveInt = 60
 
     @field_validator("home")
     @classmethod
     def _expand(cls, home: Path) -> Path:
         return home.expanduser().absolute()
 
+    @field_validator("token")
+    @classmethod
+    def _trim(cls, token: SecretStr | None) -> SecretStr | None:
+        """A token that was read from a file ends in a newline, which no header can hold."""
+        return token and SecretStr(token.get_secret_value().strip())
+
     @classmethod
     def from_flags(cls, **flags: Any) -> "Settings":
         """Read the settings. A flag that is None was not given."""
         try:
-            return cls(**{name: value for name, value in flags.items() if value is not None})
+            settings = cls(**{name: value for name, value in flags.items() if value is not None})
         except ValidationError as error:
             raise InvalidInput(f"bad setting: {explain(error)}") from None
+        if settings.token is not None:  # checked apart, since pydantic's errors hold the value
+            token = settings.token.get_secret_value()
+            if not (token and token.isascii() and token.isprintable()):
+                raise InvalidInput("bad setting: BATCHWELL_TOKEN must be printable ASCII")
+        return settings
+
+    def require_access_choice(self, why: str) -> None:
+        if not (self.token or self.no_auth):
+            raise InvalidInput(
+                f"{why}: set BATCHWELL_TOKEN, or let anyone in with --no-auth (BATCHWELL_NO_AUTH=1)"
+            )
 
     def library(self) -> Library:
         mirrors = self.mirrors.replace(",", " ").split()

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
 
 from batchwell.errors import BatchwellError
 from batchwell.version import __version__
 from batchwell_service.api import batches, datasets, errors, health, pictures
+from batchwell_service.api.gate import Gate
 from batchwell_service.api.service import Service
 from batchwell_service.settings import Settings
 
@@ -26,8 +28,13 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = Service(settings or Settings.from_flags())
     app.exception_handler(BatchwellError)(errors.handle)
-    for routes in (batches, datasets, pictures, health):
-        app.include_router(routes.router)
+    app.exception_handler(MemoryError)(errors.handle_no_memory)
+    app.add_middleware(Gate, service=app.state.service)
+    # The gate checks the token. This only tells OpenAPI of it.
+    token = Depends(HTTPBearer(auto_error=False, description="BATCHWELL_TOKEN, if one is set"))
+    for routes in (batches, datasets, pictures):
+        app.include_router(routes.router, dependencies=[token])
+    app.include_router(health.router)
     return app
 
 

@@ -19,7 +19,9 @@ ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {"model": Problem, "description": meaning}
     for status, meaning in {
         401: "No token, or a wrong one",
+        403: "Without a token, a Host that is not this machine",
         404: "Unknown dataset, or a step past the end",
+        408: "The upload was too slow",
         409: "This replica lacks the data that the fingerprint names",
         413: "Past a limit",
         422: "Unknown or contradictory parameter, or a bad body",
@@ -42,3 +44,7 @@ def problem(error: BatchwellError) -> JSONResponse:
 
 async def handle(_request: Request, error: BatchwellError) -> JSONResponse:
     return problem(error)
+
+
+async def handle_no_memory(_request: Request, _error: MemoryError) -> JSONResponse:
+    return problem(Busy("the machine is out of memory: ask again, or for less at once"))

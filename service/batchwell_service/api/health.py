@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
 from batchwell.version import __version__
@@ -31,3 +33,10 @@ async def health(request: Request) -> Health:
 async def ready() -> Readiness:
     """Readiness, whatever the datasets' state. The kernels compile before the port opens."""
     return Readiness()
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> Response:
+    """Counters and gauges in Prometheus' text format."""
+    text = generate_latest(Service.of(request).metrics.registry)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -10,10 +10,9 @@ from batchwell_service.settings import Settings
 
 
 def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) -> None:
-    if nbytes > settings.max_response_bytes:
+    if nbytes > (limit := min(settings.max_response_bytes, settings.max_in_flight_bytes)):
         raise TooLarge(
-            f"{cause} makes a response of {nbytes:,} bytes, past the limit of "
-            f"{settings.max_response_bytes:,}: {way_out}"
+            f"{cause} makes a response of {nbytes:,} bytes, past the limit of {limit:,}: {way_out}"
         )
 
 

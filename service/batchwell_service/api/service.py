@@ -1,16 +1,20 @@
 """What the routes share."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import torch
 from fastapi import Request
 
 from batchwell.errors import Busy
 from batchwell.plan import Selection
 from batchwell.recipe import Recipe
+from batchwell.wire import Bytes
+from batchwell_service.api.budget import Budget
+from batchwell_service.api.metrics import Metrics
 from batchwell_service.api.query import OnWire, Preset, Versioned
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.devices import choose_backend
@@ -27,11 +31,14 @@ _POLL_SECONDS = 0.1
 
 class Service:
     def __init__(self, settings: Settings) -> None:
+        torch.set_num_threads(1)  # its pool would fight the batch threads for the cores
         self.settings = settings
         self.library = settings.library()
         cache = ByteCache(settings.cache_bytes)
         backend = choose_backend(settings.device, cache, settings.gpu_cache_bytes)
         self.engine = Engine(backend, cache, settings.max_side)
+        self.budget = Budget(settings.max_in_flight_bytes, settings.budget_wait)
+        self.metrics = Metrics(self.engine, self.budget)
         # Pictures have their own threads, so that a large PNG never holds up a trainer.
         self._batch_threads = ThreadPoolExecutor(settings.threads, "batch")
         self._picture_threads = ThreadPoolExecutor(-(-settings.threads // 2), "picture")
@@ -41,8 +48,15 @@ class Service:
         service: Service = request.app.state.service
         return service
 
-    async def compute(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        return await asyncio.wrap_future(self._batch_threads.submit(work, *arguments))
+    def compute(self, work: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
+        """Start work now, whenever it is awaited."""
+        return asyncio.wrap_future(self._batch_threads.submit(work, *arguments))
+
+    def render(
+        self, job: Job, steps: Sequence[int], framed: bool = False
+    ) -> asyncio.Future[list[Bytes]]:
+        self.metrics.samples.labels(job.dataset.name).inc(sum(map(job.count, steps)))
+        return self.compute(self.engine.render, job, steps, framed)
 
     async def draw(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.wrap_future(self._picture_threads.submit(work, *arguments))

@@ -7,6 +7,8 @@ Each step is a flat loop of its own, because that is the form that LLVM vectoriz
 `indices` gives the stored index that keys its randomness.
 """
 
+import math
+
 import numpy as np
 from numpy import float32, int32, uint64
 
@@ -25,6 +27,7 @@ from batchwell_service.engine.random import Stream
 
 Shape = tuple[int, int, int]
 
+_PRODUCT_LANES = 256
 _PREFETCH_BYTES = 4096  # past a page, the CPU's own prefetcher has caught on
 
 
@@ -149,19 +152,30 @@ def _add_gaussian(
 
 
 @helper
-def _logit(steps: NoisyMap, x: Array) -> float:
-    """Map x in place, and return the sum of -log p - log(1-p)."""
+def _logit(steps: NoisyMap, products: Array, x: Array) -> float:
+    """Map x in place, and return the sum of -log p - log(1-p).
+
+    That sum is the log of a product, which spares each element a second logarithm. The product is
+    kept in fixed lanes, whatever the CPU's vectors, and its powers of two apart from it.
+    """
     if steps.gaussian:
         for i in range(len(x)):
             x[i] = min(max(x[i], float32(0)), float32(1))
-    total = 0
-    for i in range(len(x)):
-        log_p = cpu_math.log(steps.offset + steps.width * x[i])
-        log_q = cpu_math.log(steps.offset + steps.width * (float32(1) - x[i]))
-        x[i] = steps.logit_sign * (log_p - log_q)
-        # The term lies in -88..-1.3, so it is a whole number of 2^-23, and the sum is exact.
-        total += int(int32((log_p + log_q) * float32(2**23)))
-    return -total / 2**23
+    products[:] = 1
+    twos = 0
+    for start in range(0, len(x), len(products)):
+        part, part_twos = x[start : start + len(products)], int32(0)
+        for i in range(len(part)):
+            p = steps.offset + steps.width * part[i]
+            q = steps.offset + steps.width * (float32(1) - part[i])
+            part[i] = steps.logit_sign * cpu_math.log(p / q)
+            products[i], exponent = cpu_math.split(products[i] * (p * q))
+            part_twos = int32(part_twos + exponent)
+        twos += part_twos
+    units = 0  # of 2^-30, so that the order of the sum cannot matter
+    for i in range(len(products)):
+        units += int(int32(cpu_math.log(products[i]) * float32(2**30)))
+    return -(twos * math.log(2) + units / 2**30)
 
 
 @kernel
@@ -182,6 +196,7 @@ def write_noisy(
     size = channels * area
     levels, bits = np.empty(size, np.uint8), np.empty(size // 2 + 2, uint64)
     normals, wide = np.empty(size + 1, float32), np.empty(size, float32)
+    products = np.empty(_PRODUCT_LANES, float32)
     for sample in range(len(rows)):
         index = indices[sample]
         x = wide if dtype_code else out[sample].view(float32)
@@ -191,7 +206,7 @@ def write_noisy(
             _add_gaussian(index, stream, steps.gaussian, bits, normals, x)
 
         if steps.logit_sign:
-            log_det[sample] = steps.log_det + _logit(steps, x)
+            log_det[sample] = steps.log_det + _logit(steps, products, x)
         else:
             log_det[sample] = steps.log_det
             for i in range(size):

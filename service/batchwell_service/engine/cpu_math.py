@@ -50,11 +50,18 @@ def _polynomial(coefficients: tuple[float32, ...], t: Any) -> Any:
 
 
 @helper
-def log(x: Any) -> Any:
-    """The natural logarithm of a positive, normal float32."""
+def split(x: Any) -> tuple[Any, Any]:
+    """Return m and e with x = m 2^e and sqrt(1/2) <= m < sqrt(2), for a positive, normal x."""
     bits = float32(x).view(int32)
     exponent = int32(int32(bits - _SQRT_HALF_BITS) >> 23)
-    f = int32(bits - (exponent << 23)).view(float32) - float32(1)
+    return int32(bits - (exponent << 23)).view(float32), exponent
+
+
+@helper
+def log(x: Any) -> Any:
+    """The natural logarithm of a positive, normal float32."""
+    mantissa, exponent = split(x)
+    f = mantissa - float32(1)
     return _fma(float32(exponent), _LN_2, _fma(f * f, _polynomial(_LOG, f), f))
 
 

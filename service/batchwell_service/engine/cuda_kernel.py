@@ -153,7 +153,7 @@ def write_batch(
                 x = tl.minimum(tl.maximum(x, 0.0), 1.0)
                 log_p, log_q = tl.log(offset + span * x), tl.log(offset + span * (1.0 - x))
                 y = logit_sign * (log_p - log_q)
-                term = ((log_p + log_q) * (1 << 23)).to(tl.int32)  # whole, as on the CPU
+                term = ((log_p + log_q) * (1 << 23)).to(tl.int32)  # it lies in -88..-1.3
                 units -= tl.where(real, term, 0).to(tl.int64) << 9  # from 2^-23 to 2^-32
             else:
                 y = offset + span * x

@@ -1,0 +1,80 @@
+"""The body of /stream: frames that are made while earlier ones are being sent."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from batchwell.wire import Bytes
+from batchwell_service.api.budget import Lease
+
+Render = Callable[[Sequence[int]], "asyncio.Future[list[Bytes]]"]
+
+# Small batches are made in groups, since each trip to a thread costs as much as a small batch.
+_GROUP_BYTES, _GROUP_STEPS = 4 << 20, 32
+# uvloop holds the GIL while it writes, so a group that is only then begun starts late. Two ahead
+# made `realnvp` 35% faster than one.
+_GROUPS_AHEAD = 2
+
+
+class Frames(Response):
+    """It holds the memory of one group, and of more only while the budget has plenty."""
+
+    def __init__(
+        self, steps: range, frame_bytes: int, render: Render, lease: Lease, headers: dict[str, str]
+    ) -> None:
+        super().__init__(media_type="application/octet-stream", headers=headers)
+        group = max(1, min(_GROUP_BYTES // frame_bytes, _GROUP_STEPS, len(steps)))
+        self._group_bytes, self._render, self._lease = group * frame_bytes, render, lease
+        # The first batch goes alone, since a trainer is waiting for it.
+        self._to_make = deque(
+            [steps[:1], *(steps[n : n + group] for n in range(1, len(steps), group))]
+        )
+        self._making: deque[asyncio.Future[list[Bytes]]] = deque()
+
+    async def begin(self) -> "Frames":
+        """Make the first batch before the status is sent, so that a failure can be an error."""
+        await self._lease.reserve(self._group_bytes)
+        self._make_next()
+        await self._making[0]
+        return self
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def wait_for_disconnect() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        gone = asyncio.ensure_future(wait_for_disconnect())
+        try:
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            while self._making:
+                await self._send_group(send)
+                if gone.done():
+                    return
+            await send({"type": "http.response.body"})
+        finally:
+            gone.cancel()
+            # The lease must outlast the memory that it stands for.
+            await asyncio.gather(*self._making, return_exceptions=True)
+            self._making.clear()
+
+    async def _send_group(self, send: Send) -> None:
+        frames = await self._making.popleft()
+        while self._to_make and len(self._making) < _GROUPS_AHEAD:
+            if not self._lease.reserve_if_plentiful(self._group_bytes):
+                break
+            self._make_next()
+        while frames:  # a frame goes back to the pool as soon as the socket has taken it
+            await send(
+                {"type": "http.response.body", "body": frames.pop(0).data, "more_body": True}
+            )
+        await send({"type": "http.response.body", "more_body": True})  # returns once it has
+        if self._making:
+            self._lease.release(self._group_bytes)
+        elif self._to_make:
+            self._make_next()
+
+    def _make_next(self) -> None:
+        self._making.append(self._render(self._to_make.popleft()))

@@ -1,0 +1,59 @@
+"""What happens round every request: access, its lease of memory, metrics and a line of log."""
+
+import logging
+import time
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from batchwell_service.api import access
+from batchwell_service.api.budget import Lease
+from batchwell_service.api.errors import problem
+from batchwell_service.api.service import Service
+
+log = logging.getLogger("batchwell.http")
+
+_PIECE_BYTES = 4 << 20  # TLS copies what it is given, and shows no progress until it is all sent
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        metrics, arrived = self._service.metrics, time.perf_counter()
+        lease = scope["batchwell.lease"] = Lease(self._service.budget)
+
+        async def metered_send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._record(scope, message["status"], time.perf_counter() - arrived)
+                return await send(message)
+            body, more = message.get("body", b""), message.get("more_body", False)
+            metrics.sent_bytes.inc(len(body))
+            # A send first waits for the last one to drain, so the empty one that ends a response
+            # keeps the lease open until the socket has taken the body.
+            for start in range(0, max(len(body), more), _PIECE_BYTES):
+                piece = memoryview(body)[start : start + _PIECE_BYTES]
+                await send({**message, "body": piece, "more_body": True})
+            if not more:
+                await send({**message, "body": b""})
+
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        refusal = access.refusal(path, Headers(scope=scope), self._service.settings)
+        try:
+            await (problem(refusal) if refusal else self._app)(scope, receive, metered_send)
+        except Exception:
+            metrics.failures.inc()
+            raise
+        finally:
+            lease.close()
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        route = getattr(scope.get("route"), "path", "other")  # never the path, which is unbounded
+        self._service.metrics.requests.labels(route, status).inc()
+        self._service.metrics.latency.labels(route).observe(seconds)
+        # The query is left out, in case someone puts a token there.
+        level, peer = logging.INFO if status >= 400 else logging.DEBUG, scope.get("client") or ["-"]
+        log.log(level, "%s %s %.200s %d", peer[0], scope["method"], scope["path"], status)

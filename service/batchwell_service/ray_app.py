@@ -1,0 +1,61 @@
+"""The same application as replicas on Ray Serve: `serve run batchwell_service.ray_app:build`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI
+from ray import serve
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from batchwell_service.api.app import create_app
+from batchwell_service.settings import MIB, Settings
+
+
+def build(arguments: Mapping[str, str]) -> Any:
+    """Take `replicas`, and `cpus` and `gpus` for each. Settings come from `BATCHWELL_*`."""
+    _settings()  # so that a mistake shows here, and not in a replica's log
+    resources = {
+        "num_cpus": float(arguments.get("cpus", 1)),
+        "num_gpus": float(arguments.get("gpus", 0)),
+    }
+
+    @serve.deployment(  # type: ignore[untyped-decorator]
+        num_replicas=int(arguments.get("replicas", 2)),
+        ray_actor_options=resources,
+        max_ongoing_requests=32,
+    )
+    @serve.ingress(_create_replica)  # type: ignore[untyped-decorator]
+    class Batchwell:
+        pass
+
+    return Batchwell.bind()  # type: ignore[attr-defined]
+
+
+def _settings() -> Settings:
+    settings = Settings.from_flags()
+    settings.require_access_choice("Ray's proxy may be open to other machines")
+    if "max_stream_bytes" in settings.model_fields_set:
+        return settings
+    # Ray queues a whole response without back-pressure, so each is kept small.
+    return settings.model_copy(update={"max_stream_bytes": 16 * MIB})
+
+
+def _create_replica() -> FastAPI:
+    app = create_app(_settings())
+    app.add_middleware(_BodiesAsBytes)
+    return app
+
+
+class _BodiesAsBytes:
+    """Ray pickles each message, and a memoryview cannot be pickled."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_bytes(message: Message) -> None:
+            await send(
+                {**message, "body": bytes(message["body"])} if "body" in message else message
+            )
+
+        await self._app(scope, receive, send_bytes)
