@@ -116,7 +116,7 @@ REFUSED = [
     ("unlabelled", "one_hot=true", 422, "no labels"),
     ("tiny", "step=1", 404, "step=1 is past the end"),
     ("tiny", "offset=23", 404, "offset=23"),
-    ("nothing", "", 404, "shapes, tiny"),
+    ("nothing", "", 404, "shapes, svhn, tiny"),
     ("%00..", "", 404, "unknown dataset"),
     ("tiny", "fingerprint=" + "0" * 64, 409, "no such version"),
     ("tiny", "size=1025", 413, "1024 px"),

@@ -19,12 +19,12 @@ def build(arguments: Mapping[str, str]) -> Any:
         "num_gpus": float(arguments.get("gpus", 0)),
     }
 
-    @serve.deployment(  # type: ignore[untyped-decorator]
+    @serve.deployment(
         num_replicas=int(arguments.get("replicas", 2)),
         ray_actor_options=resources,
         max_ongoing_requests=32,
     )
-    @serve.ingress(_create_replica)  # type: ignore[untyped-decorator]
+    @serve.ingress(_create_replica)
     class Batchwell:
         pass
 

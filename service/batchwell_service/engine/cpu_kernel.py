@@ -171,7 +171,7 @@ def _logit(steps: NoisyMap, products: Array, x: Array) -> float:
             part[i] = steps.logit_sign * cpu_math.log(p / q)
             products[i], exponent = cpu_math.split(products[i] * (p * q))
             part_twos = int32(part_twos + exponent)
-        twos += part_twos
+        twos += int(part_twos)
     units = 0  # of 2^-30, so that the order of the sum cannot matter
     for i in range(len(products)):
         units += int(int32(cpu_math.log(products[i]) * float32(2**30)))
