@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint bench bench-import gpu-check
+.PHONY: serve test lint bench bench-import soak fuzz gpu-check
 
 serve: $(VENV)/.service
 	$(BIN)/batchwell serve $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -21,6 +21,15 @@ bench: $(VENV)/.dev .venv-peers/.installed
 
 bench-import: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.ingest $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet atheris
+	for target in headers frames idx; do \
+		$(BIN)/python -m tests.fuzz $$target -max_total_time=$(or $(FUZZ_SECONDS),60) || exit; \
+	done
 
 .venv-peers/.installed:
 	$(PYTHON) -m venv .venv-peers

@@ -1,0 +1,58 @@
+"""atheris on the parsers that are written here: `python -m tests.fuzz TARGET [libFuzzer flags]`."""
+
+import io
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+import numpy as np
+
+with atheris.instrument_imports(
+    include=["batchwell.wire", "batchwell_service.sources.readers.idx"]
+):
+    from batchwell import BatchwellError, wire
+    from batchwell_service.sources.readers import idx
+
+LAYOUT = wire.batch_layout(1, (1, 2, 2), "float16", (), "values")
+DOCUMENT = LAYOUT.header.ljust(LAYOUT.nbytes, b"\1")
+LABELS = bytes([0, 0, 8, 1, 0, 0, 0, 2, 7, 9])
+
+
+def headers(data):
+    document = np.frombuffer(data, np.uint8)
+    assert sum(tensor.nbytes for tensor in wire.parse(document).values()) <= len(data)
+
+
+def frames(data):
+    documents = wire.read_frames(io.BytesIO(data).readinto, lambda n: np.empty(n, np.uint8), 4096)
+    assert b"".join(wire.pack_length(len(each)) + each.tobytes() for each in documents) == data
+
+
+def idx_files(data):
+    (scratch / "images").write_bytes(data)
+    chunks = idx.read_pair("train", scratch / "images", scratch / "labels")
+    assert b"".join(chunk.images.tobytes() for chunk in chunks) == data[16:]
+
+
+TARGETS = {
+    "headers": (headers, DOCUMENT),
+    "frames": (frames, 2 * (wire.pack_length(len(DOCUMENT)) + DOCUMENT)),
+    "idx": (idx_files, bytes([0, 0, 8, 3, 0, 0, 0, 2, 0, 0, 0, 1, 0, 0, 0, 2, 1, 2, 3, 4])),
+}
+
+if __name__ == "__main__":
+    target, sample = TARGETS[sys.argv[1]]
+    temporary = tempfile.TemporaryDirectory()
+    (scratch := Path(temporary.name, "corpus")).mkdir()
+    (scratch / "labels").write_bytes(LABELS)
+    (scratch / "sample").write_bytes(sample)
+    target(sample)
+
+    def refuses_or_reads(data):
+        with suppress(BatchwellError):
+            target(data)
+
+    atheris.Setup([sys.argv[0], *sys.argv[2:], str(scratch)], refuses_or_reads)
+    atheris.Fuzz()

@@ -1,0 +1,40 @@
+"""Requests generated from the OpenAPI document, valid and not, never get a 500."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.processes import ServiceProcess
+
+# Nearly every random name would end at a 404, so most requests are given a real one.
+HOOKS = """
+import schemathesis
+
+@schemathesis.hook
+def before_call(context, case, **_):
+    if len(str(case.query)) % 8:
+        if case.path_parameters:
+            case.path_parameters["name"] = "tiny"
+        if isinstance(case.query, dict):
+            if "dataset" in case.query:
+                case.query["dataset"] = "tiny"
+            for name in ("fingerprint", "recipe", "split"):
+                case.query.pop(name, None)
+"""
+
+
+def test_schemathesis_finds_no_server_error(home, tmp_path):
+    (tmp_path / "hooks.py").write_text(HOOKS)
+    (tmp_path / "schemathesis.toml").write_text('hooks = "hooks"')
+    with ServiceProcess(home, log_level="debug", max_response_bytes=1 << 20) as service:
+        command = [
+            Path(sys.executable).with_name("schemathesis"),
+            "run",
+            f"{service.url}/openapi.json",
+        ]
+        command += ["--checks=not_a_server_error", "--seed=1", "--max-examples=40", "--no-shrink"]
+        command += ["--phases=coverage,fuzzing", "--suppress-health-check=all"]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)
+        assert result.returncode == 0, result.stdout[-4000:]
+        assert service.log.count("/datasets/tiny/batch 200") > 5
+        assert "Traceback" not in service.log
