@@ -113,8 +113,9 @@ def test_the_kubernetes_manifests_fit_their_schemas_and_our_settings():
 
 
 def test_the_compose_file_is_valid_and_needs_a_token():
-    require("docker", "compose", "version")
-    command = ["docker", "compose", "--profile", "*", "config", "--services"]
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    require(*compose, "version")
+    command = [*compose, "--profile", "*", "config", "--services"]
     without, given = (
         subprocess.run(command, cwd=ROOT, env=os.environ | token, capture_output=True, text=True)
         for token in ({}, {"BATCHWELL_TOKEN": "any"})

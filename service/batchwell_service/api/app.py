@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 
 from batchwell.errors import BatchwellError
 from batchwell.version import __version__
-from batchwell_service.api import batches, datasets, errors, health, pictures
+from batchwell_service.api import batches, datasets, errors, health, page, pictures
 from batchwell_service.api.gate import Gate
 from batchwell_service.api.service import Service
 from batchwell_service.settings import Settings
@@ -23,6 +23,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         title="batchwell",
         summary="Preprocessed image batches over HTTP. A batch is a pure function of its URL.",
         version=__version__,
+        docs_url=None,  # FastAPI's own pages load from a CDN
         redoc_url=None,
         lifespan=_lifespan,
     )
@@ -35,6 +36,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     for routes in (batches, datasets, pictures):
         app.include_router(routes.router, dependencies=[token])
     app.include_router(health.router)
+    app.include_router(page.router)
     return app
 
 

@@ -14,8 +14,8 @@ Render = Callable[[Sequence[int]], "asyncio.Future[list[Bytes]]"]
 
 # Small batches are made in groups, since each trip to a thread costs as much as a small batch.
 _GROUP_BYTES, _GROUP_STEPS = 4 << 20, 32
-# uvloop holds the GIL while it writes, so a group that is only then begun starts late. With only one
-# ahead, `realnvp` is a quarter slower.
+# uvloop holds the GIL while it writes, so a group that is only then begun starts late. With only
+# one ahead, `realnvp` is a quarter slower.
 _GROUPS_AHEAD = 3
 
 
