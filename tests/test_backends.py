@@ -10,6 +10,9 @@ from PIL import Image
 from torchvision import transforms
 
 from batchwell import Processor, Recipe
+from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.cpu import CpuBackend
+from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.presets import PRESETS
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch, make_job, random_split
@@ -198,3 +201,13 @@ def test_golden_augmentation(backend, fields, places):
     options = {"seed": 2**40 + 7, "epoch": 3, "shuffle": False}
     batch = make_batch(backend, dataset_of(images), "raw", **options, **fields)
     assert batch["images"].flatten(1).argmax(1).tolist() == places
+
+
+def test_a_resized_split_gives_the_same_cached_or_not():
+    dataset, results = dataset_of(random_split(30)[0]), []
+    for room, used in ((0, 0), (5000, 30 * (3 * 6 * 6 + 1))):
+        engine = Engine(CpuBackend(cache := ByteCache(room)), cache)
+        requests = [{"size": size, "epoch": epoch} for epoch in range(4) for size in (6, 5)]
+        results.append([make_batch(engine, dataset, batch_size=12, **each) for each in requests])
+        assert cache.used_bytes == used  # the second size does not push out the first
+    torch.testing.assert_close(*results, rtol=0, atol=0)

@@ -82,7 +82,9 @@ def test_it_shows_the_batch_that_its_lines_fetch(page, service, stored, dtype):
         )
     low, _, high = page.locator("#histograms .blue span").all_inner_texts()
     blue = batch["images"][:, 2].float()
-    assert [float(low), float(high)] == pytest.approx([blue.min(), blue.max()], rel=1e-3)
+    assert [float(low), float(high)] == pytest.approx(
+        [blue.min().item(), blue.max().item()], rel=1e-3
+    )
     assert f"log-det {batch['log_det'][0]:.1f}" in page.inner_text("#summary")
     page.click("[data-copies=curl]")
     assert page.evaluate("navigator.clipboard.readText()").strip() == page.inner_text("#curl")

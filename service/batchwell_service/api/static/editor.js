@@ -30,13 +30,15 @@ export function showGiven(query, splits) {
   byId("editor").elements.split.replaceChildren(...options([...names]));
   for (const control of controls()) {
     const value = query[control.name] ?? "";
-    if (control.value !== value) control.value = value;
+    // Someone may be typing in a field whose value has not changed.
+    if (control.options || control.dataset.shown !== value) control.value = control.dataset.shown = value;
     control.classList.toggle("given", value !== "");
   }
 }
 
 export function showResolved(plan) {
   const resolved = { recipe: "plain", ...plan.recipe, ...plan.selection };
+  if (resolved.mean) resolved.normalize = "mean, std";
   for (const control of controls()) {
     const text = String(resolved[control.name] ?? "none");
     if (control.options) control.options[0].text = control.value ? "(default)" : `(${text})`;
