@@ -159,3 +159,18 @@ def test_stats_count_the_wait_and_the_work(client, monkeypatch):
     loader = client.loader("tiny", batch_size=12)
     list(loader)
     assert (loader.stats.batches, loader.stats.samples, loader.stats.wait_share) == (2, 23, 0.2)
+
+
+def test_auto_takes_a_batch_that_fits_only_as_pixels(client):
+    assert len(client.loader("shapes", size=256, batch_size=512)) == 20
+    with pytest.raises(batchwell.TooLarge):
+        client.loader("shapes", size=256, batch_size=512, recipe="realnvp")
+
+
+def test_a_saved_processor_loads_anywhere(client, tmp_path):
+    processor, levels = client.processor("tiny"), torch.ones((3, 2, 2), dtype=torch.uint8)
+    expected, _ = processor(levels)
+    torch.save(processor, tmp_path / "saved")
+    assert torch.equal(
+        torch.load(tmp_path / "saved", "meta", weights_only=False)(levels)[0], expected
+    )

@@ -84,6 +84,18 @@ def test_out_of_memory_evicts_and_then_gives_503(engine, device, monkeypatch):
 
 
 @on_each_device
+def test_another_cuda_error_is_a_fault_until_the_device_works_again(device):
+    def broken():
+        raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+
+    backend = triton_engine(device, 0).backend
+    with pytest.raises(batchwell.Busy, match="ECC"):
+        backend.with_memory(broken)
+    assert "ECC" in backend.fault
+    assert (backend.with_memory(lambda: 7), backend.fault) == (7, None)
+
+
+@on_each_device
 @pytest.mark.parametrize("fault", [None, "disagrees with the CPU on images", "no C compiler"])
 def test_a_gpu_is_used_only_if_it_passes_its_probes(device, fault, monkeypatch, caplog):
     backend = triton_engine(device, 1 << 20).backend

@@ -68,3 +68,10 @@ def test_one_datasets_recipe_serves_another(client, stored):
     processor = client.processor("shapes", recipe="standard")
     expected, _ = processor.preprocess(torch.from_numpy(stored["tiny"]["test"][0]))
     assert torch.equal(next(iter(loader)).images, expected)
+
+
+def test_a_kept_item_holds_only_its_own_bytes(client):
+    image, _ = client.dataset("shapes", recipe="raw", framework="numpy")[0]
+    while isinstance(image.base, np.ndarray):
+        image = image.base
+    assert image.nbytes < 4096

@@ -159,3 +159,10 @@ with batchwell_service.embedded(sys.argv[1]):
     wait_until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie")
     with pytest.raises(batchwell.BatchwellError, match="device='tpu'"), embedded(tmp_path, "tpu"):
         pass
+
+
+def test_a_replica_that_hangs_is_not_tried_on_every_pass(service):
+    with Relay(service, [(0, stall)] * 99) as hung:
+        loader = batchwell.Client([service.url, hung.url], timeout=1).loader("tiny")
+        assert sum(len(labels) for _ in range(20) for _, labels in loader) == 20 * 23
+        assert len(hung.faults) >= 98

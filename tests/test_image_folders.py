@@ -1,6 +1,7 @@
 """Folders of pictures, as they really are."""
 
 import io
+import zipfile
 
 import numpy as np
 import pytest
@@ -143,3 +144,73 @@ def test_every_real_sample_image_imports(take_in, real_data):
         )
     for name in (name for name in by_name if name.startswith("basi")):  # interlaced twins
         assert np.array_equal(by_name[name], by_name[name.replace("basi", "basn")])
+
+
+@pytest.mark.parametrize(
+    ("files", "labels", "classes", "warning"),
+    [
+        ("training_set/a training_set/b test_set/b", {"train": [0, 1], "test": [1]}, "a b", ""),
+        (
+            "seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/b seg_pred/seg_pred",
+            {"train": [0, 1], "test": [1], "seg_pred": [-1]},
+            "a b",
+            "",
+        ),
+        ("train/a train/b test1", {"train": [0, 1], "test": [-1]}, "a b", ""),
+        ("train/m/images train/n/images val/images", {"train": [0, 1], "val": [-1]}, "m n", ""),
+        (
+            ". data/train/a data/train/b data/test/b",
+            {"train": [0, 1], "test": [1]},
+            "a b",
+            "left out",
+        ),
+        (
+            "a b bullet_train c d test_tube",
+            {"train": [0, 1, 2, 3, 4, 5]},
+            "a b bullet_train c d test_tube",
+            "",
+        ),
+        ("p1/pets/a p1/pets/b p2/pets/a p2/pets/b", {"train": [0, 0, 1, 1]}, "p1 p2", "merge them"),
+        ("home/.cache/pets/a home/.cache/pets/b", {"train": [0, 1]}, "a b", ""),
+    ],
+)
+def test_trees_as_people_publish_them(take_in, folder, files, labels, classes, warning):
+    fill(folder, *(f"{each}/x.png" for each in files.split()))
+    stored = take_in(folder)
+    assert {split: getattr(stored, split).labels.tolist() for split in stored.splits} == labels
+    assert stored.class_names == classes.split()
+    assert [warning in each for each in stored.warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("files", ["assets data/train/a data/test/a", "a b again/a again/b"])
+def test_a_dataset_is_not_taken_for_a_class(take_in, folder, files):
+    fill(folder, *(f"{each}/x.png" for each in files.split()))
+    with pytest.raises(InvalidInput, match="would be one class"):
+        take_in(folder)
+
+
+@pytest.mark.parametrize("name", ["test.zip", "train/metadata.csv", "train/x.HEIC"])
+def test_data_that_is_left_out_is_named(take_in, folder, name):
+    fill(folder, *(f"train/{number}.png" for number in range(12)))
+    write(folder / "train.zip", "already unpacked")
+    write(folder / name, "data")
+    assert [warning.rpartition(" out ")[2] for warning in take_in(folder).warnings] == [name]
+
+
+def test_a_turned_grey_tiff_and_a_wide_one(take_in, folder):
+    write(
+        folder / "x.tif",
+        encode(np.arange(8, dtype="u1").reshape(2, 4), "TIFF", tiffinfo={0x0112: 6}),
+    )
+    assert take_in(folder).train.images[0, 0].tolist() == [[4, 0], [5, 1], [6, 2], [7, 3]]
+    write(folder / "x.tif", encode(np.array([[0, 128, 255]], np.int32), "TIFF"))
+    with pytest.raises(InvalidInput, match="32-bit"):
+        take_in(folder)
+
+
+def test_a_zip_with_no_suffix_and_no_flag_for_its_utf8_names(take_in, folder):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name in ("@@@", "zebra"):
+            archive.writestr(f"{name}/x.bmp", encode(np.zeros((1, 1), "u1"), "BMP"))
+    data = file.getvalue().replace(b"@@@/", "犬/".encode())
+    assert take_in(write(folder / "download", data)).class_names == ["zebra", "犬"]

@@ -244,3 +244,40 @@ def test_text_as_users_save_it(take_in, folder, kind, change):
             take_in(folder)
     else:
         assert take_in(folder).fingerprint == clean
+
+
+@pytest.mark.parametrize("writer", [layouts.csv, layouts.keras, layouts.parquet])
+def test_a_few_illustrations_do_not_replace_the_data(take_in, folder, writer):
+    writer(folder, GREY)
+    layouts.image_folders(folder / "assets", {"any": random_split(6)})
+    stored = take_in(folder)
+    assert stored.fingerprint == fingerprint(GREY)
+    assert "leaves out assets/" in stored.warnings[0]
+
+
+def test_a_list_of_labels_is_not_mnist(take_in, folder):
+    zip_of_each_split(folder, COLOUR)
+    write(folder / "train.csv", "id,label\n0000.png,0\n")
+    assert take_in(folder).fingerprint == fingerprint(COLOUR)
+
+
+def test_arrays_that_are_named_by_their_files(take_in, folder):
+    for kind, array in zip(("imgs", "labels"), TRAIN["train"], strict=True):
+        np.savez(folder / f"k-train-{kind}", array)
+    assert take_in(folder).fingerprint == fingerprint(TRAIN)
+
+
+@pytest.mark.parametrize("stale", ["train-00000-of-00001", "noisy-train-00000-of-00002"])
+def test_two_sets_of_shards_are_not_merged(take_in, folder, stale):
+    layouts.parquet(folder, TRAIN)
+    shutil.copy(folder / "train-00000-of-00002.parquet", folder / f"{stale}.parquet")
+    with pytest.raises(InvalidInput, match="would be one split"):
+        take_in(folder)
+
+
+def test_another_dataset_under_a_catalogue_name_is_pointed_out(take_in, folder):
+    layouts.cifar100(folder / "cifar-100-python", FINE)
+    layouts.chrabaszcz(folder / "small", IMAGENET)
+    classes, name = take_in(folder / "cifar-100-python", "cifar10").warnings[-2:]
+    assert ("100 classes" in classes, "(cifar100)" in name) == (True, True)
+    assert "(3, 64, 64)" in take_in(folder / "small", "imagenet64").warnings[-1]

@@ -138,3 +138,15 @@ def test_connections_age_and_sigterm_drains_for_a_bounded_time(home):
             assert service.process.wait(60) == 0
         assert "dropped: shutdown" in service.log
         assert "Traceback" not in service.log
+
+
+def test_a_trainer_that_pauses_is_dropped_and_goes_on_quietly(strict, client, caplog):
+    def drops():
+        return metrics(strict).get("dropped_connections_total stalled_reader", 0)
+
+    before = drops()
+    batches = iter(batchwell.Client(strict.url, retry_for=0).loader("shapes", recipe="realnvp"))
+    first = digests([next(batches)])
+    wait_until(lambda: drops() > before)
+    assert first + digests(batches) == digests(client.loader("shapes", recipe="realnvp"))
+    assert not caplog.text

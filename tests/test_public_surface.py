@@ -41,9 +41,8 @@ def surface(client, http):
         for method, operation in methods.items():
             yield f"{method.upper()} {path}"
             for each in operation.get("parameters", ()):
-                yield f"{method.upper()} {path} {each['name']}={each['schema'].get('default', '')}".rstrip(
-                    "="
-                )
+                default = each["schema"].get("default", "")
+                yield f"{method.upper()} {path} {each['name']}={default}".rstrip("=")
 
 
 def test_the_public_surface_is_the_pinned_one(client, http):

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import shutil
 from pathlib import Path
 
 import httpx
@@ -81,3 +82,8 @@ def test_debians_fashion_mnist(take_in):
     assert (stored.warnings, stored.class_names) == ([], mnist.FashionMNIST.classes)
     published = {"mean": 0.286041, "std": 0.353024, "image_std": 0.320453}
     assert {name: round(values[0], 6) for name, values in stored.train.stats} == published
+
+
+def test_mnist_under_its_twins_name_is_pointed_out(take_in, real_data, folder):
+    shutil.copytree(real_data / "mnist", folder / "raw")
+    assert "another dataset (mnist)" in take_in(folder, "fashion-mnist").warnings[0]

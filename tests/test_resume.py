@@ -121,3 +121,26 @@ def test_a_pickled_loader_keeps_its_place(client):
     loader = client.loader("tiny", recipe="crown-ibp", batch_size=5)
     list(loader)
     assert digests(pickle.loads(pickle.dumps(loader))) == digests(loader)
+
+
+def test_other_calls_in_the_middle_of_a_pass(client):
+    loader = client.loader("tiny", **OPTIONS)
+    for _ in loader:
+        next(iter(loader))
+    assert place(loader) == (0, 23)
+
+    batches = iter(loader)
+    next(batches)
+    loader.set_epoch(1)
+    assert place(loader) == (1, 5)
+    loader.load_state_dict({**loader.state_dict(), "offset": 2})
+    next(batches)
+    assert place(loader) == (1, 2)
+
+
+def test_a_world_size_alone_takes_its_rank_from_the_group(client, monkeypatch):
+    monkeypatch.setattr("batchwell.sharding._group", lambda: (2, 4))
+    (batch,) = client.loader("tiny", split="test", world_size=4)
+    assert batch.indices.tolist() == [2, 6, 10]
+    with pytest.raises(batchwell.InvalidInput, match="give rank too"):
+        client.loader("tiny", split="test", world_size=3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from batchwell.dataset import Dataset
 from batchwell.delivery import Delivery
-from batchwell.errors import InvalidInput, ProtocolError, explain
+from batchwell.errors import InvalidInput, ProtocolError, TooLarge, explain
 from batchwell.feed import Feed, dataset_path
 from batchwell.loader import Loader
 from batchwell.options import DatasetOptions, LoaderOptions, SampleOptions
@@ -54,7 +55,7 @@ class Client:
         token = (token or os.environ.get("BATCHWELL_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidInput("the token must be printable ASCII")
-        if not (retry_for >= 0 and timeout > 0):
+        if not (retry_for >= 0 and 0 < timeout < math.inf):
             raise InvalidInput(f"retry_for={retry_for} and timeout={timeout} must be seconds")
         access = Access(token, timeout, verify if isinstance(verify, bool) else os.fspath(verify))
         self._replicas = Replicas(Endpoints(tuple(dict.fromkeys(urls)), access, retry_for))
@@ -115,9 +116,16 @@ class Client:
         query = {**_recipe_query(options), **selection.changed()}
         if options.get("fingerprint"):
             query["fingerprint"] = options["fingerprint"]
-        if wire == "pixels":
-            query["wire"] = wire
-        plan = self._get(Plan, dataset_path(name, "plan"), query)
+        path, as_pixels = dataset_path(name, "plan"), {**query, "wire": "pixels"}
+        try:
+            plan = self._get(Plan, path, as_pixels if wire == "pixels" else query)
+        except TooLarge as too_large:
+            if wire != "auto":
+                raise
+            try:  # it may fit as pixels
+                return Feed(self._get(Plan, path, as_pixels), "pixels")
+            except InvalidInput:
+                raise too_large from None
         compact = plan.tables is not None and plan.recipe.dtype != "uint8"
         return Feed(
             plan, "pixels" if wire == "pixels" or (wire == "auto" and compact) else "values"

@@ -35,7 +35,7 @@ class CudaCourier:
         # A bare "cuda" is resolved here, because each thread has a current device of its own.
         index = torch.cuda.current_device() if device.index is None else device.index
         self._device, self._stream = torch.device("cuda", index), _copy_stream(index)
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             self._tables = DeviceTables(lookup, self._device) if lookup else None
 
     def prepare(self, arrays: Arrays) -> tuple[Batch, torch.cuda.Event]:

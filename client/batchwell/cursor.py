@@ -1,6 +1,7 @@
 """Where a loader is, and where its next pass begins. docs/training.md has the rules in prose."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
@@ -36,24 +37,36 @@ class Cursor:
         self._reached: Position | None = None  # None until a pass or a state moves it
         self._continues = True  # whether the next pass goes on from the position
         self._named_epoch: int | None = None
+        self._loads = self._open_passes = 0
 
     def name_epoch(self, epoch: int) -> None:
         self._named_epoch = Selection(epoch=epoch).epoch
 
-    def begin_pass(self, sharded: Selection) -> Position:
-        self.reach(start := self._next_start(sharded))
+    @contextmanager
+    def a_pass(self, sharded: Selection) -> Iterator[tuple[Position, Callable[[Position], None]]]:
+        """Give where the pass starts, and a function for it to say where it has got to."""
+        loads = self._loads
+
+        def reach(position: Position) -> None:
+            if self._loads == loads:  # an iterator from before a load must not undo it
+                self._reached, self._continues = position, False
+
+        reach(start := self._next_start(sharded))
         self._named_epoch = None
-        return start
-
-    def reach(self, position: Position) -> None:
-        self._reached, self._continues = position, False
-
-    def interrupt(self) -> None:
-        self._continues = True
+        self._open_passes += 1
+        try:
+            yield start, reach
+        except (Exception, KeyboardInterrupt):
+            self._continues = True
+            raise
+        finally:
+            self._open_passes -= 1
 
     def state(self, sharded: Selection) -> dict[str, Any]:
-        named = self._named_epoch is not None
-        position = self._next_start(sharded) if named else self._position(sharded)
+        position = self._position(sharded)
+        names_this_pass = self._open_passes and self._named_epoch == position.epoch
+        if self._named_epoch is not None and not names_this_pass:
+            position = self._next_start(sharded)
         return {"version": STATE_VERSION, **position._asdict(), **self._identity()}
 
     def load(self, fields: Mapping[str, Any]) -> None:
@@ -75,6 +88,7 @@ class Cursor:
             )
         self._reached = Position(state.epoch, state.offset)
         self._continues, self._named_epoch = True, None
+        self._loads += 1
 
     def _position(self, sharded: Selection) -> Position:
         first = self._plan.selection

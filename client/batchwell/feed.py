@@ -57,8 +57,11 @@ class Feed:
         count = len(selection.positions or ())
 
         def read(answer: Answer) -> Arrays:
-            room = buffers.take(self._frame_bytes(count) + _SLACK_BYTES)
-            return self._checked(parse(room[: answer.fill(room.data)]), count)
+            most = self._frame_bytes(count) + _SLACK_BYTES
+            room = buffers.take(min(most, int(answer.headers.get("Content-Length", most)) + 1))
+            document = room[: answer.fill(room.data)]
+            # A proxy may drop the length, and an item that is kept must not keep the slack alive.
+            return self._checked(parse(document.copy() if len(room) == most else document), count)
 
         path = dataset_path(self.plan.dataset, "batch")
         return replicas.fetch(path, self._query(selection), read)

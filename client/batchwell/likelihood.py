@@ -27,6 +27,8 @@ def bits_per_dim(recipe: Recipe, dimensions: int, log_prob: Any, log_det: Any) -
         raise InvalidInput(
             f"log_prob is {shapes[0]}, log_det {shapes[1]}: give one for each sample"
         )
-    if is_tensor(log_prob) and is_tensor(log_det):
-        log_det = log_det.to(log_prob.device)
+    if is_tensor(log_prob):
+        log_det = (
+            log_det.to(log_prob.device) if is_tensor(log_det) else log_prob.new_tensor(log_det)
+        )
     return recipe.bits - (log_prob + log_det) / (dimensions * math.log(2))

@@ -54,21 +54,20 @@ class Loader(Served):
     def __iter__(self) -> Iterator[Batch]:
         # A generator: nothing here runs until the first `next`.
         asked, sharded = time.perf_counter(), self._sharded()
-        start = self._cursor.begin_pass(sharded)
-        try:
-            with closing(self._run(sharded, start)) as steps:
-                for batch, position in steps:
-                    self._cursor.reach(position)
-                    given = time.perf_counter()
-                    self.stats.waited_seconds += given - asked
-                    self.stats.batches += 1
-                    self.stats.samples += len(batch.indices)
-                    yield batch
-                    asked = time.perf_counter()
-                    self.stats.worked_seconds += asked - given
-        except (Exception, KeyboardInterrupt):
-            self._cursor.interrupt()
-            raise
+        with (
+            self._cursor.a_pass(sharded) as (start, reach),
+            closing(self._run(sharded, start)) as steps,
+        ):
+            for batch, position in steps:
+                reach(position)
+                given = time.perf_counter()
+                self.stats.waited_seconds += given - asked
+                self.stats.batches += 1
+                self.stats.samples += len(batch.indices)
+                yield batch
+                reach(position)  # again, in case the step peeked with another iterator
+                asked = time.perf_counter()
+                self.stats.worked_seconds += asked - given
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -103,7 +102,7 @@ class Loader(Served):
         samples = self._plan.samples
         rest = sharded.model_copy(update=start._asdict())
         pid, offset, steps_left = os.getpid(), start.offset, rest.count_steps(samples)
-        courier, replicas = self._delivery.courier(), Replicas(self._replicas.endpoints)
+        courier, replicas = self._delivery.courier(), self._replicas.for_one_pass()
         prepared = (courier.prepare(arrays) for arrays in self._feed.stream(replicas, rest))
         with closing(prefetch(prepared, self._depth, replicas.interrupt)) as batches:
             while steps_left and os.getpid() == pid:

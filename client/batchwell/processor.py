@@ -33,6 +33,9 @@ class Processor(torch.nn.Module):
         self.recipe = recipe
         self._tables: dict[torch.device, tuple[Tensor, Tensor]] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_tables": {}}  # map_location would move them from under their keys
+
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.recipe.changed().items())
 

@@ -29,6 +29,7 @@ log = logging.getLogger("batchwell")
 _jitter = random.SystemRandom()  # leaves the trainer's seeded `random` alone, and differs by rank
 
 _FIRST_PAUSE, _LONGEST_PAUSE, _DOWNLOAD_PAUSE = 0.05, 5.0, 0.5
+_TRAINERS_PAUSE = 1.0  # the service drops a reader that pauses, which is no fault to report
 _WARNING_INTERVAL = 30.0
 # How often every replica must refuse before that is final. One URL may be a load balancer, with
 # only some of the replicas behind it holding the version.
@@ -46,15 +47,20 @@ class Endpoints:
 class Replicas:
     """Connections to the replicas of a service. A forked or unpickled copy opens its own."""
 
-    def __init__(self, endpoints: Endpoints) -> None:
+    def __init__(self, endpoints: Endpoints, parent: "Replicas | None" = None) -> None:
+        self._parent = parent
         self.endpoints = endpoints
         self._pid = os.getpid()
         self._connections: dict[str, Connection] = {}
         self._interrupted = threading.Event()
-        self._in_use = _jitter.randrange(len(endpoints.urls))
+        self._in_use: int = parent._in_use if parent else _jitter.randrange(len(endpoints.urls))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Replicas, (self.endpoints,)
+
+    def for_one_pass(self) -> "Replicas":
+        """Return connections that can be interrupted alone. They share which replica works."""
+        return Replicas(self.endpoints, self)
 
     def fetch(
         self,
@@ -89,15 +95,18 @@ class Replicas:
         with closing(_Patience(self.endpoints)) as patience:
             while not self._interrupted.is_set():
                 url = urls[turn % len(urls)]
+                paused = False
                 try:
                     for item in attempt(self._connect(url)):
                         patience.reset()
                         if pinned:
-                            self._in_use = turn
+                            (self._parent or self)._in_use = turn
+                        since = time.monotonic()
                         yield item
+                        paused = paused or time.monotonic() - since > _TRAINERS_PAUSE
                     return
                 except _RETRIED as error:
-                    if not self._interrupted.is_set():
+                    if not (paused or self._interrupted.is_set()):
                         self._interrupted.wait(patience.pause_after(url, error))
                         turn += 1
 

@@ -56,7 +56,7 @@ class Served:
         def convert(part: Array, kind: str) -> bytes:
             return postprocess(self._replicas, self._plan, part, format=kind).content
 
-        return export(samples, Path(path), convert)
+        return export(samples, Path(path).resolve(), convert)
 
     def bits_per_dim(self, log_prob: Any, log_det: Any = None, discrete: bool = False) -> Any:
         """Convert each sample's log-density in nats, or with `discrete` its log-probability."""

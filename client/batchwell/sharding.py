@@ -13,7 +13,8 @@ class Sharding(NamedTuple):
     distributed: bool
 
     def apply(self, selection: Selection) -> Selection:
-        rank, world_size = _group() if self.distributed else (0, 1)
+        asked_to_share = self.distributed or (self.world_size or 1) > 1
+        rank, world_size = _group() if asked_to_share else (0, 1)
         if self.world_size is not None and self.world_size != world_size:
             if self.rank is None and min(self.world_size, world_size) > 1:
                 raise InvalidInput(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from batchwell.batch import Batch
 from batchwell.errors import InvalidInput
 from batchwell.wire import Array
 
@@ -33,6 +34,7 @@ def is_tensor(value: Any) -> bool:
 
 def as_array(samples: Any) -> Array:
     """Return a model's samples as an array, from any device, with or without a gradient."""
+    samples = samples.images if isinstance(samples, Batch) else samples
     if is_tensor(samples):
         narrow = samples.is_floating_point() and samples.element_size() < 4
         samples = (samples.float() if narrow else samples).numpy(force=True)

@@ -21,7 +21,7 @@ def embedded(home: str | os.PathLike[str] | None = None, device: str = "cpu") ->
     environment = {name: value for name, value in os.environ.items() if name not in unset}
     with subprocess.Popen(
         [sys.executable, "-c", _CHILD, flags],
-        env={**environment, "PYTHONPATH": os.pathsep.join(sys.path)},
+        env={**environment, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

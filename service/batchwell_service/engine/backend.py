@@ -21,6 +21,7 @@ class Target(NamedTuple):
 class Backend(Protocol):
     name: str  # a torch device
     resident: ByteCache  # the splits that the device holds
+    fault: str | None  # why the device failed, until it next works
 
     def allocate(self, nbytes: int) -> Bytes:
         """Return host memory that this device writes to quickly."""

@@ -17,6 +17,7 @@ _DTYPE_CODES = {"float32": 0, "float16": 1, "bfloat16": 2}
 
 class CpuBackend:
     name = "cpu"
+    fault: str | None = None
 
     def __init__(self, cache: ByteCache) -> None:
         self.resident = ByteCache(0)  # it reads the memory map

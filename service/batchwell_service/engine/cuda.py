@@ -22,6 +22,7 @@ from batchwell_service.engine.levels import find_levels
 log = logging.getLogger("batchwell.cuda")
 
 _UPLOAD_BYTES = 64 << 20
+_MAX_PINNED_BYTES = 128 << 20  # torch rounds pinned blocks up to a power of two, and keeps them
 _TABLE_BYTES = 16 << 10
 _SHORTAGE_SECONDS = 60  # after running out of memory, the host gathers for this long
 
@@ -32,6 +33,7 @@ class CudaBackend:
     def __init__(self, device: torch.device, resident: ByteCache, host_cache: ByteCache) -> None:
         self.name = str(device)
         self.resident = resident
+        self.fault: str | None = None
         self._device, self._on_gpu = device, device.type == "cuda"
         self._host_cache = host_cache
         self._launches = ByteCache(256 * _TABLE_BYTES)
@@ -39,8 +41,9 @@ class CudaBackend:
         self._short_until = 0.0
 
     def allocate(self, nbytes: int) -> Bytes:
+        pinned = self._on_gpu and nbytes <= _MAX_PINNED_BYTES
         try:
-            return torch.empty(nbytes, dtype=torch.uint8, pin_memory=self._on_gpu).numpy()
+            return torch.empty(nbytes, dtype=torch.uint8, pin_memory=pinned).numpy()
         except RuntimeError:  # no more can be pinned, and pageable memory is only slower
             return np.empty(nbytes, np.uint8)
 
@@ -50,8 +53,16 @@ class CudaBackend:
     def with_memory(self, work: Callable[[], Result]) -> Result:
         for _ in range(2):
             try:
-                return work()
-            except torch.OutOfMemoryError:
+                result, self.fault = work(), None
+                return result
+            except RuntimeError as error:
+                # The driver's own shortage is not torch's OutOfMemoryError.
+                if not (isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)):
+                    if "CUDA" not in str(error):
+                        raise
+                    self.fault = f"{self.name} has failed: {error!s:.300}"
+                    log.error("%s", self.fault)
+                    raise Busy(self.fault) from None
                 log.warning("%s is out of memory: dropping the splits that it holds", self.name)
             # Past the handler, whose traceback kept the failed attempt's tensors alive.
             self._short_until = time.monotonic() + _SHORTAGE_SECONDS

@@ -1,6 +1,7 @@
 """Unpacks zip and tar files. Only regular files are written, and only under the given folder."""
 
 import lzma
+import os
 import posixpath
 import shutil
 import tarfile
@@ -16,8 +17,8 @@ from batchwell_service.sources.limits import MAX_ARCHIVE_MEMBERS, check_unpacked
 
 ARCHIVE_SUFFIX = r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))"
 
-# zipfile raises RuntimeError for a password, and for a compression that it lacks.
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError)
+_UTF8_FLAG = 1 << 11
 _NAME_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
@@ -26,6 +27,10 @@ def naming_damage(path: Path) -> Iterator[None]:
     """Blame the file for what a decompressor raises, but not for a full disk."""
     try:
         yield
+    except RuntimeError as error:  # from zipfile, for a password or a compression that it lacks
+        raise InvalidInput(
+            f"{path.name} cannot be unpacked here ({error}): unpack it first"
+        ) from None
     except (*_DAMAGE, OSError) as error:
         if getattr(error, "errno", None) and not isinstance(error, _NAME_CLASHES):
             raise
@@ -58,7 +63,10 @@ class Unpacker:
             members = [each for each in archive.infolist() if each.filename[-1:] not in "/\\"]
             self._count(sum(member.file_size for member in members), len(members))
             for member in members:
-                _write(archive.open(member), _place(folder, member.filename, path))
+                name = member.filename
+                if not member.flag_bits & _UTF8_FLAG:  # as unzip does, take the bytes as they are
+                    name = os.fsdecode(member.orig_filename.encode("cp437").partition(b"\0")[0])
+                _write(archive.open(member), _place(folder, name, path))
 
     def _unpack_tar(self, path: Path, folder: Path) -> None:
         links = []
@@ -76,7 +84,9 @@ class Unpacker:
         for name, target in links:
             original = _place(folder, posixpath.normpath(target), path)
             if not original.is_file():
-                raise InvalidInput(f"{name!r} in {path.name} links to no file of that archive")
+                raise InvalidInput(
+                    f"{name!r} in {path.name} links to no file of that archive: unpack it first"
+                )
             (link := _place(folder, name, path)).parent.mkdir(parents=True, exist_ok=True)
             link.hardlink_to(original)
 

@@ -10,6 +10,7 @@ from batchwell_service.sources.source import is_image
 @dataclass(frozen=True)
 class Entry:
     counts: dict[str, int]  # the official size of each split
+    image_shape: tuple[int, int, int]
     marker: str  # matches the names of its folders and files, in a root that holds several datasets
     home_page: str
     class_names: tuple[str, ...] = ()
@@ -32,6 +33,7 @@ _SVHN_PAGE = "http://ufldl.stanford.edu/housenumbers/"
 CATALOGUE = {
     "mnist": Entry(
         {"train": 60_000, "test": 10_000},
+        (1, 28, 28),
         r"(?<![a-z])mnist",
         "http://yann.lecun.com/exdb/mnist/",
         _DIGITS,
@@ -45,6 +47,7 @@ CATALOGUE = {
     ),
     "fashion-mnist": Entry(
         {"train": 60_000, "test": 10_000},
+        (1, 28, 28),
         r"fashion.?mnist",
         "https://github.com/zalandoresearch/fashion-mnist",
         _FASHION_CLASSES,
@@ -61,6 +64,7 @@ CATALOGUE = {
     ),
     "cifar10": Entry(
         {"train": 50_000, "test": 10_000},
+        (3, 32, 32),
         r"cifar.?10(?!0)",
         _CIFAR_PAGE,
         _CIFAR10_CLASSES,
@@ -69,6 +73,7 @@ CATALOGUE = {
     ),
     "cifar100": Entry(
         {"train": 50_000, "test": 10_000},
+        (3, 32, 32),
         r"cifar.?100",
         _CIFAR_PAGE,
         mirrors=_CIFAR_MIRRORS,
@@ -76,6 +81,7 @@ CATALOGUE = {
     ),
     "svhn": Entry(
         {"train": 73_257, "test": 26_032, "extra": 531_131},
+        (3, 32, 32),
         r"svhn|_32x32\.mat$",
         _SVHN_PAGE,
         _DIGITS,
@@ -87,12 +93,14 @@ CATALOGUE = {
     ),
     "celeba": Entry(
         {"train": 162_770, "val": 19_867, "test": 19_962},
+        (3, 64, 64),
         r"celeba|^list_eval_partition",
         "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html",
     ),
     **{
         f"imagenet{side}": Entry(
             {"train": 1_281_167, "val": 50_000},
+            (3, side, side),
             rf"imagenet.?{side}|^(train|valid)_{side}x{side}(\.tar)?$",
             "https://image-net.org/download-images.php",
         )
@@ -102,7 +110,7 @@ CATALOGUE = {
 _ALIASES = {"cifar": "cifar10", "imnet32": "imagenet32", "imnet64": "imagenet64"}
 # The first match wins. MNIST's relatives have the same file names as it has.
 _MARKERS = {
-    "other": r"^[keq]mnist",
+    "a relative of mnist": r"^[keq]mnist",
     "fashion-mnist": CATALOGUE["fashion-mnist"].marker,
     **{name: entry.marker for name, entry in CATALOGUE.items()},
 }

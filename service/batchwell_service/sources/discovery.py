@@ -6,7 +6,9 @@ and most people keep the archive beside what came out of it.
 
 import os
 import re
+import tarfile
 import uuid
+import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +16,7 @@ from pathlib import Path
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.archives import ARCHIVE_SUFFIX, Unpacker
 from batchwell_service.sources.catalogue import CATALOGUE, owner_of
+from batchwell_service.sources.doubts import left_out
 from batchwell_service.sources.readers import LAST_RESORT, all_readers
 from batchwell_service.sources.source import Contents, Source
 
@@ -25,7 +28,10 @@ def discover(name: str, path: Path, scratch: Path) -> Contents:
     if not path.exists():
         raise InvalidInput(f"{path} does not exist")
     if path.is_dir():
-        everything = Source({"": path}, sorted(_walk(path)), scratch)
+        everything = Source({"": path}, _list(path), scratch)
+    elif not path.suffix and (zipfile.is_zipfile(path) or tarfile.is_tarfile(path)):
+        Unpacker(path).unpack(path, scratch / "unpacked")
+        return discover(name, scratch / "unpacked", scratch)
     else:
         everything = Source({"": path.parent}, [path.name], scratch)
     found = everything.files
@@ -70,10 +76,7 @@ def _recognise(name: str, source: Source) -> Contents | None:
                     "of one, or a catalogue name"
                 )
             found = contents
-    if found and found.images and len(archives := source.find(_ARCHIVE)) > len(source.images) / 10:
-        left = f"{', '.join(archives[:3])} stayed packed, since there are images beside them"
-        return replace(found, warnings=[*found.warnings, left]) if source.images else found
-    return found
+    return found and replace(found, warnings=[*found.warnings, *left_out(source, found)])
 
 
 def _with_archives_unpacked(name: str, source: Source, unpackers: dict[str, Unpacker]) -> Source:
@@ -89,22 +92,27 @@ def _with_archives_unpacked(name: str, source: Source, unpackers: dict[str, Unpa
         unpackers[prefix] = outer or Unpacker(source.path(archive))
         folders[prefix] = source.scratch / uuid.uuid4().hex
         unpackers[prefix].unpack(source.path(archive), folders[prefix])
-        inside = _candidates(name, list(_walk(folders[prefix])))[-1]
+        inside = _candidates(name, _list(folders[prefix]))[-1]
         files += (prefix + file for file in inside)
     return Source(folders, sorted(files), source.scratch)
 
 
-def _walk(folder: str | Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Yield the visible files. Links are followed, except back up the tree."""
+def _list(folder: Path) -> list[str]:
+    """Return the visible files, or those of a hidden folder that wraps everything."""
+    return sorted(_walk(str(folder), "", (), False)) or sorted(_walk(str(folder), "", (), True))
+
+
+def _walk(folder: str, prefix: str, above: tuple[str, ...], unwrap: bool) -> Iterator[str]:
+    """Links are followed, except back up the tree."""
     if (real := os.path.realpath(folder)) in above:
         return
     with os.scandir(folder) as entries:
         names = {entry.name: entry.is_dir() for entry in entries if entry.name != "__MACOSX"}
     visible = [name for name in names if not name.startswith(".")]
-    if not visible and not prefix:  # a hidden folder that wraps everything is the dataset
+    if unwrap and not visible:
         visible = [name for name, is_folder in names.items() if is_folder]
     for name in visible:
         if names[name]:
-            yield from _walk(f"{folder}/{name}", f"{prefix}{name}/", (*above, real))
+            yield from _walk(f"{folder}/{name}", f"{prefix}{name}/", (*above, real), unwrap)
         else:
             yield prefix + name

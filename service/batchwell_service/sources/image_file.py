@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.limits import MAX_IMAGE_PIXELS
@@ -36,7 +36,8 @@ def has_colour(encoded: Encoded) -> bool:
         palette = (image.getpalette() or []) if image.mode in ("P", "PA") else None
         if palette is not None:
             return not palette[0::3] == palette[1::3] == palette[2::3]
-        if Image.getmodebase(image.mode) != "L":
+        # Pillow opens a 16-bit grey PNG with alpha as RGBA.
+        if Image.getmodebase(image.mode) != "L" and not any(t[3] == "LA;16B" for t in image.tile):
             image.load()
             return True
     return False
@@ -57,11 +58,13 @@ def decode(encoded: Encoded, mode: str) -> Image.Image:
 
 
 @contextmanager
-def _opened(encoded: Encoded) -> Iterator[Image.Image]:
+def _opened(encoded: Encoded) -> Iterator[ImageFile.ImageFile]:
     Image.init()
-    file = io.BytesIO(encoded.data) if isinstance(encoded.data, bytes) else encoded.data
+    data = encoded.data
     try:
-        with warnings.catch_warnings():
+        # Given a name, Pillow 13 maps a raw TIFF into memory, and scrambles one that is turned.
+        file = io.BytesIO(data) if isinstance(data, bytes) else open(data, "rb")  # noqa: PTH123, SIM115
+        with file, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
                 if image.width * image.height > MAX_IMAGE_PIXELS:
@@ -81,7 +84,8 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     if not image.mode.startswith(("I", "F")):
         return image
     wide = np.asarray(image)
-    if image.mode == "F" or wide.min() < 0 or wide.max() > 0xFFFF:
+    bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
+    if image.mode == "F" or bits > 16 or wide.min() < 0 or wide.max() > 0xFFFF:
         raise ValueError("it holds floats or 32-bit numbers; save it with 8 or 16 bits")
     levels = (wide >> 8).astype(np.uint8)
     if "transparency" in image.info:

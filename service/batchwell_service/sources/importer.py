@@ -10,6 +10,7 @@ from batchwell.version import __version__
 from batchwell_service.sources.catalogue import CATALOGUE, canonical
 from batchwell_service.sources.decoding import Decoder
 from batchwell_service.sources.discovery import discover
+from batchwell_service.sources.doubts import unofficial
 from batchwell_service.sources.shaping import Shaping
 from batchwell_service.sources.source import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.store.manifest import Manifest
@@ -65,7 +66,7 @@ def import_dataset(
             manifest = writer.finish(_class_names(name, contents) if labelled else (), provenance)
         store.commit(name, scratch / "built", manifest.fingerprint, replace)
     skipped = [f"skipped: {why}" for why in decoder.skipped[:20]]
-    return Imported(manifest, [*contents.warnings, *skipped, *_unofficial(name, manifest)])
+    return Imported(manifest, [*contents.warnings, *skipped, *unofficial(name, path, manifest)])
 
 
 def _shaped(chunks: Iterable[Chunk], shaping: Shaping) -> Iterator[Chunk]:
@@ -90,12 +91,3 @@ def _class_names(name: str, contents: Contents) -> Sequence[str]:
 def _printable(file_name: str) -> str:
     """A file name's bytes need not be UTF-8, and JSON's must."""
     return file_name.encode(errors="replace").decode()
-
-
-def _unofficial(name: str, manifest: Manifest) -> Iterator[str]:
-    if name not in CATALOGUE:
-        return
-    for split, official in CATALOGUE[name].counts.items():
-        count = manifest.splits[split].count if split in manifest.splits else 0
-        if count != official and (count or split != "extra"):
-            yield f"{split} has {count:,} images, and the official {name} has {official:,}"

@@ -11,8 +11,12 @@ from batchwell.errors import InvalidInput
 from batchwell.wire import Array
 
 CHUNK_BYTES = 8 << 20
-IMAGE_SUFFIXES = tuple(".jpg .jpeg .png .ppm .pgm .pbm .bmp .gif .tif .tiff .webp .avif".split())  # noqa: SIM905
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff",
+    ".ppm", ".pgm", ".pbm",
+)  # fmt: skip
 
+_MAX_ILLUSTRATIONS = 20  # a dataset of arrays or tables may come with a few pictures
 _SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
 _SPLITS = ("train", "val", "test", "extra", "dev", "eval", "holdout", "unlabeled", "unlabelled")
 
@@ -21,6 +25,12 @@ def split_named(word: str) -> str | None:
     """Return the split that a folder or part of a file's name stands for, if any."""
     word = re.sub(r"_\d+x\d+$", "", word.lower())
     return _SPLIT_SPELLINGS.get(word, word if word in _SPLITS else None)
+
+
+def split_within(name: str) -> str | None:
+    """Return the split that one of a name's words stands for, as in seg_train or test1."""
+    splits = set(filter(None, map(split_named, re.findall("[a-z]+", name.lower()))))
+    return splits.pop() if len(splits) == 1 else None
 
 
 def is_image(file: str) -> bool:
@@ -90,7 +100,14 @@ class Source:
     def find_data(self, pattern: str) -> list[str]:
         """As `find`, but none if they look like notes kept beside a folder of images."""
         found = self.find(pattern)
-        return found if len(found) >= len(self.images) else []
+        if not found or len(found) >= len(self.images):
+            return found
+        if len(self.images) > _MAX_ILLUSTRATIONS:
+            return []
+        data, pictures = (
+            sum(self.path(f).stat().st_size for f in each) for each in (found, self.images)
+        )
+        return found if data > pictures else []
 
     def optional(self, pattern: str) -> Path | None:
         found = self.find(pattern)

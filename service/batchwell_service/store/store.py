@@ -40,15 +40,10 @@ class Store:
 
     def open(self, name: str, fingerprint: str | None = None) -> Dataset | None:
         """Return the current version, or the one with this fingerprint, if the store has it."""
-        try:
+        with _naming_damage(name):
             for version in reversed(self._versions(name)):
                 if fingerprint in (None, version.fingerprint):
                     return self._open_once(name, self._datasets / name / version.folder)
-        except (OSError, ValueError, EOFError, LookupError, TypeError) as error:
-            raise DatasetUnavailable(
-                f"the stored copy of {name} cannot be read ({error!s:.200}): "
-                f"run `batchwell remove {name}` and import it again"
-            ) from error
         return None
 
     def release_removed(self) -> None:
@@ -60,6 +55,8 @@ class Store:
         check_name(name, "dataset")
         if not replace and (self._datasets / name / "versions.json").exists():
             raise InvalidInput(f"{name} is already in the store: add --replace, or pick a new name")
+        with _naming_damage(name):
+            self._versions(name)
 
     @contextmanager
     def workspace(self) -> Iterator[Path]:
@@ -133,6 +130,17 @@ class Store:
                 if is_valid_name(folder.parent.name) and folder.name not in listed:
                     _delete_if_ours(folder)
                     folder.parent.rmdir()  # fails unless that was the last thing in it
+
+
+@contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, EOFError, LookupError, TypeError) as error:
+        raise DatasetUnavailable(
+            f"the stored copy of {name} cannot be read ({error!s:.200}): "
+            f"run `batchwell remove {name}` and import it again"
+        ) from error
 
 
 def _delete_if_ours(folder: Path) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from batchwell.errors import InvalidInput
 from batchwell.wire import Array
+from batchwell_service.sources.archives import ARCHIVE_SUFFIX
 from batchwell_service.sources.source import Chunk, Contents, Source
 from batchwell_service.sources.text import read_rows
 
@@ -24,6 +25,10 @@ def read(source: Source) -> Contents | None:
             if len(found) > 1:
                 raise InvalidInput(f"found both {found[0]} and {found[1]}: keep one in the folder")
             files[split] = source.path(found[0])
+    if source.images or source.find(f".*{ARCHIVE_SUFFIX}"):  # it may be a list of their labels
+        rows = (cells for path in files.values() for _, cells in islice(read_rows(path), 50))
+        if all(len(cells) < _CELLS // 2 for cells in rows):
+            return None
     chunks = (chunk for split, path in files.items() for chunk in _chunks(split, path))
     return Contents("MNIST CSV", chunks) if files else None
 

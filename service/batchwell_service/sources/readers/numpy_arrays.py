@@ -49,7 +49,8 @@ def read(source: Source) -> Contents | None:
         is_npz = file.lower().endswith("z")
         keys = arrays.npz_keys(source.path(file)) if is_npz else [None]
         for stored in (_Stored(file, key) for key in keys):
-            own_words = _words(stored.key or file.rpartition("/")[2])
+            key = None if keys == ["arr_0"] else stored.key  # a lone array is named by its file
+            own_words = _words(key or file.rpartition("/")[2])
             role = next((role for role, words in _ROLES.items() if words & {*own_words}), None)
             if role is None and len(keys) > 1:
                 ignored.append(f"{stored} was left out: its name says neither images nor labels")

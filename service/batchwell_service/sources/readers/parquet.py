@@ -10,7 +10,7 @@ from typing import Any
 
 from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.sources.limits import check_unpacked
-from batchwell_service.sources.source import Contents, Encoded, Source, split_named
+from batchwell_service.sources.source import Contents, Encoded, Source, split_within
 
 EXPECTS = "Hugging Face parquet: train-00000-of-00001.parquet, with a column image or img"
 RANK = 30
@@ -23,13 +23,15 @@ def read(source: Source) -> Contents | None:
         return None
     by_split = defaultdict(list)
     for file in files:
-        by_split[_split_of(file)].append(file)
+        by_split[_split_of(file, len(files) == 1)].append(file)
     for shards in by_split.values():
         _check_complete(shards)
-    count, class_names = 0, list[str]()
+    count, class_names, warnings = 0, list[str](), []
     for file in files:
         with _opened(source.path(file)) as (table, _, label):
             count += table.metadata.num_rows
+            if label is None and len(columns := table.schema_arrow.names) > 1:
+                warnings = [f"it is unlabelled: none of the columns {columns} is named label"]
             with suppress(LookupError, TypeError, ValueError):  # the names are a courtesy
                 features = json.loads(table.schema_arrow.metadata[b"huggingface"])["info"][
                     "features"
@@ -41,20 +43,23 @@ def read(source: Source) -> Contents | None:
             for file in shards:
                 yield from _rows(split, source.path(file))
 
-    return Contents("parquet", images=images, count=count, class_names=class_names)
+    return Contents(
+        "parquet", images=images, count=count, class_names=class_names, warnings=warnings
+    )
 
 
-def _split_of(file: str) -> str:
-    shard = _SHARD.fullmatch(file.rpartition("/")[2])
-    if shard and not split_named(shard[1].rpartition("-")[2]):
-        return shard[1].lower()
-    words = reversed(re.findall("[a-z]+", file.lower()))
-    return next(filter(None, map(split_named, words)), "train")
+def _split_of(file: str, alone: bool) -> str:
+    *folders, name = file.split("/")
+    stem = shard[1] if (shard := _SHARD.fullmatch(name)) else name.rpartition(".")[0]
+    named = next(filter(None, map(split_within, [stem, *reversed(folders)])), None)
+    return named or ("train" if alone or re.search(r"\d$|^data$|^part", stem) else stem.lower())
 
 
 def _check_complete(files: list[str]) -> None:
-    if len({file.rpartition("/")[0] for file in files}) > 1:
-        raise InvalidInput(f"found both {files[0]} and {files[-1]}: give the folder of one")
+    # The shards of one set differ only in their own number.
+    sets = {re.sub(r"-[0-9a-f]{8,}|(?<!of-)(?<!\d)\d+(?=[^/]*$)", "", file): file for file in files}
+    if len(sets) > 1:
+        raise InvalidInput(f"{' and '.join([*sets.values()][:2])} would be one split: keep one set")
     shards = [shard for file in files if (shard := _SHARD.fullmatch(file))]
     numbers = {int(shard[2]) for shard in shards}
     if shards and len(numbers) < int(shards[0][3]):
@@ -76,7 +81,9 @@ def _opened(path: Path) -> Iterator[tuple[Any, str, str | None]]:
             image = next((name for name in ("image", "img") if name in columns), None)
             if image is None:
                 raise InvalidInput(f"{path.name} has no column image or img, only {columns}")
-            labels = (name for name in ("label", "fine_label", "labels") if name in columns)
+            labels = (
+                name for name in ("label", "fine_label", "labels", "class") if name in columns
+            )
             yield table, image, next(labels, None)
     except BatchwellError:
         raise

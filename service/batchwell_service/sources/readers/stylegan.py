@@ -22,11 +22,13 @@ def read(source: Source) -> Contents | None:
     path = source.optional(r"dataset\.json")
     notes = read_json(path) if path else {}
     has_labels = isinstance(notes, dict) and "labels" in notes
-    if not has_labels and not numbered:
+    entries = notes["labels"] if has_labels else None
+    names_only = isinstance(entries, list) and all(isinstance(each, str) for each in entries)
+    if not numbered and (names_only or not has_labels):  # some other tool's dataset.json
         return None
     if path and not has_labels:
         raise InvalidInput("dataset.json has no 'labels': give a list of [path, label], or null")
-    labels = None if notes.get("labels") is None else _labels(notes["labels"], source)
+    labels = None if entries is None else _labels(entries, source)
 
     def images() -> Iterator[Encoded]:
         for file in source.images:
