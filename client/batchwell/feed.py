@@ -64,7 +64,8 @@ class Feed:
             return self._checked(parse(document.copy() if len(room) == most else document), count)
 
         path = dataset_path(self.plan.dataset, "batch")
-        return replicas.fetch(path, self._query(selection), read)
+        positions = ",".join(map(str, selection.positions or ()))
+        return replicas.fetch(path, {**self._query(selection), "positions": positions}, read)
 
     def _query(self, selection: Selection) -> dict[str, Any]:
         pinned = {"fingerprint": self.plan.fingerprint, "wire": self.wire}

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
+from urllib.parse import urlencode
 
 import httpx
 
@@ -21,7 +22,7 @@ from batchwell.version import __version__
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS = 5.0
-_DIRECT_BYTES = 4 << 20  # a shorter body is not worth a new connection
+_DIRECT_BYTES = 2 << 20  # a shorter body is not worth a new connection
 
 
 class NetworkFault(BatchwellError):
@@ -136,12 +137,12 @@ class Connection:
 
     @contextmanager
     def ask(self, path: str, query: Mapping[str, Any], body: bytes | None) -> Iterator[Answer]:
-        response = None
+        response, spelled = None, {name: spell(value) for name, value in query.items()}
         try:
             with self._http.stream(
                 "GET" if body is None else "POST",
-                self._url + path,
-                params={name: spell(value) for name, value in query.items()},
+                # Not `params`, with which httpx parses a long list of positions three times.
+                f"{self._url}{path}?{urlencode(spelled, safe=',')}",
                 content=body,
                 extensions={"trace": self._note_socket},
             ) as response:
