@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import batchwell
+from batchwell.transport import Access, Connection, NetworkFault
 from tests.support.careless import STREAM, metrics, send_and_wait, upload
 from tests.support.data import digests
 from tests.support.processes import ServiceProcess, wait_until
@@ -150,3 +151,15 @@ def test_a_trainer_that_pauses_is_dropped_and_goes_on_quietly(strict, client, ca
     wait_until(lambda: drops() > before)
     assert first + digests(batches) == digests(client.loader("shapes", recipe="realnvp"))
     assert not caplog.text
+
+
+def test_an_abandoned_stream_frees_its_memory_without_waiting_for_a_stall(home):
+    with ServiceProcess(home, stall_timeout=3600) as service:
+        connection = Connection(service.url, Access(None, 60, True))
+        with connection.ask("/datasets/shapes/stream", {"count": 79}, None) as answer:
+            time.sleep(1)  # the window fills
+            connection.interrupt()
+            with pytest.raises(NetworkFault):  # and what had arrived is read after the shutdown
+                answer.fill(memoryview(bytearray(200 * MIB)))
+        connection.close()
+        wait_until(lambda: metrics(service)["in_flight_bytes"] == 0, 20)

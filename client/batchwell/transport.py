@@ -164,6 +164,10 @@ class Connection:
         self._interrupted = True
         for each in list(self._sockets):
             with suppress(OSError):
+                # So that closing resets. Behind a full window, a service would not notice a
+                # polite close until its stall timeout, and would hold the stream's memory.
+                each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            with suppress(OSError):
                 socket.socket.shutdown(each, socket.SHUT_RDWR)  # beneath TLS, if there is any
 
     def _note_socket(self, event: str, details: dict[str, Any]) -> None:
