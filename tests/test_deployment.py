@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,14 @@ import batchwell
 from batchwell_service.settings import Settings
 from tests.support.careless import metrics
 from tests.support.data import digests
-from tests.support.processes import ISOLATED, ROOT, ServiceProcess, environment, wait_until
+from tests.support.processes import (
+    ISOLATED,
+    ROOT,
+    ServiceProcess,
+    environment,
+    free_port,
+    wait_until,
+)
 
 
 def require(*command):
@@ -29,8 +35,7 @@ def require(*command):
 @contextmanager
 def nginx(folder, *replicas):
     """The shipped configuration, with only its addresses changed."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     site = (ROOT / "deploy/nginx.conf").read_text().replace("listen 8080", f"listen {address}")
     for number, replica in enumerate(replicas, 1):
         site = site.replace(f"replica-{number}:8000", f"127.0.0.1:{replica.port}")

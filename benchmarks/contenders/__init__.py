@@ -4,6 +4,7 @@ A module has `SETTINGS`, the configurations worth trying, and `epochs(work, sett
 generator that makes shuffled float32 NCHW batches with labels, and yields the size of each.
 """
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
 LOGIT = 0.05
+CORES = len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)

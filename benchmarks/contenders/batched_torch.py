@@ -1,14 +1,13 @@
 """The whole split in one tensor, and each step as one torch operation on a batch."""
 
-import os
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from benchmarks.contenders import LOGIT, MEAN, STD, Work
+from benchmarks.contenders import CORES, LOGIT, MEAN, STD, Work
 
-SETTINGS = [f"{count} threads" for count in sorted({1, len(os.sched_getaffinity(0))})]
+SETTINGS = [f"{count} threads" for count in sorted({1, CORES})]
 
 
 class Batches:

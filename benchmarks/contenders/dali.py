@@ -1,15 +1,14 @@
 """NVIDIA DALI on the CPU, in the trainer's process, fed from memory."""
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
 from nvidia import dali
 from nvidia.dali import fn
 
-from benchmarks.contenders import LOGIT, MEAN, STD, Work
+from benchmarks.contenders import CORES, LOGIT, MEAN, STD, Work
 
-SETTINGS = [f"{count} threads" for count in sorted({1, 2, len(os.sched_getaffinity(0))})]
+SETTINGS = [f"{count} threads" for count in sorted({1, 2, CORES})]
 
 
 def epochs(work: Work, setting: str) -> Iterator[int]:

@@ -1,6 +1,5 @@
 """torch's DataLoader over torchvision's CIFAR-10 dataset and transforms."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,10 +7,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets, transforms
 
-from benchmarks.contenders import MEAN, STD, Work
+from benchmarks.contenders import CORES, MEAN, STD, Work
 from benchmarks.contenders.batched_torch import dequantize_and_logit
 
-CORES = len(os.sched_getaffinity(0))
 SETTINGS = [f"{count} workers" for count in sorted({0, 1, 2, CORES // 2, CORES, CORES + 1})]
 
 

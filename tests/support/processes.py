@@ -100,9 +100,13 @@ def run_python(*arguments, url="", cwd=None, **variables):
     return result.stdout
 
 
-def torchrun(ranks, *arguments, url):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def torchrun(ranks, *arguments, url):
+    port = free_port()
     launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}"]
     launcher.append(f"--nproc-per-node={ranks}")
     return run_python(*launcher, *arguments, url=url, GLOO_SOCKET_IFNAME="lo")
