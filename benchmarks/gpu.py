@@ -10,9 +10,9 @@ import torch
 import triton
 
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.cpu import CpuBackend
-from batchwell_service.engine.cuda_launch import Launch
 from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.finish.cpu import CpuBackend
+from batchwell_service.engine.finish.cuda.launch import Launch
 from benchmarks.contenders import Work, remote
 from benchmarks.contenders.batched_torch import Batches
 from benchmarks.harness import cifar10_service, machine, table
@@ -44,7 +44,7 @@ def main(name: str = "cuda:0", sizes: tuple[int, ...] = (256, 8192), seconds: fl
     measure = partial(calls_per_second, device=device, seconds=seconds)
     dataset = dataset_of(random_split(50_000, (3, 32, 32))[0], name="cifar10")
     images = torch.tensor(dataset.split("train").images, device=device)
-    cpu = Engine(CpuBackend(cache := ByteCache(0)), cache)
+    cpu = Engine(CpuBackend(), ByteCache(0))
     source, target = torch.empty((2, 1 << 28), dtype=torch.uint8, device=device)
     bandwidth = 2 * len(source) * measure(partial(target.copy_, source))
 
@@ -55,11 +55,13 @@ def main(name: str = "cuda:0", sizes: tuple[int, ...] = (256, 8192), seconds: fl
         for recipe in ("crown-ibp", "realnvp"):
             for size in sizes:
                 job = make_job(cpu, dataset, recipe, batch_size=size)
-                indices = torch.tensor(job.indices(0)[0], device=device)
+                indices = torch.tensor(job.sampler.indices(0)[0], device=device)
                 rates = [
                     size * measure(work)
                     for work in (
-                        partial(Launch(job, device).run, job, images, indices, indices),
+                        partial(
+                            Launch(job.finish, device).run, job.finish, images, indices, indices
+                        ),
                         partial(Batches(images, recipe).make, indices),
                         partial(cpu.render, job, [0]),
                     )

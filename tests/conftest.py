@@ -12,8 +12,8 @@ from hypothesis import HealthCheck, settings
 
 import batchwell
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.cpu import CpuBackend
 from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.finish.cpu import CpuBackend
 from batchwell_service.sources.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.data import put, random_split
@@ -57,7 +57,7 @@ def cifar10_files(real_data, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def engine():
-    return Engine(CpuBackend(cache := ByteCache(64 << 20)), cache)
+    return Engine(CpuBackend(), ByteCache(64 << 20))
 
 
 def pytest_runtest_setup(item):

@@ -10,13 +10,14 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(
-    include=["batchwell.wire", "batchwell_service.sources.readers.idx"]
+    include=["batchwell._protocol.wire", "batchwell_service.sources.readers.idx"]
 ):
-    from batchwell import BatchwellError, wire
+    from batchwell import BatchwellError
+    from batchwell._protocol import wire
     from batchwell_service.sources.readers import idx
 
-LAYOUT = wire.batch_layout(1, (1, 2, 2), "float16", (), "values")
-DOCUMENT = LAYOUT.header.ljust(LAYOUT.nbytes, b"\1")
+HEADER = wire.batch_header(1, (1, 2, 2), "float16", (), "values")
+DOCUMENT = HEADER.encoded.ljust(HEADER.document_bytes, b"\1")
 LABELS = bytes([0, 0, 8, 1, 0, 0, 0, 2, 7, 9])
 
 

@@ -11,8 +11,8 @@ from torchvision import transforms
 
 from batchwell import Processor, Recipe
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.cpu import CpuBackend
 from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.finish.cpu import CpuBackend
 from batchwell_service.engine.presets import PRESETS
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch, make_job, random_split
@@ -39,7 +39,7 @@ def backend(request, engine):
 
 def assert_follows_the_definition(backend, images, recipe, seed=0, epoch=0):
     dataset = dataset_of(images)
-    recipe = make_job(backend, dataset, recipe).recipe
+    recipe = make_job(backend, dataset, recipe).finish.recipe
     batch = make_batch(backend, dataset, recipe, seed=seed, epoch=epoch)
     samples = [(index, seed, epoch) for index in batch["indices"].tolist()]
     levels = np.stack([spec.augmented(images[each[0]], recipe, *each) for each in samples])
@@ -147,7 +147,9 @@ def test_values_equal_torchvision_to_the_bit(backend, name, channels, preset, la
 @settings(max_examples=60)
 @given(st.sampled_from([1, 3]), st.integers(2, 70), st.integers(2, 70), st.integers(1, 24))
 def test_size_equals_pillow_to_the_bit(backend, channels, height, width, size):
-    assume(height < 1.5 * width or int(PIL.__version__.split(".")[0]) >= 13)  # see engine/resize.py
+    assume(
+        height < 1.5 * width or int(PIL.__version__.split(".")[0]) >= 13
+    )  # see kernels/resample.py
     images, _ = random_split(2, (channels, height, width))
     batch = make_batch(backend, dataset_of(images), size=size, shuffle=False)
     expected = through_pil(images, transforms.Resize(size), transforms.ToTensor())
@@ -206,7 +208,7 @@ def test_golden_augmentation(backend, fields, places):
 def test_a_resized_split_gives_the_same_cached_or_not():
     dataset, results = dataset_of(random_split(30)[0]), []
     for room, used in ((0, 0), (5000, 30 * (3 * 6 * 6 + 1))):
-        engine = Engine(CpuBackend(cache := ByteCache(room)), cache)
+        engine = Engine(CpuBackend(), cache := ByteCache(room))
         requests = [{"size": size, "epoch": epoch} for epoch in range(4) for size in (6, 5)]
         results.append([make_batch(engine, dataset, batch_size=12, **each) for each in requests])
         assert cache.used_bytes == used  # the second size does not push out the first

@@ -11,7 +11,7 @@ from PIL import Image
 from torchvision.utils import make_grid
 
 import batchwell
-from batchwell.prefetch import prefetch
+from batchwell._net.prefetch import prefetch
 from batchwell_service.engine.presets import PRESETS
 from tests.support.careless import metrics
 from tests.support.data import digests

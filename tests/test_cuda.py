@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import batchwell
-from batchwell.cuda import DeviceTables
+from batchwell._finish.cuda import TorchLookup
 from batchwell_service.engine import devices
 from batchwell_service.engine.cache import ByteCache
 from tests.support.data import dataset_of, make_batch, make_job, random_split
@@ -41,13 +41,13 @@ def test_without_noise_every_byte_is_the_cpus(engine, device, options):
 
 @on_each_device
 def test_offsets_are_64_bit(engine, device):
-    from batchwell_service.engine.cuda_launch import Launch
+    from batchwell_service.engine.finish.cuda.launch import Launch
 
     job, row = make_job(engine, DATASETS[0], "raw"), 2**32 // 192 + 5
     images = torch.empty((row + 1, 192), dtype=torch.uint8, device=device)  # never touched
     images[row] = torch.arange(192)
     rows = torch.tensor([row], device=device)
-    out, _ = Launch(job, torch.device(device)).run(job, images, rows, rows)
+    out, _ = Launch(job.finish, torch.device(device)).run(job.finish, images, rows, rows)
     assert out.flatten().tolist() == list(range(192))
 
 
@@ -65,7 +65,7 @@ def test_the_least_recently_used_split_leaves_unless_it_is_in_use(
 
 @on_each_device
 def test_out_of_memory_evicts_and_then_gives_503(engine, device, monkeypatch):
-    from batchwell_service.engine.cuda_launch import Launch
+    from batchwell_service.engine.finish.cuda.launch import Launch
 
     gpu, run, failures = triton_engine(device, 1 << 20), Launch.run, [1]
 
@@ -100,14 +100,14 @@ def test_another_cuda_error_is_a_fault_until_the_device_works_again(device):
 def test_a_gpu_is_used_only_if_it_passes_its_probes(device, fault, monkeypatch, caplog):
     backend = triton_engine(device, 1 << 20).backend
 
-    def faulty_fill(job, targets, fill=backend.fill):
+    def faulty_finish(arguments, batches, finish=backend.finish):
         if fault == "no C compiler":
             raise RuntimeError(fault)
-        fill(job, targets)
-        if fault and job.recipe.noisy:
-            targets[0].images.flat[7] += 1e-3
+        finish(arguments, batches)
+        if fault and arguments.recipe.noisy:
+            batches[0].images.flat[7] += 1e-3
 
-    monkeypatch.setattr(backend, "fill", faulty_fill)
+    monkeypatch.setattr(backend, "finish", faulty_finish)
     monkeypatch.setattr(devices, "_open_cuda", lambda *_: backend)
     assert (devices.choose_backend("auto", ByteCache(0), None) is backend) == (fault is None)
     if fault:
@@ -128,9 +128,11 @@ def test_a_missing_gpu_stops_cuda_and_not_auto(tmp_path, monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("options", LOOKED_UP)
 def test_the_clients_tables_on_a_device_give_the_values(engine, device, options):
-    tables = DeviceTables(make_job(engine, DATASETS[0], **options).lookup, torch.device(device))
+    tables = TorchLookup(
+        make_job(engine, DATASETS[0], **options).finish.tables, torch.device(device)
+    )
     batch = make_batch(engine, DATASETS[0], wire="pixels", **options)
-    batch |= tables.expand(batch.pop("pixels").to(device))
+    batch |= tables.look_up(batch.pop("pixels").to(device))
     assert_same(batch, make_batch(engine, DATASETS[0], **options))
 
 

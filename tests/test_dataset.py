@@ -33,6 +33,13 @@ def test_a_batch_may_pass_the_limit_of_one_request(client):
     assert torch.equal(labels, torch.arange(5, 1305) % 10)
 
 
+@pytest.mark.parametrize("field", [{"flip": True}, {"pad_crop": 2}, {"translate": 0.3}])
+def test_each_augmentation_alone_changes_with_the_epoch(client, field):
+    torch.manual_seed(0)
+    loader = DataLoader(client.dataset("tiny", **field), 23)
+    assert not torch.equal(*(next(iter(loader))[0] for _ in range(2)))
+
+
 def test_augmentation_follows_torchs_generator(client):
     dataset = client.dataset("tiny", recipe="realnvp")
 

@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 import batchwell
-from batchwell.transport import Access, Connection, NetworkFault
+from batchwell._net.connection import Connection, ConnectionSettings
+from batchwell._net.response import NetworkFault
 from tests.support.careless import STREAM, metrics, send_and_wait, upload
 from tests.support.data import digests
 from tests.support.processes import ServiceProcess, wait_until
@@ -155,7 +156,7 @@ def test_a_trainer_that_pauses_is_dropped_and_goes_on_quietly(strict, client, ca
 
 def test_an_abandoned_stream_frees_its_memory_without_waiting_for_a_stall(home):
     with ServiceProcess(home, stall_timeout=3600) as service:
-        connection = Connection(service.url, Access(None, 60, True))
+        connection = Connection(service.url, ConnectionSettings(None, 60, True))
         with connection.ask("/datasets/shapes/stream", {"count": 79}, None) as answer:
             time.sleep(1)  # the window fills
             connection.interrupt()

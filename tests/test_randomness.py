@@ -7,8 +7,8 @@ from PIL import Image
 from scipy import stats
 from torchvision import transforms
 
-from batchwell_service.engine import random
-from batchwell_service.engine.order import permute
+from batchwell_service.engine.kernels import philox
+from batchwell_service.engine.select.permutation import permute
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch
 
@@ -21,7 +21,7 @@ KNOWN_ANSWERS = [
 
 @pytest.mark.parametrize(("counter", "key", "answer"), KNOWN_ANSWERS)
 def test_philox_known_answers(counter, key, answer):
-    assert list(random.philox(*map(np.uint64, counter + key))) == answer
+    assert list(philox.philox(*map(np.uint64, counter + key))) == answer
     assert spec.philox(counter, key) == answer
 
 
@@ -66,7 +66,7 @@ def test_noise_has_its_law_and_no_correlation(engine, fields, scale, law):
 
 
 def order(count, seed=0, epoch=0, split="train"):
-    return permute(np.arange(count), count, random.Stream.of(seed, epoch, split), random.ORDER)
+    return permute(np.arange(count), count, philox.EpochKey.of(seed, epoch, split), philox.ORDER)
 
 
 @pytest.mark.parametrize("count", [1, 2, 255, 256, 257, 1000, 4097])

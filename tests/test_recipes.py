@@ -3,7 +3,8 @@ import pytest
 
 from batchwell import InvalidInput, Recipe
 from batchwell_service.engine.presets import PRESETS, resolve
-from tests.support.data import dataset_of, random_split
+from batchwell_service.engine.probes import probe_dataset, probes
+from tests.support.data import dataset_of, make_batch, random_split
 
 
 def resolved(preset, name="cifar10", channels=3, classes=10, **fields):
@@ -67,3 +68,28 @@ def test_a_recipe_is_frozen_and_survives_json():
 
 def test_a_field_from_a_newer_service_is_ignored_in_json():
     assert Recipe.model_validate_json('{"flip": true, "newer": 0}') == Recipe(flip=True)
+
+
+def test_the_probes_use_every_field_with_noise_and_without():
+    recipes = [probe.recipe for probe in probes(probe_dataset())]
+    everything = set(Recipe.model_fields) - {"normalize"}  # which resolves to mean and std
+    assert {name for each in recipes if each.noisy for name in each.changed()} == everything
+    quiet = {name for each in recipes if not each.noisy for name in each.changed()}
+    assert quiet == everything - {"gaussian"}
+    assert len({(each.dtype, each.noisy) for each in recipes}) == 4 + 3
+
+
+@pytest.mark.parametrize("augment", [False, True])
+def test_a_recipe_is_random_exactly_if_its_epochs_differ(engine, augment):
+    dataset = probe_dataset()
+    alone = {
+        Recipe(**{name: value})
+        for probe in probes(dataset)
+        for name, value in probe.recipe.changed().items()
+        if name not in ("mean", "std")
+    }
+    for recipe in alone:
+        options = {"augment": augment, "shuffle": False}
+        epochs = [make_batch(engine, dataset, recipe, epoch=n, **options) for n in range(4)]
+        differ = any(not each["images"].equal(epochs[0]["images"]) for each in epochs)
+        assert recipe.is_random(augment) == differ, recipe.changed()

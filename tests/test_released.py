@@ -1,4 +1,4 @@
-"""What release 0.1.0 gave and saved. Its fixtures were made with commit e66ecfc: never edit them."""
+"""What release 0.1.0 gave and saved. Commit e66ecfc made the fixtures: never edit them."""
 
 import importlib
 import pickle

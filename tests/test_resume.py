@@ -88,6 +88,10 @@ def test_which_epoch_a_pass_is(client):
         ("tiny", {"bits": 5}, "bits=default, not 5"),
         ("tiny", {"holdout": 2}, "holdout="),
         ("tiny", {"split": "test"}, "split="),
+        ("tiny", {"classes": [1, 2]}, r"classes=default, not \[1, 2\]"),
+        ("tiny", {"limit": 20}, "limit=default, not 20"),
+        ("tiny", {"shuffle": False}, "shuffle=True, not False"),
+        ("tiny", {"augment": False}, "augment=True, not False"),
     ],
 )
 def test_a_state_for_something_else_is_refused(client, name, change, cause):
@@ -139,7 +143,7 @@ def test_other_calls_in_the_middle_of_a_pass(client):
 
 
 def test_a_world_size_alone_takes_its_rank_from_the_group(client, monkeypatch):
-    monkeypatch.setattr("batchwell.sharding._group", lambda: (2, 4))
+    monkeypatch.setattr("batchwell._select.sharding._group", lambda: (2, 4))
     (batch,) = client.loader("tiny", split="test", world_size=4)
     assert batch.indices.tolist() == [2, 6, 10]
     with pytest.raises(batchwell.InvalidInput, match="give rank too"):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchwell import NotFound
-from batchwell.wire import parse
+from batchwell._protocol.wire import parse
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch, make_job, random_split
 from tests.support.strategies import epochs, seeds
@@ -40,8 +40,8 @@ def test_an_epoch_is_each_sample_once(engine, options, batch_size, world_size, d
     unmasked, span = [], batch_size * world_size
     for rank in range(world_size):
         job = make_job(engine, DATASET, rank=rank, **shape, **options)
-        assert job.steps == -(-(len(order) - offset) // span)
-        for step, batch in enumerate(map(parse, engine.render(job, range(job.steps)))):
+        assert job.sampler.steps == -(-(len(order) - offset) // span)
+        for step, batch in enumerate(map(parse, engine.render(job, range(job.sampler.steps)))):
             share = order[offset + step * span : offset + (step + 1) * span][rank::world_size]
             assert batch["indices"].tolist() == (share or order[:1])
             assert batch["mask"].tolist() == ([True] * len(share) or [False])
@@ -51,8 +51,8 @@ def test_an_epoch_is_each_sample_once(engine, options, batch_size, world_size, d
 
 
 def test_drop_last_keeps_only_steps_that_are_full_on_every_rank(engine):
-    assert make_job(engine, DATASET, batch_size=10, world_size=2, drop_last=True).steps == 3
-    assert make_job(engine, DATASET, batch_size=61, drop_last=True).steps == 1
+    assert make_job(engine, DATASET, batch_size=10, world_size=2, drop_last=True).sampler.steps == 3
+    assert make_job(engine, DATASET, batch_size=61, drop_last=True).sampler.steps == 1
     with pytest.raises(NotFound, match="drop_last"):
         make_job(engine, DATASET, batch_size=62, drop_last=True)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from batchwell import DatasetUnavailable, InvalidInput
-from batchwell_service.sources.shapes import draw_shapes
+from batchwell_service.sources.shapes import generate_shapes
 from batchwell_service.store.store import Store
 from batchwell_service.store.summary import SplitSummary
 from tests.support.data import put, random_split, snapshot
@@ -85,7 +85,7 @@ def test_a_damaged_version_says_so(tmp_path):
 
 def test_shapes_never_changes():
     assert (
-        draw_shapes().manifest.fingerprint
+        generate_shapes().manifest.fingerprint
         == "f6f8b6687023bc6257783b5515ddef9faa2e6107da59307492855e41b8c55fc4"
     )
 

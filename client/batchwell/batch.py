@@ -7,9 +7,10 @@ from typing import Any
 
 @dataclass(eq=False)
 class Batch:
-    """Unpacks and indexes as `(images, labels)`. The fields are torch tensors or numpy arrays.
+    """One step's samples. It unpacks and indexes as `(images, labels)`.
 
-    They are contiguous and writable, and stay valid for as long as they are kept.
+    The fields are torch tensors or numpy arrays. They are contiguous and writable, and stay valid
+    for as long as they are kept.
     """
 
     images: Any

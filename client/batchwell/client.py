@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from batchwell._finish.destination import Destination
+from batchwell._net.connection import ConnectionSettings, checked_url
+from batchwell._net.fetcher import BatchFetcher, dataset_path
+from batchwell._net.replicas import Endpoints, Replicas
+from batchwell._net.response import Response
+from batchwell._protocol.descriptions import DatasetInfo, Stats
+from batchwell._protocol.parameters import refuse_unknown
+from batchwell._protocol.plan import Plan
+from batchwell._protocol.selection import Selection
+from batchwell._remote_split import RemoteSplit
+from batchwell._select.sharding import Sharding
 from batchwell.dataset import Dataset
-from batchwell.delivery import Delivery
 from batchwell.errors import InvalidInput, ProtocolError, TooLarge, explain
-from batchwell.feed import Feed, dataset_path
 from batchwell.loader import Loader
 from batchwell.options import DatasetOptions, LoaderOptions, SampleOptions
-from batchwell.parameters import refuse_unknown
-from batchwell.plan import DatasetInfo, Plan, Selection, Stats
 from batchwell.recipe import Recipe
-from batchwell.replicas import Endpoints, Replicas
-from batchwell.served import Served
-from batchwell.sharding import Sharding
-from batchwell.transport import Access, Answer, checked_url
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -57,8 +60,10 @@ class Client:
             raise InvalidInput("the token must be printable ASCII")
         if not (retry_for >= 0 and 0 < timeout < math.inf):
             raise InvalidInput(f"retry_for={retry_for} and timeout={timeout} must be seconds")
-        access = Access(token, timeout, verify if isinstance(verify, bool) else os.fspath(verify))
-        self._replicas = Replicas(Endpoints(tuple(dict.fromkeys(urls)), access, retry_for))
+        settings = ConnectionSettings(
+            token, timeout, verify if isinstance(verify, bool) else os.fspath(verify)
+        )
+        self._replicas = Replicas(Endpoints(tuple(dict.fromkeys(urls)), settings, retry_for))
 
     def __repr__(self) -> str:
         return f"Client({list(self._replicas.endpoints.urls)})"
@@ -92,24 +97,26 @@ class Client:
             distributed = (options.get("split") or "train") == "train"
         sharding = Sharding(options.get("rank"), options.get("world_size"), distributed)
         selection = Selection.pick({**options, "rank": None, "world_size": None})
-        feed = self._feed(name, options, sharding.apply(selection))
-        delivery = Delivery(feed.plan, options.get("framework", "torch"), options.get("device"))
-        return Loader(self._replicas, feed, delivery, sharding, depth)
+        fetcher = self._fetcher(name, options, sharding.apply(selection))
+        destination = Destination(
+            fetcher.plan, options.get("framework", "torch"), options.get("device")
+        )
+        return Loader(self._replicas, fetcher, destination, sharding, depth)
 
     def dataset(self, name: str, **options: Unpack[DatasetOptions]) -> Dataset:
         """Return a map-style dataset, in place of torchvision's. It never shards or shuffles."""
         refuse_unknown(options, DatasetOptions.__annotations__)
-        feed = self._feed(name, options, Selection.pick({**options, "batch_size": 1}))
-        delivery = Delivery(feed.plan, options.get("framework", "torch"))
-        return Dataset(self._replicas, feed, delivery, options.get("log_det", False))
+        fetcher = self._fetcher(name, options, Selection.pick({**options, "batch_size": 1}))
+        destination = Destination(fetcher.plan, options.get("framework", "torch"))
+        return Dataset(self._replicas, fetcher, destination, options.get("log_det", False))
 
     def processor(self, name: str, **options: Unpack[SampleOptions]) -> Processor:
         """Return a recipe, resolved for a dataset, as a torch module that needs no service."""
         refuse_unknown(options, SampleOptions.__annotations__)
-        feed = self._feed(name, options, Selection.pick({**options, "batch_size": 1}))
-        return Served(self._replicas, feed).processor
+        fetcher = self._fetcher(name, options, Selection.pick({**options, "batch_size": 1}))
+        return RemoteSplit(self._replicas, fetcher).processor
 
-    def _feed(self, name: str, options: Mapping[str, Any], selection: Selection) -> Feed:
+    def _fetcher(self, name: str, options: Mapping[str, Any], selection: Selection) -> BatchFetcher:
         wire = options.get("wire") or "auto"
         if wire not in ("auto", "values", "pixels"):
             raise InvalidInput(f"wire={wire!r}: use 'auto', 'values' or 'pixels'")
@@ -123,18 +130,18 @@ class Client:
             if wire != "auto":
                 raise
             try:  # it may fit as pixels
-                return Feed(self._get(Plan, path, as_pixels), "pixels")
+                return BatchFetcher(self._get(Plan, path, as_pixels), "pixels")
             except InvalidInput:
                 raise too_large from None
         compact = plan.tables is not None and plan.recipe.dtype != "uint8"
-        return Feed(
+        return BatchFetcher(
             plan, "pixels" if wire == "pixels" or (wire == "auto" and compact) else "values"
         )
 
     def _get(self, model: type[Model], path: str, query: Mapping[str, Any]) -> Model:
-        def read(answer: Answer) -> Model:
+        def read(response: Response) -> Model:
             try:
-                return TypeAdapter(model).validate_json(answer.read())
+                return TypeAdapter(model).validate_json(response.read())
             except ValidationError as error:
                 raise ProtocolError(f"the answer is not batchwell's: {explain(error)}") from None
 

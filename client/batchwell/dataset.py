@@ -6,24 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from batchwell.delivery import Delivery
-from batchwell.feed import Feed
-from batchwell.plan import MAX_POSITIONS
-from batchwell.replicas import Replicas
-from batchwell.served import Served
+from batchwell._finish.destination import Destination
+from batchwell._net.fetcher import BatchFetcher
+from batchwell._net.replicas import Replicas
+from batchwell._protocol.selection import MAX_POSITIONS
+from batchwell._remote_split import RemoteSplit
 
 _REQUEST_ELEMENTS = 8 << 20
 _UNSHARDED = {"shuffle": False, "rank": 0, "world_size": 1, "offset": 0, "step": 0}
 
 
-class Dataset(Served):
-    """Items are `(image, label)`, or `(image, label, log_det)`. Make one with `Client.dataset`."""
+class Dataset(RemoteSplit):
+    """Samples by position, as `(image, label)` or `(image, label, log_det)`.
+
+    Make one with `Client.dataset`.
+    """
 
     def __init__(
-        self, replicas: Replicas, feed: Feed, delivery: Delivery, log_det: bool = False
+        self,
+        replicas: Replicas,
+        fetcher: BatchFetcher,
+        destination: Destination,
+        log_det: bool = False,
     ) -> None:
-        super().__init__(replicas, feed)
-        self._delivery, self._log_det = delivery, log_det
+        super().__init__(replicas, fetcher)
+        self._destination, self._log_det = destination, log_det
+        self._is_random = self.recipe.is_random(bool(self._plan.selection.augment))
         self._per_request = max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // self._dimensions))
 
     def __len__(self) -> int:
@@ -60,19 +68,17 @@ class Dataset(Served):
         return index % len(self)
 
     def _fetch(self, positions: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
-        fields = {**_UNSHARDED, "positions": positions, "epoch": self._draw_epoch()}
-        arrays = self._feed.fetch(self._replicas, self._plan.selection.model_copy(update=fields))
-        batch = self._delivery.prepare(arrays)
+        fields = {**_UNSHARDED, "positions": positions, "epoch": self._random_epoch()}
+        arrays = self._fetcher.fetch(self._replicas, self._plan.selection.model_copy(update=fields))
+        batch = self._destination.cpu_finisher.finish(arrays)
         labels = batch.labels if self.recipe.one_hot else batch.labels.tolist()
         return zip(batch.images, labels, *([batch.log_det] if self._log_det else []), strict=True)
 
-    def _draw_epoch(self) -> int:
+    def _random_epoch(self) -> int:
         """Draw from the global generator as torchvision does, and only if something is random."""
-        recipe = self.recipe
-        moves = recipe.flip or recipe.pad_crop or recipe.translate
-        if not (recipe.noisy or (moves and self._plan.selection.augment)):
+        if not self._is_random:
             return 0
-        if self._delivery.framework == "numpy":
+        if self._destination.framework == "numpy":
             return int(np.random.randint(2**32, dtype=np.int64))
         import torch
 

@@ -8,26 +8,26 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from batchwell._finish.destination import Destination
+from batchwell._net.fetcher import BatchFetcher
+from batchwell._net.prefetch import prefetch
+from batchwell._net.replicas import Replicas
+from batchwell._protocol.selection import Selection
+from batchwell._remote_split import RemoteSplit
+from batchwell._select.cursor import Cursor, Position
+from batchwell._select.sharding import Sharding
 from batchwell.batch import Batch
-from batchwell.cursor import Cursor, Position
 from batchwell.dataset import Dataset
-from batchwell.delivery import Delivery
-from batchwell.feed import Feed
-from batchwell.plan import Selection
-from batchwell.prefetch import prefetch
-from batchwell.replicas import Replicas
-from batchwell.served import Served
-from batchwell.sharding import Sharding
 
 
 @dataclass
 class LoaderStats:
-    """Totals over all passes. Time between passes does not count."""
+    """What a loader gave over all its passes, and how long that took."""
 
     batches: int = 0
     samples: int = 0
     waited_seconds: float = 0.0  # inside `next`
-    worked_seconds: float = 0.0  # from one batch's delivery to the request for the next
+    worked_seconds: float = 0.0  # from getting a batch to asking for the next of its pass
 
     @property
     def wait_share(self) -> float:
@@ -35,16 +35,21 @@ class LoaderStats:
         return self.waited_seconds / (self.waited_seconds + self.worked_seconds or 1)
 
 
-class Loader(Served):
+class Loader(RemoteSplit):
     """Streams an epoch's batches on each pass. Make one with `Client.loader`."""
 
     def __init__(
-        self, replicas: Replicas, feed: Feed, delivery: Delivery, sharding: Sharding, depth: int
+        self,
+        replicas: Replicas,
+        fetcher: BatchFetcher,
+        destination: Destination,
+        sharding: Sharding,
+        depth: int,
     ) -> None:
-        super().__init__(replicas, feed)
-        self._delivery, self._sharding, self._depth = delivery, sharding, depth
-        self._cursor = Cursor(feed.plan)
-        self.batch_size = feed.plan.selection.batch_size
+        super().__init__(replicas, fetcher)
+        self._destination, self._sharding, self._depth = destination, sharding, depth
+        self._cursor = Cursor(fetcher.plan)
+        self.batch_size = fetcher.plan.selection.batch_size
         self.stats = LoaderStats()
 
     def __len__(self) -> int:
@@ -65,14 +70,14 @@ class Loader(Served):
                 self.stats.batches += 1
                 self.stats.samples += len(batch.indices)
                 yield batch
-                reach(position)  # again, in case the step peeked with another iterator
+                reach(position)  # `next(iter(loader))` in the step has moved the cursor
                 asked = time.perf_counter()
                 self.stats.worked_seconds += asked - given
 
     @cached_property
     def dataset(self) -> Dataset:
         """The same samples, unsharded and in stored order."""
-        return Dataset(self._replicas, self._feed, self._delivery.on_cpu())
+        return Dataset(self._replicas, self._fetcher, self._destination.on_cpu())
 
     @property
     def sampler(self) -> "Loader":
@@ -102,12 +107,12 @@ class Loader(Served):
         samples = self._plan.samples
         rest = sharded.model_copy(update=start._asdict())
         pid, offset, steps_left = os.getpid(), start.offset, rest.count_steps(samples)
-        courier, replicas = self._delivery.courier(), self._replicas.for_one_pass()
-        prepared = (courier.prepare(arrays) for arrays in self._feed.stream(replicas, rest))
-        with closing(prefetch(prepared, self._depth, replicas.interrupt)) as batches:
+        finisher, replicas = self._destination.finisher(), self._replicas.for_one_pass()
+        finished = (finisher.finish(arrays) for arrays in self._fetcher.stream(replicas, rest))
+        with closing(prefetch(finished, self._depth, replicas.interrupt)) as batches:
             while steps_left and os.getpid() == pid:
                 steps_left -= 1
                 offset = offset + sharded.global_batch_size if steps_left else samples
-                yield courier.hand_over(next(batches)), Position(start.epoch, offset)
+                yield finisher.hand_over(next(batches)), Position(start.epoch, offset)
         if steps_left:  # a forked child, which has no prefetch thread and must not read the socket
             yield from self._run(sharded, Position(start.epoch, offset))

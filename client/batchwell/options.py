@@ -7,6 +7,8 @@ from batchwell.recipe import Dequantize, DType, Normalize, Recipe
 
 
 class RecipeOptions(TypedDict, total=False):
+    """A preset or a recipe, and the fields that are laid over it."""
+
     recipe: str | Recipe
     size: int | None
     flip: bool
@@ -27,6 +29,8 @@ class RecipeOptions(TypedDict, total=False):
 
 
 class SampleOptions(RecipeOptions, total=False):
+    """What loaders, datasets and processors all take."""
+
     split: str
     holdout: int
     classes: Sequence[int] | None
@@ -38,10 +42,14 @@ class SampleOptions(RecipeOptions, total=False):
 
 
 class DatasetOptions(SampleOptions, total=False):
+    """The options of `Client.dataset`."""
+
     log_det: bool
 
 
 class LoaderOptions(SampleOptions, total=False):
+    """The options of `Client.loader`."""
+
     shuffle: bool | None
     epoch: int
     batch_size: int

@@ -1,21 +1,10 @@
-"""Model samples, sent to the service to become pictures."""
+"""A grid of model samples."""
 
-import io
-import logging
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
 
 from batchwell.errors import InvalidInput
-from batchwell.plan import Plan
-from batchwell.replicas import Replicas
-from batchwell.transport import Answer
-from batchwell.wire import Array
-
-log = logging.getLogger("batchwell")
 
 
 @dataclass(frozen=True)
@@ -33,23 +22,3 @@ class Picture:
 
     def _repr_png_(self) -> bytes:
         return self.png
-
-
-class Postprocessed(NamedTuple):
-    content: bytes
-    clipped: int
-    nan: int
-
-
-def postprocess(replicas: Replicas, plan: Plan, samples: Array, **options: Any) -> Postprocessed:
-    def read(answer: Answer) -> Postprocessed:
-        clipped, nan = (int(answer.headers[f"Batchwell-{kind}"]) for kind in ("Clipped", "Nan"))
-        return Postprocessed(answer.read(), clipped, nan)
-
-    body = io.BytesIO()
-    np.save(body, samples)
-    query = {"dataset": plan.dataset, "fingerprint": plan.fingerprint, **plan.recipe.changed()}
-    result = replicas.fetch("/postprocess", {**query, **options}, read, body.getvalue())
-    if result.nan:
-        log.warning("%d of the samples' %d values are NaN", result.nan, samples.size)
-    return result

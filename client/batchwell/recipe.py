@@ -1,11 +1,12 @@
 """Which values a sample takes. `Processor` has the formulas; docs/recipes.md has the prose."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from batchwell.parameters import CommaList, Parameters, spell
+from batchwell._protocol.parameters import CommaList, Parameters, spell
 
 Dequantize = Literal["none", "edge", "uniform"]
 Normalize = Literal["none", "dataset", "classic"]
@@ -20,33 +21,45 @@ _EXCLUSIONS = (
     ("normalize", "std"),
     *(("dtype", step) for step in _FLOAT_STEPS),
 )
-# A default value is "off" and clears nothing, but low=0 or normalize=none asks for a result that
-# the base's logit, or its mean and std, would quietly deny.
+# Overriding a field with its default usually clears nothing. These do: someone who gives low=0
+# wants no logit, and someone who gives normalize=none wants no mean and std.
 _CLEARED_BY_ANY_VALUE = {"low": ("logit",), "high": ("logit",), "normalize": ("mean", "std")}
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Marks a field that is random when it is on, and that `augment=false` switches off."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Marks a field that is random whatever `augment` is: when it is on, or only at one value."""
+
+    only: str | None = None
 
 
 class Recipe(Parameters):
     """The steps from stored levels to model inputs, in the order in which they run."""
 
-    size: Annotated[int, Field(ge=1, le=2**15)] | None = None
+    size: Annotated[int, Field(ge=1, le=2**15)] | None = Field(default=None, examples=[12])
     """Resize the short side to this, as Pillow's bilinear filter does."""
-    flip: bool = False
+    flip: Annotated[bool, Augmentation()] = False
     """Mirror left to right with probability 1/2."""
-    pad_crop: int = Field(default=0, ge=0, lt=2**13)
+    pad_crop: Annotated[int, Augmentation()] = Field(default=0, ge=0, lt=2**13, examples=[4])
     """Shift by a uniform whole number in -p..p on each axis."""
-    translate: float = Field(default=0.0, ge=0, le=1)
+    translate: Annotated[float, Augmentation()] = Field(default=0.0, ge=0, le=1, examples=[0.1])
     """Shift by round(U(-t side, t side)) on each axis."""
-    bits: int = Field(default=8, ge=1, le=8)
+    bits: int = Field(default=8, ge=1, le=8, examples=[5])
     """Keep this many high bits of each level: q = k >> (8 - bits), L = 2^bits."""
-    dequantize: Dequantize = "none"
+    dequantize: Annotated[Dequantize, Noise(only="uniform")] = "none"
     """x is q/(L-1) for none, q/L for edge, and (q+u)/L for uniform."""
-    gaussian: float = Field(default=0.0, ge=0)
+    gaussian: Annotated[float, Noise()] = Field(default=0.0, ge=0, examples=[0.01])
     """Add normal noise of this standard deviation to x."""
-    logit: Annotated[float, Field(gt=0, lt=1)] | None = None
+    logit: Annotated[float, Field(gt=0, lt=1)] | None = Field(default=None, examples=[0.05, 0.95])
     """y = logit(a + (1-2a) x)."""
-    low: float = 0.0
+    low: float = Field(default=0.0, examples=[-1])
     """y = low + (high-low) x."""
-    high: float = 1.0
+    high: float = Field(default=1.0, examples=[0.5])
     """y = low + (high-low) x."""
     normalize: Normalize = "none"
     """Take mean and std from the stored train split, or from the published constants."""
@@ -91,7 +104,14 @@ class Recipe(Parameters):
     @property
     def noisy(self) -> bool:
         """Whether a value depends on more than its level and channel."""
-        return self.dequantize == "uniform" or self.gaussian > 0
+        return any(
+            self._uses(name) and noise.only in (None, getattr(self, name))
+            for name, noise in _NOISES.items()
+        )
+
+    def is_random(self, augment: bool) -> bool:
+        """Whether a sample changes from one epoch to the next."""
+        return self.noisy or (augment and any(map(self._uses, self.marked(Augmentation))))
 
     def override(self, **fields: Any) -> "Recipe":
         """Return a copy with these fields set, and the fields that they exclude cleared."""
@@ -101,6 +121,7 @@ class Recipe(Parameters):
 
 
 _DEFAULTS = {name: field.default for name, field in Recipe.model_fields.items()}
+_NOISES = Recipe.marked(Noise)
 
 
 def _excluded_by(fields: dict[str, Any]) -> Iterable[str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from tqdm import tqdm
 
-from batchwell.plan import DatasetInfo
+from batchwell._protocol.descriptions import DatasetInfo
 from batchwell_service.settings import Settings
 from batchwell_service.sources.catalogue import canonical
 from batchwell_service.sources.library import Library
@@ -132,7 +132,7 @@ def preview(
 ) -> None:
     """Write a grid of a dataset's images, as a recipe serves them."""
     dataset = _pull(_library(home), name)
-    from batchwell_service.engine.preview import preview_preset
+    from batchwell_service.pictures.preview import preview_preset
 
     output.write_bytes(preview_preset(dataset, recipe, split, count, zoom))
     print(f"wrote {output}")

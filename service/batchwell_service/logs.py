@@ -9,6 +9,8 @@ from batchwell_service.terminal import printable
 
 
 class _OneLine(logging.Formatter):
+    """Formats a record as one line, whatever its message holds."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json

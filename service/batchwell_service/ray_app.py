@@ -26,7 +26,7 @@ def build(arguments: Mapping[str, str]) -> Any:
     )
     @serve.ingress(_create_replica)
     class Batchwell:
-        pass
+        """One replica. Ray names the deployment after this class."""
 
     return Batchwell.bind()  # type: ignore[attr-defined]
 

@@ -34,6 +34,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Settings(BaseSettings):
+    """The settings of one service or command."""
+
     model_config = SettingsConfigDict(
         env_prefix="BATCHWELL_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )

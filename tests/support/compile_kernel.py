@@ -9,9 +9,9 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.cuda_kernel import OPTIONS, write_batch
-from batchwell_service.engine.cuda_launch import Launch
 from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.finish.cuda.kernel import OPTIONS, write_batch
+from batchwell_service.engine.finish.cuda.launch import Launch
 from batchwell_service.engine.presets import PRESETS
 from tests.support.data import dataset_of, make_job, random_split
 
@@ -36,7 +36,9 @@ for preset, dtype, wire, fields, channels in itertools.product(
             engine, dataset, preset, wire, **fields, **({"dtype": dtype} if dtype else {})
         )
         images, rows = torch.zeros(64, dtype=torch.uint8), torch.arange(2)
-        arguments = Launch(job, torch.device("cpu")).arguments(job, images, rows, rows)
+        arguments = Launch(job.finish, torch.device("cpu")).arguments(
+            job.finish, images, rows, rows
+        )
         variants[tuple(bind(**arguments)[1])] = arguments["kind"]
 
 for (key, kind), target in itertools.product(variants.items(), TARGETS):

@@ -6,7 +6,7 @@ import numpy as np
 import safetensors.torch
 
 from batchwell import Recipe
-from batchwell.plan import Selection
+from batchwell._protocol.selection import Selection
 from batchwell_service.engine.presets import resolve
 from batchwell_service.store.dataset import Dataset
 from batchwell_service.store.store import Store

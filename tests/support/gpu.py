@@ -13,7 +13,8 @@ on_each_device = pytest.mark.parametrize(
 
 
 def triton_engine(device, room, in_use_seconds=0):
-    from batchwell_service.engine.cuda import CudaBackend
+    from batchwell_service.engine.finish.cuda.backend import CudaBackend
 
-    cache = ByteCache(64 << 20)
-    return Engine(CudaBackend(torch.device(device), ByteCache(room, in_use_seconds), cache), cache)
+    return Engine(
+        CudaBackend(torch.device(device), ByteCache(room, in_use_seconds)), ByteCache(64 << 20)
+    )

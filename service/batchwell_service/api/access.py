@@ -12,6 +12,8 @@ OPEN_PATHS = ("/", "/docs", "/openapi.json", "/health", "/ready")
 
 
 class ForeignHost(BatchwellError):
+    """A service without a token was addressed by another machine's name."""
+
     status = 403
 
 

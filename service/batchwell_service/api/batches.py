@@ -5,22 +5,29 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
 
+from batchwell._protocol.plan import Plan
+from batchwell._protocol.selection import Selection
+from batchwell._protocol.wire import LENGTH_BYTES
 from batchwell.errors import InvalidInput
-from batchwell.plan import Plan, Selection
 from batchwell.recipe import Recipe
-from batchwell.wire import LENGTH_BYTES
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.frames import Frames
 from batchwell_service.api.limits import checked_batch_bytes
-from batchwell_service.api.query import OnWire, Preset, Query, Streamed, Versioned
+from batchwell_service.api.query import (
+    PresetOption,
+    Query,
+    StreamOptions,
+    VersionOption,
+    WireOption,
+)
 from batchwell_service.api.service import Service
 from batchwell_service.engine.job import Job
 
 router = APIRouter(tags=["batches"])
 
 OCTETS = "application/octet-stream"
-_BATCH = Query(Preset, Recipe, Selection, OnWire, Versioned)
-_STREAM = Query(Preset, Recipe, Selection, OnWire, Versioned, Streamed)
+_BATCH = Query(PresetOption, Recipe, Selection, WireOption, VersionOption)
+_STREAM = Query(PresetOption, Recipe, Selection, WireOption, VersionOption, StreamOptions)
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
 
 
@@ -48,14 +55,16 @@ async def batch(name: str, request: Request) -> Response:
 async def stream(name: str, request: Request) -> Response:
     """Batches from step on, each after its length as 8 little-endian bytes."""
     service, given = Service.of(request), _STREAM.read(request)
-    count = Streamed.pick(given).count
+    count = StreamOptions.pick(given).count
     job = await service.job(name, given)
     if job.selection.positions:
         raise InvalidInput("positions makes a single batch: ask /batch for it")
     frame_bytes = checked_batch_bytes(job, service.settings)
     room = min(service.settings.max_response_bytes, service.settings.max_stream_bytes)
-    steps = range(job.selection.step, job.steps)[: min(count, _MAX_COUNT, room // frame_bytes or 1)]
-    length = frame_bytes * (len(steps) - 1) + LENGTH_BYTES + job.layout(steps[-1]).nbytes
+    steps = range(job.selection.step, job.sampler.steps)[
+        : min(count, _MAX_COUNT, room // frame_bytes or 1)
+    ]
+    length = frame_bytes * (len(steps) - 1) + LENGTH_BYTES + job.header(steps[-1]).document_bytes
     headers = {**_headers(service, job, given, steps[-1]), "Content-Length": str(length)}
     render = partial(service.render, job, framed=True)
     return await Frames(steps, frame_bytes, render, Lease.of(request), headers).begin()
@@ -64,7 +73,7 @@ async def stream(name: str, request: Request) -> Response:
 def _headers(service: Service, job: Job, given: dict[str, str], last_step: int) -> dict[str, str]:
     fingerprint = job.dataset.manifest.fingerprint
     headers = {"Batchwell-Backend": service.engine.backend.name}
-    if last_step + 1 < job.steps:
+    if last_step + 1 < job.sampler.steps:
         query = urlencode({**given, "step": last_step + 1, "fingerprint": fingerprint}, safe=",")
         headers["Link"] = f'<?{query}>; rel="next"'
     return headers

@@ -15,6 +15,8 @@ _READ_AHEAD_SHARE = 0.5
 
 
 class Budget:
+    """How many bytes all requests may hold together, and how many they hold now."""
+
     def __init__(self, max_bytes: int, wait_seconds: float) -> None:
         self.max_bytes, self.wait_seconds = max_bytes, wait_seconds
         self.used_bytes = self.picture_bytes = 0

@@ -2,16 +2,16 @@
 
 from fastapi import APIRouter, Request
 
-from batchwell.plan import DatasetInfo, Stats
+from batchwell._protocol.descriptions import DatasetInfo, Stats
 from batchwell.recipe import Recipe
-from batchwell_service.api.query import OfSplit, Query, Versioned
+from batchwell_service.api.query import Query, SplitOption, VersionOption
 from batchwell_service.api.service import Service
 from batchwell_service.engine.presets import PRESETS
 
 router = APIRouter(tags=["datasets"])
 
 _NOTHING = Query()
-_STATS = Query(OfSplit, Versioned)
+_STATS = Query(SplitOption, VersionOption)
 
 
 @router.get("/datasets", **_NOTHING.documented())
@@ -34,7 +34,7 @@ async def stats(name: str, request: Request) -> Stats:
     """Each channel's mean, std and mean per-image std, over pixels in [0,1]."""
     given = _STATS.read(request)
     dataset = await Service.of(request).dataset(name, given)
-    return dataset.split(OfSplit.pick(given).split).stats
+    return dataset.split(SplitOption.pick(given).split).stats
 
 
 @router.get("/recipes", **_NOTHING.documented())

@@ -6,11 +6,13 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
+from batchwell._protocol.descriptions import Progress
 from batchwell.errors import BatchwellError, Busy, Unauthorized
-from batchwell.plan import Progress
 
 
 class Problem(BaseModel):
+    """The body of every error."""
+
     detail: str
     progress: Progress | None = None
 

@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from batchwell.wire import Bytes
+from batchwell._protocol.wire import Bytes
 from batchwell_service.api.budget import Lease
 
 Render = Callable[[Sequence[int]], "asyncio.Future[list[Bytes]]"]
 
 # Small batches are made in groups, since each trip to a thread costs as much as a small batch.
 _GROUP_BYTES, _GROUP_STEPS = 4 << 20, 32
-# uvloop holds the GIL while it writes, so a group that is only then begun starts late. With only
-# one ahead, `realnvp` is a quarter slower.
+# uvloop holds the GIL while it writes, and a thread needs the GIL to begin a group. So several are
+# begun before each write. With only one, `realnvp` is a quarter slower.
 _GROUPS_AHEAD = 3
 
 
 class Frames(Response):
-    """It holds the memory of one group, and of more only while the budget has plenty."""
+    """A streamed response. It makes frames in groups, and reads ahead while memory is plentiful."""
 
     def __init__(
         self, steps: range, frame_bytes: int, render: Render, lease: Lease, headers: dict[str, str]
@@ -70,7 +70,7 @@ class Frames(Response):
             await send(
                 {"type": "http.response.body", "body": frames.pop(0).data, "more_body": True}
             )
-        await send({"type": "http.response.body", "more_body": True})  # returns once it has
+        await send({"type": "http.response.body", "more_body": True})  # waits for the last frame
         if self._making:
             self._lease.release(self._group_bytes)
         elif self._to_make:

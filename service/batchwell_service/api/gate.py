@@ -17,6 +17,8 @@ _PIECE_BYTES = 4 << 20  # TLS copies what it is given, and shows no progress unt
 
 
 class Gate:
+    """The middleware that every request passes through."""
+
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
 
@@ -32,8 +34,8 @@ class Gate:
                 return await send(message)
             body, more = message.get("body", b""), message.get("more_body", False)
             metrics.sent_bytes.inc(len(body))
-            # A send first waits for the last one to drain, so the empty one that ends a response
-            # keeps the lease open until the socket has taken the body.
+            # uvicorn's send waits until the previous one has drained. Ending with an empty send
+            # therefore keeps the lease open until the socket has taken the whole body.
             for start in range(0, max(len(body), more), _PIECE_BYTES):
                 piece = memoryview(body)[start : start + _PIECE_BYTES]
                 await send({**message, "body": piece, "more_body": True})

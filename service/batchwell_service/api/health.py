@@ -15,12 +15,16 @@ router = APIRouter(tags=["operations"])
 
 
 class Health(BaseModel):
+    """The answer to /health."""
+
     status: Literal["ok"] = "ok"
     version: str = __version__
     backend: str
 
 
 class Readiness(BaseModel):
+    """The answer to /ready."""
+
     status: Literal["ready"] = "ready"
 
 

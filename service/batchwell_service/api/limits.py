@@ -2,10 +2,10 @@
 
 import math
 
+from batchwell._protocol.wire import LENGTH_BYTES
 from batchwell.errors import TooLarge
-from batchwell.wire import LENGTH_BYTES
 from batchwell_service.engine.job import Job
-from batchwell_service.engine.pictures import Grid
+from batchwell_service.pictures.encoding import Grid
 from batchwell_service.settings import Settings
 
 
@@ -18,7 +18,7 @@ def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) ->
 
 def checked_batch_bytes(job: Job, settings: Settings) -> int:
     """Return the size of the job's first frame. No later one is larger."""
-    nbytes = LENGTH_BYTES + job.layout(job.selection.step).nbytes
+    nbytes = LENGTH_BYTES + job.header(job.selection.step).document_bytes
     cause = "positions" if job.selection.positions else f"batch_size={job.selection.batch_size}"
     check_response(nbytes, settings, cause, "ask for fewer or smaller images")
     return nbytes

@@ -9,6 +9,8 @@ _LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 
 class Metrics:
+    """One service's counters and gauges."""
+
     def __init__(self, engine: Engine, budget: Budget) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)

@@ -4,27 +4,35 @@ import safetensors.numpy
 from fastapi import APIRouter, Request, Response
 from torch import Tensor
 
+from batchwell._protocol.selection import Selection
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell.plan import Selection
 from batchwell.processor import Processor
 from batchwell.recipe import Recipe
 from batchwell_service.api.batches import OCTETS
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.limits import check_response, checked_batch_bytes, checked_grid_pixels
-from batchwell_service.api.query import BINARY, LaidOut, Posted, Preset, Query, Versioned
+from batchwell_service.api.query import (
+    BINARY,
+    GridOptions,
+    PostprocessOptions,
+    PresetOption,
+    Query,
+    VersionOption,
+)
 from batchwell_service.api.service import Service, recipe_for
 from batchwell_service.api.uploads import read_body
-from batchwell_service.engine.backend import Backend
-from batchwell_service.engine.pictures import Grid, as_npz, as_zip
-from batchwell_service.engine.preview import preview as draw_preview
-from batchwell_service.engine.samples import invert, read_samples
-from batchwell_service.engine.values import checked_lookup
+from batchwell_service.engine.finish.backend import Backend
+from batchwell_service.engine.finish.tables import checked_tables
+from batchwell_service.pictures.encoding import Grid, as_npz, as_zip
+from batchwell_service.pictures.inverse import invert
+from batchwell_service.pictures.preview import preview_png
+from batchwell_service.pictures.reading import read_samples
 from batchwell_service.settings import Settings
 
 router = APIRouter(tags=["pictures"])
 
-_PREVIEW = Query(Preset, Recipe, Selection, LaidOut, Versioned)
-_POSTPROCESS = Query(Posted, Preset, Recipe, LaidOut, Versioned)
+_PREVIEW = Query(PresetOption, Recipe, Selection, GridOptions, VersionOption)
+_POSTPROCESS = Query(PostprocessOptions, PresetOption, Recipe, GridOptions, VersionOption)
 _MEDIA_TYPES = {"png": "image/png", "npz": OCTETS, "zip": "application/zip", "safetensors": OCTETS}
 _BODY = {"required": True, "content": {OCTETS: {"schema": BINARY}}}
 _WORKING_COPIES = 4  # of a picture: the levels, the sheet, Pillow's copy and the file
@@ -36,16 +44,19 @@ _ZIP_BYTES_PER_IMAGE = 200  # the headers of a PNG and of a zip member
 async def preview(name: str, request: Request) -> Response:
     """A batch through the inverse of its recipe, as a PNG grid."""
     service, given = Service.of(request), _PREVIEW.read(request)
-    grid = Grid(**LaidOut.pick(given).model_dump())
+    grid = Grid(**GridOptions.pick(given).model_dump())
     job = await service.job(name, given)
-    nbytes, count = checked_batch_bytes(job, service.settings), job.count(job.selection.step)
+    nbytes, count = (
+        checked_batch_bytes(job, service.settings),
+        job.sampler.count(job.selection.step),
+    )
     nbytes += (
         _WORKING_COPIES
         * 3
-        * checked_grid_pixels(grid, count, *job.image_shape[1:], service.settings)
+        * checked_grid_pixels(grid, count, *job.finish.image_shape[1:], service.settings)
     )
     await Lease.of(request).reserve(nbytes, for_pictures=True)
-    png = await service.draw(draw_preview, service.engine, job, grid)
+    png = await service.compute_picture(preview_png, service.engine, job, grid)
     headers = {"Batchwell-Backend": service.engine.backend.name}
     return Response(png, media_type="image/png", headers=headers)
 
@@ -60,46 +71,50 @@ async def postprocess(request: Request) -> Response:
     service, given = Service.of(request), _POSTPROCESS.read(request)
     if "dataset" not in given:
         raise InvalidInput("dataset is missing: add ?dataset=NAME, so that the recipe can resolve")
-    posted, grid = Posted.pick(given), Grid(**LaidOut.pick(given).model_dump())
-    dataset = await service.dataset(posted.dataset, given)
+    options, grid = PostprocessOptions.pick(given), Grid(**GridOptions.pick(given).model_dump())
+    dataset = await service.dataset(options.dataset, given)
     recipe = recipe_for(dataset, given)
-    await service.draw(checked_lookup, recipe, dataset.manifest.image_shape[0])
+    await service.compute_picture(checked_tables, recipe, dataset.manifest.image_shape[0])
     body = await read_body(request, service.settings)
-    samples = await service.draw(read_samples, body, service.settings.max_side)
+    samples = await service.compute_picture(read_samples, body, service.settings.max_side)
     del body
-    nbytes = _checked_response_bytes(samples, posted, grid, service.settings)
+    nbytes = _checked_response_bytes(samples, options, grid, service.settings)
     await Lease.of(request).reserve(_WORKING_COPIES * nbytes, for_pictures=True)
-    return await service.draw(_respond, service.engine.backend, samples, recipe, posted, grid)
+    return await service.compute_picture(
+        _respond, service.engine.backend, samples, recipe, options, grid
+    )
 
 
-def _checked_response_bytes(samples: Tensor, posted: Posted, grid: Grid, settings: Settings) -> int:
+def _checked_response_bytes(
+    samples: Tensor, options: PostprocessOptions, grid: Grid, settings: Settings
+) -> int:
     count, _, height, width = samples.shape
-    nbytes = samples.numel() * (4 if posted.format == "safetensors" else 1)
-    if posted.format == "png":
+    nbytes = samples.numel() * (4 if options.format == "safetensors" else 1)
+    if options.format == "png":
         nbytes = 3 * checked_grid_pixels(grid, count, height, width, settings)
-    elif posted.format == "zip":
+    elif options.format == "zip":
         nbytes += count * _ZIP_BYTES_PER_IMAGE
         if count > _MAX_ZIP_IMAGES:
             raise TooLarge(f"format=zip takes {_MAX_ZIP_IMAGES:,} samples: send {count:,} in parts")
-    check_response(nbytes, settings, f"format={posted.format}", "send the samples in parts")
+    check_response(nbytes, settings, f"format={options.format}", "send the samples in parts")
     return nbytes
 
 
 def _respond(
-    backend: Backend, samples: Tensor, recipe: Recipe, posted: Posted, grid: Grid
+    backend: Backend, samples: Tensor, recipe: Recipe, options: PostprocessOptions, grid: Grid
 ) -> Response:
-    floats = posted.format == "safetensors"
+    floats = options.format == "safetensors"
     inverted = backend.with_memory(
-        lambda: invert(samples, Processor(recipe), backend.name, floats, posted.clamp)
+        lambda: invert(samples, Processor(recipe), backend.name, floats, options.clamp)
     )
     images = inverted.images.numpy()
     if floats:
         content = safetensors.numpy.save({"images": images})
     else:
-        content = {"png": grid.png, "npz": as_npz, "zip": as_zip}[posted.format](images)
+        content = {"png": grid.png, "npz": as_npz, "zip": as_zip}[options.format](images)
     headers = {
         "Batchwell-Backend": backend.name,
         "Batchwell-Clipped": str(inverted.clipped),
         "Batchwell-Nan": str(inverted.nan),
     }
-    return Response(content, media_type=_MEDIA_TYPES[posted.format], headers=headers)
+    return Response(content, media_type=_MEDIA_TYPES[options.format], headers=headers)

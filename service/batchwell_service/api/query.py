@@ -5,38 +5,50 @@ from typing import Any, Literal
 from fastapi import Request
 from pydantic import Field
 
+from batchwell._protocol.parameters import Parameters, refuse_unknown
+from batchwell._protocol.plan import Wire
 from batchwell.errors import InvalidInput
-from batchwell.parameters import Parameters, refuse_unknown
-from batchwell.plan import Wire
 from batchwell_service.api.errors import ERROR_RESPONSES
 
 
-class Versioned(Parameters):
+class VersionOption(Parameters):
+    """Pins a request to one version of a dataset."""
+
     fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
     """Serve this version of the dataset, or answer 409."""
 
 
-class Preset(Parameters):
+class PresetOption(Parameters):
+    """Names a preset."""
+
     recipe: str = "plain"
     """The preset that the recipe's fields are laid over. See /recipes."""
 
 
-class OnWire(Parameters):
+class WireOption(Parameters):
+    """Chooses what a batch carries."""
+
     wire: Wire = "values"
     """pixels sends augmented uint8 levels, for the client to look up in the plan's tables."""
 
 
-class Streamed(Parameters):
+class StreamOptions(Parameters):
+    """How long a stream is."""
+
     count: int = Field(default=16, ge=1)
     """Send up to this many batches."""
 
 
-class OfSplit(Parameters):
+class SplitOption(Parameters):
+    """Names a split."""
+
     split: str = "train"
     """A stored split."""
 
 
-class LaidOut(Parameters):
+class GridOptions(Parameters):
+    """How images are arranged in a grid."""
+
     nrow: int = Field(default=8, ge=1)
     """Images in each row of the grid."""
     padding: int = Field(default=2, ge=0, le=1024)
@@ -45,7 +57,9 @@ class LaidOut(Parameters):
     """Enlarge the grid by this factor, without smoothing."""
 
 
-class Posted(Parameters):
+class PostprocessOptions(Parameters):
+    """What /postprocess makes, and for which dataset."""
+
     dataset: str
     """The dataset that the recipe is resolved for."""
     format: Literal["png", "npz", "zip", "safetensors"] = "png"

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import torch
 from fastapi import Request
 
+from batchwell._protocol.selection import Selection
+from batchwell._protocol.wire import Bytes
 from batchwell.errors import Busy
-from batchwell.plan import Selection
 from batchwell.recipe import Recipe
-from batchwell.wire import Bytes
 from batchwell_service.api.budget import Budget
 from batchwell_service.api.metrics import Metrics
-from batchwell_service.api.query import OnWire, Preset, Versioned
+from batchwell_service.api.query import PresetOption, VersionOption, WireOption
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.devices import choose_backend
 from batchwell_service.engine.engine import Engine
@@ -30,6 +30,8 @@ _POLL_SECONDS = 0.1
 
 
 class Service:
+    """The library, the engine, the budget and the worker threads of one process."""
+
     def __init__(self, settings: Settings) -> None:
         torch.set_num_threads(1)  # its pool would fight the batch threads for the cores
         self.settings = settings
@@ -55,15 +57,15 @@ class Service:
     def render(
         self, job: Job, steps: Sequence[int], framed: bool = False
     ) -> asyncio.Future[list[Bytes]]:
-        self.metrics.samples.labels(job.dataset.name).inc(sum(map(job.count, steps)))
+        self.metrics.samples.labels(job.dataset.name).inc(sum(map(job.sampler.count, steps)))
         return self.compute(self.engine.render, job, steps, framed)
 
-    async def draw(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    async def compute_picture(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.wrap_future(self._picture_threads.submit(work, *arguments))
 
     async def dataset(self, name: str, given: Mapping[str, str]) -> Dataset:
         """Return a dataset, after a short wait if it is being prepared."""
-        fingerprint = Versioned.pick(given).fingerprint
+        fingerprint = VersionOption.pick(given).fingerprint
         for _ in range(int(self.settings.prepare_wait / _POLL_SECONDS)):
             with suppress(Busy):
                 return await self.compute(self.library.get, name, fingerprint)
@@ -71,7 +73,7 @@ class Service:
         return await self.compute(self.library.get, name, fingerprint)
 
     async def job(self, name: str, given: Mapping[str, str]) -> Job:
-        selection, wire = Selection.pick(given), OnWire.pick(given).wire
+        selection, wire = Selection.pick(given), WireOption.pick(given).wire
         dataset = await self.dataset(name, given)
         return await self.compute(
             self.engine.job, dataset, recipe_for(dataset, given), selection, wire
@@ -79,4 +81,4 @@ class Service:
 
 
 def recipe_for(dataset: Dataset, given: Mapping[str, str]) -> Recipe:
-    return resolve(Preset.pick(given).recipe, Recipe.among(given), dataset)
+    return resolve(PresetOption.pick(given).recipe, Recipe.among(given), dataset)

@@ -15,6 +15,8 @@ _COPIES = 2  # the body, and the array that is parsed from it
 
 
 class SlowUpload(BatchwellError):
+    """An upload came too slowly."""
+
     status = 408
 
 

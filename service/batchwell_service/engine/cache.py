@@ -15,13 +15,15 @@ _MAX_ENTRIES = 1024  # tiny values still cost their keys
 
 @dataclass
 class _Entry:
+    """A cached value, or the promise of one that a thread is building."""
+
     nbytes: int
     promise: Future[Any] = field(default_factory=Future)
     used_at: float = 0.0
 
 
 class ByteCache:
-    """Threads that miss a key together build its value once."""
+    """Values by key, within a number of bytes. Threads that miss a key together build it once."""
 
     def __init__(self, max_bytes: int, in_use_seconds: float = 10) -> None:
         self.max_bytes = max_bytes

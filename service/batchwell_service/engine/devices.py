@@ -4,12 +4,12 @@ import logging
 
 import torch
 
+from batchwell._tensors import as_tensor
 from batchwell.errors import InvalidInput
-from batchwell.tensors import as_tensor
-from batchwell_service.engine.backend import Backend
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.cpu import CpuBackend
 from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.finish.backend import Backend
+from batchwell_service.engine.finish.cpu import CpuBackend
 from batchwell_service.engine.probes import run_probes
 
 log = logging.getLogger("batchwell.device")
@@ -17,16 +17,16 @@ log = logging.getLogger("batchwell.device")
 
 def choose_backend(device: str, cache: ByteCache, gpu_cache_bytes: int | None) -> Backend:
     """Return a back end whose kernels are compiled. `device` is auto, cpu, cuda or cuda:N."""
-    cpu = CpuBackend(cache)
+    cpu = CpuBackend()
     expected = run_probes(Engine(cpu, cache))
     if device == "cpu":
         return cpu
     try:
-        gpu = _open_cuda("cuda" if device == "auto" else device, cache, gpu_cache_bytes)
+        gpu = _open_cuda("cuda" if device == "auto" else device, gpu_cache_bytes)
         for probe, tensors in run_probes(Engine(gpu, cache)).items():
             for name, array in tensors.items():
                 theirs, ours = as_tensor(array), as_tensor(expected[probe][name])
-                if not _agree(theirs, ours, probe.noisy):
+                if not _agree(theirs, ours, probe.recipe.noisy):
                     raise ArithmeticError(f"it disagrees with the CPU on {name} of {probe}")
         return gpu
     except Exception as error:  # a missing driver or compiler raises nearly every kind
@@ -37,17 +37,17 @@ def choose_backend(device: str, cache: ByteCache, gpu_cache_bytes: int | None) -
     return cpu
 
 
-def _open_cuda(name: str, cache: ByteCache, gpu_cache_bytes: int | None) -> Backend:
+def _open_cuda(name: str, gpu_cache_bytes: int | None) -> Backend:
     index = int(name.partition(":")[2] or 0)
     if index >= torch.cuda.device_count():
         build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
         raise LookupError(f"torch, built for {build}, sees {torch.cuda.device_count()} GPU(s)")
-    from batchwell_service.engine.cuda import CudaBackend
+    from batchwell_service.engine.finish.cuda.backend import CudaBackend
 
     device = torch.device("cuda", index)
     if gpu_cache_bytes is None:
         gpu_cache_bytes = torch.cuda.mem_get_info(device)[0] // 2
-    return CudaBackend(device, ByteCache(gpu_cache_bytes), cache)
+    return CudaBackend(device, ByteCache(gpu_cache_bytes))
 
 
 def _agree(theirs: torch.Tensor, ours: torch.Tensor, noisy: bool) -> bool:

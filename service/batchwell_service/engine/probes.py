@@ -1,45 +1,61 @@
-"""A few small batches that between them run every path of a back end."""
+"""Small batches that between them use every field of a recipe, with noise and without."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
+from pydantic.fields import FieldInfo
 
-from batchwell.plan import Selection, Wire
-from batchwell.wire import Array, parse
+from batchwell._protocol.plan import Wire
+from batchwell._protocol.selection import Selection
+from batchwell._protocol.wire import Arrays, parse
+from batchwell.recipe import Recipe
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.presets import resolve
 from batchwell_service.store.dataset import Dataset
 
+_BASES = Recipe(flip=True, pad_crop=2), Recipe(flip=True, dequantize="uniform")
+
 
 class Probe(NamedTuple):
-    preset: str
-    fields: str = ""
-    wire: Wire = "values"
-    noisy: bool = False
+    """A request that every back end must answer alike."""
+
+    recipe: Recipe
+    wire: Wire
 
     def __str__(self) -> str:
-        return f"recipe={self.preset} {self.fields} wire={self.wire}"
+        return f"{self.recipe.changed()} with wire={self.wire}"
 
 
-_PROBES = [
-    Probe("crown-ibp", wire="pixels"),
-    Probe("glow", "size=12"),
-    Probe("raw", "bits=5"),
-    Probe("standard", "logit=0.95 dtype=bfloat16"),
-    Probe("realnvp", noisy=True),
-    Probe("standard", "gaussian=0.01 dtype=float16", noisy=True),
-    Probe("ddpm", "dequantize=uniform dtype=bfloat16", noisy=True),
-]
+def probe_dataset() -> Dataset:
+    """An image is more than one block of the GPU's kernel, and its rows are not whole vectors."""
+    images = (np.arange(4 * 3 * 18 * 21) * 7 % 251).astype(np.uint8).reshape(4, 3, 18, 21)
+    return Dataset.in_memory("probe", {"train": (images, np.arange(4))})
 
 
-def run_probes(engine: Engine) -> dict[Probe, dict[str, Array]]:
+def probes(dataset: Dataset) -> Iterator[Probe]:
+    """Lay each value of each field over each base. A new field joins by having an example."""
+    yield Probe(_BASES[0], "pixels")
+    recipes = (
+        resolve("plain", base.override(**{name: value}).changed(), dataset)
+        for base in _BASES
+        for name, field in Recipe.model_fields.items()
+        for value in _values_of(field)
+    )
+    yield from (Probe(recipe, "values") for recipe in dict.fromkeys(recipes))
+
+
+def run_probes(engine: Engine) -> dict[Probe, Arrays]:
     """Return each probe's tensors. The first call compiles the kernels."""
-    images = (np.arange(8 * 3 * 32 * 32) * 7 % 251).astype(np.uint8).reshape(8, 3, 32, 32)
-    dataset = Dataset.in_memory("probe", {"train": (images, np.arange(8))})
-    selection = Selection(seed=2**63 + 5, epoch=2**31 + 3)
-    results = {}
-    for probe in _PROBES:
-        fields = dict(field.split("=") for field in probe.fields.split())
-        job = engine.job(dataset, resolve(probe.preset, fields, dataset), selection, probe.wire)
-        results[probe] = parse(engine.render(job, [0])[0])
-    return results
+    dataset, selection = probe_dataset(), Selection(seed=2**63 + 5, epoch=2**31 + 3)
+    jobs = {
+        each: engine.job(dataset, each.recipe, selection, each.wire) for each in probes(dataset)
+    }
+    return {probe: parse(engine.render(job, [0])[0]) for probe, job in jobs.items()}
+
+
+def _values_of(field: FieldInfo) -> list[Any]:
+    """Return a field's examples, or all the choices that it has."""
+    if field.annotation is bool:
+        return [True]
+    return field.examples or [each for each in get_args(field.annotation) if isinstance(each, str)]

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
-from batchwell.wire import Array
 from batchwell_service.sources.archives import naming_damage
+from batchwell_service.sources.contents import CHUNK_BYTES, Chunk
 from batchwell_service.sources.limits import check_unpacked
-from batchwell_service.sources.source import CHUNK_BYTES, Chunk
 
 
 def map_npy(path: Path, name: str) -> Array:

@@ -9,6 +9,8 @@ from batchwell_service.sources.source import is_image
 
 @dataclass(frozen=True)
 class Entry:
+    """What is known about a catalogue dataset before it is downloaded."""
+
     counts: dict[str, int]  # the official size of each split
     image_shape: tuple[int, int, int]
     marker: str  # matches the names of its folders and files, in a root that holds several datasets

@@ -13,17 +13,19 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from batchwell._protocol.wire import Array
 from batchwell.errors import BatchwellError, InvalidInput
-from batchwell.wire import Array
+from batchwell_service.sources.contents import CHUNK_BYTES, Chunk, Encoded
 from batchwell_service.sources.image_file import BadImage, decode, has_colour
 from batchwell_service.sources.shaping import Shaping
-from batchwell_service.sources.source import CHUNK_BYTES, Chunk, Encoded
 
 Result = Array | BatchwellError
 _TASK_IMAGES = 256
 
 
 class Decoder:
+    """Turns a source's image files into chunks, and notes those that it skips."""
+
     def __init__(self, shaping: Shaping, skip_bad: bool) -> None:
         self._shaping, self._skip_bad = shaping, skip_bad
         self._first: tuple[str, Array] | None = None

@@ -16,9 +16,10 @@ from pathlib import Path
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.archives import ARCHIVE_SUFFIX, Unpacker
 from batchwell_service.sources.catalogue import CATALOGUE, owner_of
-from batchwell_service.sources.doubts import left_out
+from batchwell_service.sources.contents import Contents
+from batchwell_service.sources.import_warnings import left_out
 from batchwell_service.sources.readers import LAST_RESORT, all_readers
-from batchwell_service.sources.source import Contents, Source
+from batchwell_service.sources.source import Source
 
 _ARCHIVE_DEPTH = 3
 _ARCHIVE = f".*{ARCHIVE_SUFFIX}"

@@ -18,6 +18,8 @@ _MAX_FILE_BYTES = 512 << 20  # the largest file in the catalogue has 182 MB
 
 @dataclass(frozen=True)
 class Downloader:
+    """Fetches a catalogue dataset's files, checks them and imports them."""
+
     offline: bool = False
     mirrors: Sequence[str] = ()  # in place of the public ones; each holds NAME/FILE
     timeout: float = 30

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from batchwell.errors import InvalidInput
+from batchwell_service.sources.contents import Encoded
 from batchwell_service.sources.limits import MAX_IMAGE_PIXELS
-from batchwell_service.sources.source import Encoded
 
 # By content, whatever the suffix. Pillow knows others, some of which start outside programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")

@@ -8,17 +8,19 @@ from tqdm import tqdm
 
 from batchwell.version import __version__
 from batchwell_service.sources.catalogue import CATALOGUE, canonical
+from batchwell_service.sources.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.sources.decoding import Decoder
 from batchwell_service.sources.discovery import discover
-from batchwell_service.sources.doubts import unofficial
+from batchwell_service.sources.import_warnings import unofficial
 from batchwell_service.sources.shaping import Shaping
-from batchwell_service.sources.source import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
 
 
 class Imported(NamedTuple):
+    """The result of an import."""
+
     manifest: Manifest
     warnings: list[str]
 

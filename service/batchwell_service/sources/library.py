@@ -5,17 +5,18 @@ import threading
 import time
 from dataclasses import dataclass
 
+from batchwell._protocol.descriptions import DatasetInfo, Progress
 from batchwell.errors import Busy, DatasetUnavailable, FingerprintMismatch, NotFound
-from batchwell.plan import DatasetInfo, Progress
 from batchwell_service.sources.catalogue import CATALOGUE, canonical
 from batchwell_service.sources.download import Downloader, Report
-from batchwell_service.sources.shapes import draw_shapes
+from batchwell_service.sources.shapes import generate_shapes
 from batchwell_service.store.dataset import Dataset
 from batchwell_service.store.store import Store
 
 log = logging.getLogger("batchwell.library")
 
-# A failure stands this long after it is first told, so that everyone who was waiting hears of it.
+# A failed download is reported for this long before it is tried again, so that every request that
+# was waiting for it gets the error.
 _FAILURE_SECONDS = 1.0
 
 
@@ -29,6 +30,8 @@ class _Attempt:
 
 
 class Library:
+    """Finds a dataset by name, and downloads a catalogue one that is not stored yet."""
+
     def __init__(self, store: Store, downloader: Downloader) -> None:
         self.store, self._downloader = store, downloader
         self._attempts: dict[str, _Attempt] = {}
@@ -109,8 +112,8 @@ class Library:
     def _at_hand(self, name: str, fingerprint: str | None = None) -> Dataset | None:
         dataset = self.store.open(name, fingerprint)
         if dataset is None and name == "shapes":
-            drawn = draw_shapes()
-            return drawn if fingerprint in (None, drawn.manifest.fingerprint) else None
+            shapes = generate_shapes()
+            return shapes if fingerprint in (None, shapes.manifest.fingerprint) else None
         return dataset
 
     def _check_known(self, name: str) -> None:

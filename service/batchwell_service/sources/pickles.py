@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
-from batchwell.wire import Array
 
 
 def _text(value: Any) -> Any:
@@ -19,6 +19,8 @@ def _text(value: Any) -> Any:
 
 
 class _DType:
+    """Stands in for numpy's dtype while a pickle is read."""
+
     def __init__(self, code: Any, *_: Any) -> None:
         self.dtype = np.dtype(str(_text(code)))
 
@@ -27,6 +29,8 @@ class _DType:
 
 
 class _Array:
+    """Stands in for numpy's array while a pickle is read."""
+
     def __init__(self, *_: Any) -> None:
         pass
 
@@ -53,6 +57,8 @@ _STAND_INS = {
 
 
 class _Unpickler(pickle.Unpickler):
+    """Reads data from a pickle, and runs none of its code."""
+
     def find_class(self, module: str, name: str) -> Any:
         if (stand_in := _STAND_INS.get(f"{module.replace('._core', '.core')}.{name}")) is None:
             raise pickle.UnpicklingError(f"it names {module}.{name}, and only data is allowed")

@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from batchwell.wire import Array
+from batchwell._protocol.wire import Array
 from batchwell_service.store.dataset import Dataset
 
 _SIDE = 32
@@ -38,7 +38,7 @@ _FIGURES: dict[str, Callable[[Array, Array, Array], Array]] = {
 
 
 @cache
-def draw_shapes() -> Dataset:
+def generate_shapes() -> Dataset:
     splits = {split: _draw_split(split, count) for split, count in _COUNTS.items()}
     return Dataset.in_memory("shapes", splits, list(_FIGURES), {"layout": "drawn by batchwell"})
 

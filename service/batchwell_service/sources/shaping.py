@@ -5,14 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell.wire import Array
 from batchwell_service.sources.limits import MAX_IMAGE_PIXELS
 
 _CELEBA_SIZE, _CELEBA_CROP, _CELEBA_SIDE = (178, 218), (40, 15, 148, 148), 64
 
 
 class Shaping(NamedTuple):
+    """The crop and the resize that an import applies to each image."""
+
     size: int | None = None
     crop: tuple[int, ...] | None = None  # top, left, height, width
     celeba: bool = False  # whether images of CelebA's size take its defaults

@@ -1,67 +1,23 @@
-"""What a reader is given, and what it gives back."""
+"""The files that a reader is given."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from batchwell.errors import InvalidInput
-from batchwell.wire import Array
 
-CHUNK_BYTES = 8 << 20
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff",
     ".ppm", ".pgm", ".pbm",
 )  # fmt: skip
 
 _MAX_ILLUSTRATIONS = 20  # a dataset of arrays or tables may come with a few pictures
-_SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
-_SPLITS = ("train", "val", "test", "extra", "dev", "eval", "holdout", "unlabeled", "unlabelled")
-
-
-def split_named(word: str) -> str | None:
-    """Return the split that a folder or part of a file's name stands for, if any."""
-    word = re.sub(r"_\d+x\d+$", "", word.lower())
-    return _SPLIT_SPELLINGS.get(word, word if word in _SPLITS else None)
-
-
-def split_within(name: str) -> str | None:
-    """Return the split that one of a name's words stands for, as in seg_train or test1."""
-    splits = set(filter(None, map(split_named, re.findall("[a-z]+", name.lower()))))
-    return splits.pop() if len(splits) == 1 else None
 
 
 def is_image(file: str) -> bool:
     return file.lower().endswith(IMAGE_SUFFIXES)
-
-
-class Chunk(NamedTuple):
-    split: str
-    images: Array  # uint8 NCHW
-    labels: Array
-
-
-class Encoded(NamedTuple):
-    """An image that has yet to be decoded."""
-
-    split: str
-    name: str  # for messages
-    label: int
-    data: str | bytes  # a path, or the file's bytes
-
-
-@dataclass(frozen=True)
-class Contents:
-    """A reader's answer: either `chunks`, or a function that lists encoded `images`."""
-
-    layout: str
-    chunks: Iterable[Chunk] = ()
-    images: Callable[[], Iterator[Encoded]] | None = None
-    count: int | None = None
-    class_names: Sequence[str] = ()
-    warnings: Sequence[str] = ()
 
 
 @dataclass

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from batchwell._protocol.descriptions import DatasetInfo, Stats
+from batchwell._protocol.wire import Array
 from batchwell.errors import DatasetUnavailable, InvalidInput
-from batchwell.plan import DatasetInfo, Stats
-from batchwell.wire import Array
 from batchwell_service.store.manifest import FORMAT_VERSION, Manifest
 from batchwell_service.store.summary import SplitSummary, build_manifest
 
 
 @dataclass(frozen=True)
 class Split:
+    """One split's images, labels and statistics."""
+
     name: str
     images: Array  # read-only uint8 (N,C,H,W)
     labels: Array  # read-only int64 (N,)
@@ -25,6 +27,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A manifest and its splits."""
+
     name: str
     manifest: Manifest
     splits: dict[str, Split]
@@ -63,7 +67,7 @@ class Dataset:
         for split, (images, labels) in arrays.items():
             summary = summaries[split] = SplitSummary(images.shape[1:])
             summary.add(images, labels)
-            splits[split] = Split(split, _read_only(images), _read_only(labels), summary.stats())
+            splits[split] = Split(split, read_only(images), read_only(labels), summary.stats())
         return cls(name, build_manifest(summaries, class_names, provenance or {}), splits)
 
     def split(self, name: str) -> Split:
@@ -90,7 +94,7 @@ def _map(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def _read_only(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view

@@ -4,12 +4,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from batchwell.plan import Stats
+from batchwell._protocol.descriptions import Stats
 
 FORMAT_VERSION = 1
 
 
 class SplitManifest(BaseModel):
+    """One split's entry in a manifest."""
+
     count: int
     images: str  # relative path of the uint8 NCHW .npy file
     labels: str  # relative path of the int64 .npy file
@@ -28,6 +30,8 @@ class Manifest(BaseModel):
 
 
 class Version(BaseModel):
+    """One entry of `versions.json`."""
+
     fingerprint: str
     folder: str
 

@@ -28,6 +28,8 @@ _OUR_FOLDER = re.compile(r"(version|work)-[0-9a-f]{32}")
 
 
 class Store:
+    """Opens, commits and removes the datasets under one home folder."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         self._datasets = home / "datasets"

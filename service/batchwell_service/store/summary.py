@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from batchwell.plan import Stats
-from batchwell.wire import Array
+from batchwell._protocol.descriptions import Stats
+from batchwell._protocol.wire import Array
 from batchwell_service.store.manifest import Manifest, SplitManifest
 
 _BLOCK_BYTES = 1 << 18  # small enough that the squares stay in the CPU's cache
 
 
 class SplitSummary:
-    """The hashes, mean and std do not depend on how the split is cut into chunks."""
+    """A split's running hashes and sums. They do not depend on how it is cut into chunks."""
 
     def __init__(self, image_shape: tuple[int, int, int]) -> None:
         self.image_shape = image_shape

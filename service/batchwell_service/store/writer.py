@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell.wire import Array
 from batchwell_service.store.files import check_name, sync_folder, write_durably
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.summary import SplitSummary, build_manifest, file_names
@@ -47,7 +47,7 @@ class _GrowingArray:
 
 
 class DatasetWriter(ExitStack):
-    """Call `add` for each chunk, then `finish`, inside a `with` block."""
+    """Writes one version. Call `add` for each chunk, then `finish`, inside a `with` block."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()

@@ -9,12 +9,15 @@ import importlib
 import pkgutil
 from typing import Protocol, cast
 
-from batchwell_service.sources.source import Contents, Source
+from batchwell_service.sources.contents import Contents
+from batchwell_service.sources.source import Source
 
 LAST_RESORT = 100  # the rank of a reader that is tried only if no other knows the files
 
 
 class Reader(Protocol):
+    """What a module of this folder provides."""
+
     EXPECTS: str
     RANK: int
 

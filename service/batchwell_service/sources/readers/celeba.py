@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from batchwell.errors import InvalidInput
-from batchwell_service.sources.source import Contents, Encoded, Source, is_image
+from batchwell_service.sources.contents import Contents, Encoded
+from batchwell_service.sources.source import Source, is_image
 from batchwell_service.sources.text import read_rows
 
 EXPECTS = "CelebA: img_align_celeba/ with list_eval_partition.txt or .csv"

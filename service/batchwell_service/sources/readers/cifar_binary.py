@@ -7,7 +7,8 @@ import numpy as np
 
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.arrays import checked_labels
-from batchwell_service.sources.source import CHUNK_BYTES, Chunk, Contents, Source
+from batchwell_service.sources.contents import CHUNK_BYTES, Chunk, Contents
+from batchwell_service.sources.source import Source
 from batchwell_service.sources.text import open_text
 
 EXPECTS = "CIFAR's binary files: data_batch_1.bin ... test_batch.bin, or train.bin and test.bin"

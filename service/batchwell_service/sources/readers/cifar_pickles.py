@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from batchwell_service.sources.arrays import checked_labels, field, in_chunks, planar_rows
+from batchwell_service.sources.contents import Chunk, Contents
 from batchwell_service.sources.pickles import names_in, read_pickle
-from batchwell_service.sources.source import Chunk, Contents, Source
+from batchwell_service.sources.source import Source
 
 EXPECTS = "CIFAR's pickles: data_batch_1 ... test_batch, or train and test"
 RANK = 11

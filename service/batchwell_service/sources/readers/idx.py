@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
-from batchwell.wire import Array
 from batchwell_service.sources.archives import naming_damage
+from batchwell_service.sources.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.sources.limits import check_unpacked
-from batchwell_service.sources.source import CHUNK_BYTES, Chunk, Contents, Source
+from batchwell_service.sources.source import Source
 
 EXPECTS = "MNIST's IDX files: train-images-idx3-ubyte ..., gzipped or not"
 RANK = 10
@@ -21,6 +22,8 @@ _PREFIXES = {"train": "train", "test": "t10k"}
 
 
 class _IdxFile(ExitStack):
+    """An open IDX file, plain or gzipped, whose header has been checked."""
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path, self.name = path, path.name

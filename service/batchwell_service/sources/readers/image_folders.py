@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from batchwell.errors import InvalidInput
+from batchwell_service.sources.contents import Contents, Encoded
 from batchwell_service.sources.readers import LAST_RESORT
-from batchwell_service.sources.source import Contents, Encoded, Source, split_named, split_within
+from batchwell_service.sources.source import Source
+from batchwell_service.sources.split_names import split_named, split_within
 
 EXPECTS = "images: flat, or in class/, split/ or split/class/ folders"
 RANK = LAST_RESORT

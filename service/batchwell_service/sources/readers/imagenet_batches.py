@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from batchwell_service.sources.arrays import checked_labels, field, in_chunks, map_npz, planar_rows
+from batchwell_service.sources.contents import Chunk, Contents
 from batchwell_service.sources.pickles import read_pickle
-from batchwell_service.sources.source import Chunk, Contents, Source
+from batchwell_service.sources.source import Source
 
 EXPECTS = "Chrabaszcz's ImageNet: train_data_batch_1 ... 10 and val_data, as pickles or .npz"
 RANK = 10

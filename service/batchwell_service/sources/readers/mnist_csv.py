@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
-from batchwell.wire import Array
 from batchwell_service.sources.archives import ARCHIVE_SUFFIX
-from batchwell_service.sources.source import Chunk, Contents, Source
+from batchwell_service.sources.contents import Chunk, Contents
+from batchwell_service.sources.source import Source
 from batchwell_service.sources.text import read_rows
 
 EXPECTS = "MNIST as CSV: *_train.csv and *_test.csv, with a label and 784 levels in each row"

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
-from batchwell.wire import Array
 from batchwell_service.sources import arrays
-from batchwell_service.sources.source import Chunk, Contents, Source, split_named
+from batchwell_service.sources.contents import Chunk, Contents
+from batchwell_service.sources.source import Source
+from batchwell_service.sources.split_names import split_named
 from batchwell_service.store.writer import MAX_CLASSES
 
 EXPECTS = (
@@ -24,6 +26,8 @@ _ROLES = {
 
 
 class _Stored(NamedTuple):
+    """Where an array is: a .npy file, or a key of a .npz file."""
+
     file: str
     key: str | None
 

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from batchwell.errors import BatchwellError, InvalidInput
+from batchwell_service.sources.contents import Contents, Encoded
 from batchwell_service.sources.limits import check_unpacked
-from batchwell_service.sources.source import Contents, Encoded, Source, split_within
+from batchwell_service.sources.source import Source
+from batchwell_service.sources.split_names import split_within
 
 EXPECTS = "Hugging Face parquet: train-00000-of-00001.parquet, with a column image or img"
 RANK = 30

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from batchwell.errors import InvalidInput
-from batchwell_service.sources.source import Contents, Encoded, Source
+from batchwell_service.sources.contents import Contents, Encoded
+from batchwell_service.sources.source import Source
 from batchwell_service.sources.text import read_json
 from batchwell_service.store.writer import MAX_CLASSES
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.sources.arrays import check_levels, checked_labels, field, in_chunks
+from batchwell_service.sources.contents import Chunk, Contents
 from batchwell_service.sources.limits import check_unpacked
-from batchwell_service.sources.source import Chunk, Contents, Source
+from batchwell_service.sources.source import Source
 
 EXPECTS = "SVHN's train_32x32.mat and test_32x32.mat, and perhaps extra_32x32.mat"
 RANK = 10

@@ -1,0 +1,115 @@
+"""Finishes batches on the trainer's CPU, in numpy."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchwell._buffers import buffers
+from batchwell._finish.tables import LOG_DET_UNIT, LookupTables
+from batchwell._protocol.plan import Plan
+from batchwell._protocol.wire import Array, Arrays
+from batchwell._tensors import as_tensor
+from batchwell.batch import Batch
+from batchwell.recipe import Recipe
+
+Step = tuple[Callable[..., Array], Array]  # a ufunc, and its operand: one number, or (C,1,1)
+
+_BLOCK_ELEMENTS = 3 << 16  # stays in the CPU's cache from one step to the next
+
+
+class CpuFinisher:
+    """Makes batches of numpy arrays or of CPU tensors."""
+
+    def __init__(self, plan: Plan, framework: str, device: Any = None) -> None:
+        self._plan, self._framework, self._device = plan, framework, device
+
+    def finish(self, arrays: Arrays) -> Batch:
+        if (pixels := arrays.pop("pixels", None)) is not None:
+            arrays["images"] = self._lookup.images(pixels)
+            arrays["log_det"] = self._lookup.log_det(pixels)
+        if self._framework == "numpy":
+            return Batch(**arrays)
+        return Batch(**{name: as_tensor(array) for name, array in arrays.items()})
+
+    def hand_over(self, finished: Batch) -> Batch:
+        return finished if self._device is None else finished.to(self._device)
+
+    @cached_property
+    def _lookup(self) -> "NumpyLookup":
+        plan = self._plan
+        assert plan.tables, "only a recipe with tables is sent as pixels"
+        tables = LookupTables(plan.tables, plan.recipe.dtype)
+        return NumpyLookup(tables, plan.recipe, plan.image_shape)
+
+
+class NumpyLookup:
+    """Turns levels into the values and log-dets that `wire=values` would have sent.
+
+    `np.take` costs 2.4 us for a CIFAR image, and the recipe's own arithmetic 1.3 us or less. So the
+    arithmetic is used if it gives every entry of the table to the bit.
+    """
+
+    def __init__(
+        self, tables: LookupTables, recipe: Recipe, image_shape: tuple[int, int, int]
+    ) -> None:
+        self._tables = tables
+        self._rows = max(1, _BLOCK_ELEMENTS // math.prod(image_shape))
+        self._steps: list[Step] | None = None
+        steps = _arithmetic(recipe)
+        levels = np.tile(np.arange(256, dtype=np.uint8), (1, image_shape[0], 1, 1))
+        _compute(steps, levels, trial := np.empty(levels.shape, np.float32))
+        if trial.tobytes() == tables.values.tobytes():
+            # numpy takes half as long again to broadcast a row as to read a whole block.
+            block = (self._rows, *image_shape)
+            self._steps = [
+                (ufunc, np.broadcast_to(operand, block).copy() if operand.ndim else operand)
+                for ufunc, operand in steps
+            ]
+
+    def images(self, pixels: Array) -> Array:
+        values = self._tables.values
+        out = buffers.take(pixels.size * values.itemsize).view(values.dtype).reshape(pixels.shape)
+        for start in range(0, len(pixels), self._rows):
+            levels, target = pixels[start : start + self._rows], out[start : start + self._rows]
+            if self._steps is not None:
+                _compute(self._steps, levels, target)
+            else:
+                for channel, table in enumerate(values):
+                    target[:, channel] = table.take(levels[:, channel])
+        return out
+
+    def log_det(self, pixels: Array) -> Array:
+        tables = self._tables.log_det_units
+        units = np.zeros(len(pixels), np.int64)
+        if self._tables.log_det_varies:
+            for channel, table in enumerate(tables):
+                units += table.take(pixels[:, channel]).sum((1, 2))
+        else:
+            units += tables[:, 0].sum() * pixels[0, 0].size
+        return (units * LOG_DET_UNIT).astype(np.float32)
+
+
+def _arithmetic(recipe: Recipe) -> list[Step]:
+    """The steps that change anything, for a recipe with 8 bits and no logit."""
+    divisor, width = 256 if recipe.dequantize == "edge" else 255, recipe.high - recipe.low
+    steps: list[Step] = []
+    for ufunc, numbers, neutral in (
+        (np.divide, (1 if width == divisor else divisor,), 1),
+        (np.multiply, (1 if width == divisor else width,), 1),
+        (np.add, (recipe.low,), 0),
+        (np.subtract, recipe.mean or (0,), 0),
+        (np.divide, recipe.std or (1,), 1),
+    ):
+        if set(numbers) != {neutral}:
+            operand = np.array(numbers, np.float32).reshape(-1, 1, 1)
+            steps.append((ufunc, operand if len(set(numbers)) > 1 else operand[0, 0, 0, ...]))
+    return steps
+
+
+def _compute(steps: list[Step], levels: Array, out: Array) -> None:
+    np.copyto(out, levels)
+    for ufunc, operand in steps:
+        ufunc(out, operand[: len(out)] if operand.ndim == 4 else operand, out=out)

@@ -1,0 +1,61 @@
+"""Where a trainer wants its batches: in which framework, and on which device."""
+
+from typing import Any, Protocol
+
+from batchwell._finish.cpu import CpuFinisher
+from batchwell._finish.tables import LookupTables
+from batchwell._protocol.plan import Plan
+from batchwell._protocol.wire import Arrays
+from batchwell._tensors import require_torch
+from batchwell.batch import Batch
+from batchwell.errors import InvalidInput
+
+
+class Finisher(Protocol):
+    """Makes batches. `finish` runs on the prefetch thread, and `hand_over` on the trainer's."""
+
+    def finish(self, arrays: Arrays) -> Any: ...
+
+    def hand_over(self, finished: Any) -> Batch: ...
+
+
+class Destination:
+    """A framework and a device, checked against each other and against the recipe."""
+
+    def __init__(self, plan: Plan, framework: str, device: Any = None) -> None:
+        if framework not in ("torch", "numpy"):
+            raise InvalidInput(f"framework={framework!r}: use 'torch' or 'numpy'")
+        if framework == "torch":
+            require_torch("framework='torch' (give framework='numpy' to do without)")
+        elif device is not None:
+            raise InvalidInput(f"device={device!r} needs framework='torch'")
+        elif plan.recipe.dtype == "bfloat16":
+            raise InvalidInput("dtype='bfloat16' needs framework='torch'")
+        self._plan, self.framework = plan, framework
+        self._device = None if device is None else _checked_device(device)
+        self.cpu_finisher = CpuFinisher(plan, framework, self._device)
+
+    def on_cpu(self) -> "Destination":
+        return Destination(self._plan, self.framework)
+
+    def finisher(self) -> Finisher:
+        """Return a finisher for one pass."""
+        if self._device is None or self._device.type != "cuda":
+            return self.cpu_finisher
+        from batchwell._finish.cuda import CudaFinisher
+
+        plan = self._plan
+        tables = LookupTables(plan.tables, plan.recipe.dtype) if plan.tables else None
+        return CudaFinisher(self._device, tables)
+
+
+def _checked_device(device: Any) -> Any:
+    import torch
+
+    try:
+        checked = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise InvalidInput(f"device={device!r}: {error}") from None
+    if checked.type == "cuda" and (checked.index or 0) >= torch.cuda.device_count():
+        raise InvalidInput(f"device={device!r}: torch sees {torch.cuda.device_count()} GPU(s)")
+    return checked

@@ -1,0 +1,21 @@
+"""A noiseless recipe's tables as arrays. The kernels and the client read the same ones."""
+
+import numpy as np
+
+from batchwell._protocol.plan import Tables
+from batchwell._protocol.wire import DTYPES, Array
+
+# Log-dets are summed as integers of this unit, so that the order of the sum cannot matter.
+LOG_DET_UNIT = 2.0**-32
+
+
+class LookupTables:
+    """The value and the log-det of each level, both (C,256)."""
+
+    def __init__(self, tables: Tables, dtype: str) -> None:
+        self.as_lists = tables
+        exact = np.array(tables.values, np.float32)  # already rounded to the dtype
+        held = exact.view(np.uint32) >> 16 if dtype == "bfloat16" else exact
+        self.values: Array = held.astype(DTYPES[dtype][1])
+        self.log_det_units: Array = np.rint(np.divide(tables.log_det, LOG_DET_UNIT)).astype("i8")
+        self.log_det_varies = bool((self.log_det_units != self.log_det_units[:, :1]).any())

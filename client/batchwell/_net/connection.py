@@ -1,0 +1,121 @@
+"""HTTP, one attempt at a time. httpx's errors stop here, and become batchwell's."""
+
+import os
+import socket
+import ssl
+import struct
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlencode
+
+import httpx
+
+from batchwell._net.response import NetworkFault, Response, refusal
+from batchwell._protocol.parameters import spell
+from batchwell.errors import BatchwellError, InvalidInput
+from batchwell.version import __version__
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_CONNECT_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class ConnectionSettings:
+    """What a connection needs besides a URL."""
+
+    token: str | None = field(repr=False)
+    timeout: float
+    verify: bool | str
+
+
+def checked_url(url: str) -> str:
+    url = url.strip().rstrip("/")
+    with suppress(httpx.InvalidURL):
+        parsed = httpx.URL(url)
+        if parsed.scheme in ("http", "https") and parsed.host and not parsed.query:
+            return url
+    raise InvalidInput(f"url={url!r}: write it as http://HOST:PORT")
+
+
+class Connection:
+    """Keep-alive HTTP to one replica, for the process that made it."""
+
+    def __init__(self, url: str, settings: ConnectionSettings) -> None:
+        self._url = url
+        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._interrupted = False
+        headers = {"User-Agent": f"batchwell/{__version__}", "Accept-Encoding": "identity"}
+        if settings.token:
+            headers["Authorization"] = f"Bearer {settings.token}"
+        self._http = httpx.Client(
+            headers=headers,
+            timeout=httpx.Timeout(
+                settings.timeout, connect=min(settings.timeout, _CONNECT_SECONDS)
+            ),
+            verify=_tls_context(settings.verify) if url.startswith("https") else False,
+            trust_env=httpx.URL(url).host not in _LOOPBACK,  # no proxy can reach our loopback
+        )
+        self.close = weakref.finalize(self, _close, self._http, self._sockets, os.getpid())
+
+    @contextmanager
+    def ask(self, path: str, query: Mapping[str, Any], body: bytes | None) -> Iterator[Response]:
+        response, spelled = None, {name: spell(value) for name, value in query.items()}
+        try:
+            with self._http.stream(
+                "GET" if body is None else "POST",
+                # Not `params`, with which httpx parses a long list of positions three times.
+                f"{self._url}{path}?{urlencode(spelled, safe=',')}",
+                content=body,
+                extensions={"trace": self._note_socket},
+            ) as response:
+                if response.status_code != 200:
+                    raise refusal(response)
+                yield Response(response)
+        except httpx.InvalidURL as error:
+            raise InvalidInput(f"the options do not fit in a URL: {error}") from None
+        except httpx.RequestError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise BatchwellError(f"{self._url}: {error}; give verify=CA_FILE") from None
+            raise NetworkFault(f"{type(error).__name__}: {error}") from error
+        finally:
+            if response:  # breaks a reference cycle that would keep both bodies until a GC
+                response.stream = httpx.ByteStream(b"")
+
+    def interrupt(self) -> None:
+        """From any thread, make a blocked read fail now. Closing a socket would not wake it."""
+        self._interrupted = True
+        for each in list(self._sockets):
+            with suppress(OSError):
+                # Makes the close send RST. A service whose send buffer is full does not notice
+                # a FIN, and would hold the stream's memory until its stall timeout.
+                each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            with suppress(OSError):
+                socket.socket.shutdown(each, socket.SHUT_RDWR)  # beneath TLS, if there is any
+
+    def _note_socket(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._sockets.add(details["return_value"].get_extra_info("socket"))
+            if self._interrupted:
+                self.interrupt()
+
+
+def _close(http: httpx.Client, sockets: "weakref.WeakSet[socket.socket]", owner: int) -> None:
+    if os.getpid() == owner:
+        http.close()
+    else:  # httpx's locks may have been held at the fork, so only the descriptors are let go
+        for each in list(sockets):
+            each.close()
+
+
+@lru_cache(maxsize=8)
+def _tls_context(verify: bool | str) -> ssl.SSLContext:
+    if isinstance(verify, bool):
+        return httpx.create_ssl_context(verify=verify)
+    try:
+        return ssl.create_default_context(cafile=verify)
+    except OSError as error:
+        raise InvalidInput(f"verify={verify!r} is not a file of certificates: {error}") from None

@@ -1,0 +1,1 @@
+"""The way back from a model's outputs: pictures, files, and bits per dimension."""

@@ -1,0 +1,90 @@
+"""A resolved recipe as the arguments that both back ends' kernels take."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32
+
+from batchwell._finish.tables import LookupTables
+from batchwell._protocol.plan import Wire
+from batchwell._protocol.wire import Array
+from batchwell.recipe import Recipe
+from batchwell_service.engine.kernels.philox import EpochKey, shift_reach
+
+
+class FlipAndShift(NamedTuple):
+    """Whether to mirror half of the images, and how far to shift them, in 2^-16 of a pixel."""
+
+    flip: bool
+    reach_x: int
+    reach_y: int
+
+    @classmethod
+    def of(cls, recipe: Recipe, height: int, width: int) -> "FlipAndShift":
+        reach_x, reach_y = (
+            shift_reach(recipe.pad_crop, recipe.translate, side) for side in (width, height)
+        )
+        return cls(recipe.flip, reach_x, reach_y)
+
+
+class NoisySteps(NamedTuple):
+    """The value steps of a recipe with noise. `Processor.stretch` has the formulas."""
+
+    dropped_bits: int
+    uniform: bool
+    divisor: float32  # x = q / divisor, or (q + u) / divisor
+    gaussian: float32
+    logit_sign: float32  # 0 without logit; -1 for a > 1/2, which turns the map round
+    offset: float32  # low, or the logit's margin
+    width: float32  # high - low, or |1 - 2a|
+    normalize: bool
+    mean: Array
+    std: Array
+    log_det: float  # the part of an image's log-det that does not depend on x
+
+    @classmethod
+    def of(cls, recipe: Recipe, image_shape: tuple[int, int, int]) -> "NoisySteps":
+        channels, rows, columns = image_shape
+        if (a := recipe.logit) is None:
+            sign, offset, width = 0, recipe.low, recipe.high - recipe.low
+        else:
+            sign, offset, width = (1 if a < 0.5 else -1), min(a, 1 - a), abs(1 - 2 * a)
+        std = recipe.std or (1.0,) * channels
+        return cls(
+            dropped_bits=8 - recipe.bits,
+            uniform=recipe.dequantize == "uniform",
+            divisor=float32(2**recipe.bits - (recipe.dequantize == "none")),
+            gaussian=float32(recipe.gaussian),
+            logit_sign=float32(sign),
+            offset=float32(offset),
+            width=float32(width),
+            normalize=recipe.mean is not None,
+            mean=np.array(recipe.mean or (0.0,) * channels, float32),
+            std=np.array(std, float32),
+            log_det=rows * columns * sum(math.log(width) - math.log(each) for each in std),
+        )
+
+
+@dataclass(frozen=True)
+class FinishArguments:
+    """All that a back end needs to know about a job."""
+
+    recipe: Recipe
+    image_shape: tuple[int, int, int]
+    wire: Wire
+    augment: bool
+    key: EpochKey
+    tables: LookupTables | None  # None for a recipe with noise
+
+    @cached_property
+    def flip_and_shift(self) -> FlipAndShift:
+        if not self.augment:
+            return FlipAndShift(False, 0, 0)
+        return FlipAndShift.of(self.recipe, *self.image_shape[1:])
+
+    @cached_property
+    def noisy_steps(self) -> NoisySteps:
+        return NoisySteps.of(self.recipe, self.image_shape)

@@ -1,0 +1,227 @@
+"""The CPU's kernels. Each reads a sample from the memory map once, and writes the response once.
+
+The steps between run over one image at a time, in scratch arrays that stay in the CPU's cache.
+Each step is a flat loop of its own, because that is the form that LLVM vectorizes.
+
+`images` is (N, C*H*W), and so is `out`. `rows` says where each sample lies in `images`, and
+`indices` gives the stored index that keys its randomness.
+"""
+
+import math
+
+import numpy as np
+from numpy import float32, int32, uint64
+
+from batchwell._finish.tables import LOG_DET_UNIT
+from batchwell._protocol.wire import Array
+from batchwell_service.engine.finish.arguments import FlipAndShift, NoisySteps
+from batchwell_service.engine.kernels import math32, philox
+from batchwell_service.engine.kernels.jit import helper, kernel
+from batchwell_service.engine.kernels.philox import EpochKey
+from batchwell_service.engine.kernels.vectors import (
+    CACHE_LINE_BYTES,
+    VECTOR_BYTES,
+    move_vector,
+    prefetch,
+)
+
+Shape = tuple[int, int, int]
+
+_PRODUCT_LANES = 256
+_PREFETCH_BYTES = 4096  # past a page, the CPU's own prefetcher has caught on
+
+
+@helper
+def _augment(
+    image: Array, shape: Shape, index: int, key: EpochKey, moves: FlipAndShift, out: Array
+) -> None:
+    """out[c, y, x] = mirrored[c, y - dy, x - dx], and 0 where that is outside."""
+    channels, height, width = shape
+    mirror = moves.flip and philox.random_block(key, philox.FLIP, index, 0)[0] >> uint64(31) != 0
+    word_x, word_y, _, _ = philox.random_block(key, philox.SHIFT, index, 0)
+    dx = philox.rounded_shift(word_x, moves.reach_x)
+    dy = philox.rounded_shift(word_y, moves.reach_y)
+    if not mirror and dx == 0 and dy == 0:
+        for i in range(len(out)):
+            out[i] = image[i]
+        return
+
+    out[:] = 0
+    left = max(dx, 0)
+    run = max(width - abs(dx), 0)
+    for channel in range(channels):
+        for y in range(max(dy, 0), min(height + dy, height)):
+            target = (channel * height + y) * width + left
+            source = (channel * height + y - dy) * width + max(dx if mirror else -dx, 0)
+            if run < VECTOR_BYTES:
+                for x in range(run):
+                    out[target + x] = image[source + (run - 1 - x if mirror else x)]
+                continue
+            last = run - VECTOR_BYTES
+            for x in range(0, last, VECTOR_BYTES):
+                move_vector(out, target + x, image, source + (last - x if mirror else x), mirror)
+            move_vector(out, target + last, image, source + (0 if mirror else last), mirror)
+
+
+@helper
+def _gather(images: Array, rows: Array, sample: int) -> Array:
+    """Return a sample's image, and send for the next: the CPU cannot foresee a shuffle."""
+    following = images[rows[min(sample + 1, len(rows) - 1)]]
+    for offset in range(0, min(len(following), _PREFETCH_BYTES), CACHE_LINE_BYTES):
+        prefetch(following, offset)
+    image: Array = images[rows[sample]]
+    return image
+
+
+@kernel
+def write_pixels(
+    images: Array,
+    rows: Array,
+    indices: Array,
+    shape: Shape,
+    key: EpochKey,
+    moves: FlipAndShift,
+    out: Array,
+) -> None:
+    for sample in range(len(rows)):
+        _augment(_gather(images, rows, sample), shape, indices[sample], key, moves, out[sample])
+
+
+@kernel
+def write_looked_up(
+    images: Array,
+    rows: Array,
+    indices: Array,
+    shape: Shape,
+    key: EpochKey,
+    moves: FlipAndShift,
+    values: Array,
+    log_det_units: Array,
+    log_det_varies: bool,
+    out: Array,
+    log_det: Array,
+) -> None:
+    channels, area = shape[0], shape[1] * shape[2]
+    levels = np.empty(channels * area, np.uint8)
+    for sample in range(len(rows)):
+        _augment(_gather(images, rows, sample), shape, indices[sample], key, moves, levels)
+        units = 0
+        for channel in range(channels):
+            plane = slice(channel * area, (channel + 1) * area)
+            source, target, table = levels[plane], out[sample][plane], values[channel]
+            for i in range(area):
+                target[i] = table[source[i]]
+            if log_det_varies:
+                for i in range(area):
+                    units += log_det_units[channel, source[i]]
+            else:
+                units += area * log_det_units[channel, 0]
+        log_det[sample] = units * LOG_DET_UNIT
+
+
+@helper
+def _dequantize(
+    levels: Array, index: int, key: EpochKey, steps: NoisySteps, bits: Array, x: Array
+) -> None:
+    dropped = steps.dropped_bits & 7  # the mask tells LLVM that narrow lanes will do
+    if steps.uniform:
+        philox.fill_blocks(key, philox.UNIFORM, index, (len(x) + 7) // 8, bits)
+        u = bits.view(np.uint16)
+        scale = float32(2**-16) / steps.divisor
+        for i in range(len(x)):
+            x[i] = float32(int32(levels[i] >> dropped << 16 | u[i])) * scale
+    else:
+        for i in range(len(x)):
+            x[i] = float32(int32(levels[i] >> dropped)) / steps.divisor
+
+
+@helper
+def _add_gaussian(
+    index: int, key: EpochKey, sigma: float32, bits: Array, normals: Array, x: Array
+) -> None:
+    """Box-Muller: the top 24 bits of two words give two neighbouring elements."""
+    philox.fill_blocks(key, philox.GAUSSIAN, index, (len(x) + 3) // 4, bits)
+    words = bits.view(np.uint32)
+    for pair in range((len(x) + 1) // 2):
+        u = float32(int32((words[2 * pair] >> 8) + 1)) * float32(2**-24)
+        radius = np.sqrt(float32(-2) * math32.log(u))
+        cos, sin = math32.cos_sin(int32(words[2 * pair + 1] >> 8))
+        normals[2 * pair], normals[2 * pair + 1] = radius * cos, radius * sin
+    for i in range(len(x)):
+        x[i] += sigma * normals[i]
+
+
+@helper
+def _logit(steps: NoisySteps, products: Array, x: Array) -> float:
+    """Map x in place, and return the sum of -log p - log(1-p).
+
+    That sum is the log of a product, which spares each element a second logarithm. The product is
+    kept in fixed lanes, whatever the CPU's vectors, and its powers of two apart from it.
+    """
+    if steps.gaussian:
+        for i in range(len(x)):
+            x[i] = min(max(x[i], float32(0)), float32(1))
+    products[:] = 1
+    twos = 0
+    for start in range(0, len(x), len(products)):
+        part, part_twos = x[start : start + len(products)], int32(0)
+        for i in range(len(part)):
+            p = steps.offset + steps.width * part[i]
+            q = steps.offset + steps.width * (float32(1) - part[i])
+            part[i] = steps.logit_sign * math32.log(p / q)
+            products[i], exponent = math32.split(products[i] * (p * q))
+            part_twos = int32(part_twos + exponent)
+        twos += int(part_twos)
+    units = 0  # of 2^-30, so that the order of the sum cannot matter
+    for i in range(len(products)):
+        units += int(int32(math32.log(products[i]) * float32(2**30)))
+    return -(twos * math.log(2) + units / 2**30)
+
+
+@kernel
+def write_noisy(
+    images: Array,
+    rows: Array,
+    indices: Array,
+    shape: Shape,
+    key: EpochKey,
+    moves: FlipAndShift,
+    steps: NoisySteps,
+    dtype_code: int,
+    out: Array,
+    log_det: Array,
+) -> None:
+    """`out` is bytes. `dtype_code` is 0 for float32, 1 for float16 and 2 for bfloat16."""
+    channels, area = shape[0], shape[1] * shape[2]
+    size = channels * area
+    levels, bits = np.empty(size, np.uint8), np.empty(size // 2 + 2, uint64)
+    normals, wide = np.empty(size + 1, float32), np.empty(size, float32)
+    products = np.empty(_PRODUCT_LANES, float32)
+    for sample in range(len(rows)):
+        index = indices[sample]
+        x = wide if dtype_code else out[sample].view(float32)
+        _augment(_gather(images, rows, sample), shape, index, key, moves, levels)
+        _dequantize(levels, index, key, steps, bits, x)
+        if steps.gaussian:
+            _add_gaussian(index, key, steps.gaussian, bits, normals, x)
+
+        if steps.logit_sign:
+            log_det[sample] = steps.log_det + _logit(steps, products, x)
+        else:
+            log_det[sample] = steps.log_det
+            for i in range(size):
+                x[i] = steps.offset + steps.width * x[i]
+        if steps.normalize:
+            for channel in range(channels):
+                plane = x[channel * area : (channel + 1) * area]
+                mean, std = steps.mean[channel], steps.std[channel]
+                for i in range(area):
+                    plane[i] = (plane[i] - mean) / std
+
+        narrow = out[sample].view(np.uint16)
+        if dtype_code == 1:
+            for i in range(size):
+                narrow[i] = math32.float16_bits(x[i])
+        elif dtype_code == 2:
+            for i in range(size):
+                narrow[i] = math32.bfloat16_bits(x[i])

@@ -1,0 +1,1 @@
+"""Compiled pieces that the stages share. Each gives the same bits on every CPU."""

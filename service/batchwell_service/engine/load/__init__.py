@@ -1,0 +1,1 @@
+"""The load stage: from stored indices to uint8 levels."""

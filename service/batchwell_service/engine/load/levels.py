@@ -1,0 +1,47 @@
+"""Finds samples' levels at the recipe's size: in the memory map, or in a cache of resized ones."""
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from batchwell._protocol.wire import Array
+from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.kernels.resample import resize
+from batchwell_service.store.dataset import Dataset, Split, read_only
+
+
+class Levels(NamedTuple):
+    """Some samples' uint8 images, as `images[rows]`. Nothing is copied to gather them."""
+
+    # NCHW and read-only, since numba would compile each kernel again for a writable array.
+    images: Array
+    rows: Array
+    split_key: Hashable = None  # names `images` if it is a whole stored split, which a GPU may keep
+
+
+def load_levels(
+    dataset: Dataset, split: Split, indices: Array, shape: tuple[int, int, int], cache: ByteCache
+) -> Levels:
+    """Return these stored samples, resized to `shape`."""
+    stored, split_key = split.images, (dataset.manifest.fingerprint, split.name)
+    if shape == stored.shape[1:]:
+        return Levels(stored, indices, split_key)
+
+    # A cached split is filled as its samples are first asked for, so no request waits for all of
+    # it. Two threads may resize the same sample, but they write the same bytes.
+    cached = cache.get_if_room(
+        ("resized", split_key, shape),
+        len(stored) * (math.prod(shape) + 1),
+        lambda: (np.empty((len(stored), *shape), np.uint8), np.zeros(len(stored), bool)),
+    )
+    if cached:
+        (resized, done), rows = cached, indices
+        if len(missing := indices[~done[indices]]):
+            resize(stored, missing, resized, missing)
+            done[missing] = True
+    else:
+        resized, rows = np.empty((len(indices), *shape), np.uint8), np.arange(len(indices))
+        resize(stored, indices, resized, rows)
+    return Levels(read_only(resized), rows)

@@ -1,0 +1,1 @@
+"""The select stage. `members` filters a split, and `sampler` orders it and cuts it into steps."""

@@ -1,0 +1,32 @@
+"""A batch as the model sees it: rendered, sent back through the inverse, and laid out."""
+
+from batchwell._protocol.selection import Selection
+from batchwell._protocol.wire import parse
+from batchwell._tensors import as_tensor
+from batchwell.processor import Processor
+from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.finish.cpu import CpuBackend
+from batchwell_service.engine.job import Job
+from batchwell_service.engine.presets import resolve
+from batchwell_service.pictures.encoding import Grid
+from batchwell_service.pictures.inverse import invert
+from batchwell_service.store.dataset import Dataset
+
+
+def preview_png(engine: Engine, job: Job, grid: Grid) -> bytes:
+    """Return a PNG of a job on `wire=values`."""
+    (document,) = engine.render(job, [job.selection.step])
+    images = as_tensor(parse(document)["images"])
+    return grid.png(invert(images, Processor(job.finish.recipe), "cpu").images.numpy())
+
+
+def preview_preset(
+    dataset: Dataset, preset: str, split: str | None, count: int, zoom: int
+) -> bytes:
+    """Return a PNG of a preset's first batch, without a running service."""
+    no_cache = ByteCache(0)
+    engine = Engine(CpuBackend(), no_cache, max_side=max(dataset.manifest.image_shape))
+    selection = Selection(split=split or next(iter(dataset.manifest.splits)), batch_size=count)
+    job = engine.job(dataset, resolve(preset, {}, dataset), selection, "values")
+    return preview_png(engine, job, Grid(nrow=8, padding=2, zoom=zoom))

@@ -1,0 +1,38 @@
+"""What a reader gives back."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from batchwell._protocol.wire import Array
+
+CHUNK_BYTES = 8 << 20
+
+
+class Chunk(NamedTuple):
+    """Some decoded images of one split, with their labels."""
+
+    split: str
+    images: Array  # uint8 NCHW
+    labels: Array
+
+
+class Encoded(NamedTuple):
+    """An image that has yet to be decoded."""
+
+    split: str
+    name: str  # for messages
+    label: int
+    data: str | bytes  # a path, or the file's bytes
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A reader's answer: either `chunks`, or a function that lists encoded `images`."""
+
+    layout: str
+    chunks: Iterable[Chunk] = ()
+    images: Callable[[], Iterator[Encoded]] | None = None
+    count: int | None = None
+    class_names: Sequence[str] = ()
+    warnings: Sequence[str] = ()
