@@ -36,6 +36,13 @@ def test_lightning_resumes_from_every_step_and_every_epochs_end(service, tmp_pat
         assert run == {**whole, "seen": whole["seen"][int(name.split("=")[1]) :]}, name
 
 
+def test_lightning_validates_tests_and_predicts_as_with_a_dataloader(service, tmp_path):
+    printed = run_python(TRAINERS / "with_lightning_evaluation.py", url=service.url, cwd=tmp_path)
+    ours, stock = json.loads(printed.splitlines()[-1])
+    assert ours == stock
+    assert (len(ours["validated"]), len(ours["predicted"])) == (2 + 2 * 3, 11)
+
+
 def test_accelerate_checkpoints_a_sharded_loader(service, tmp_path):
     assert torchrun(2, TRAINERS / "with_accelerate.py", tmp_path, url=service.url).split() == ["3"]
 

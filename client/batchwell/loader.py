@@ -38,6 +38,8 @@ class LoaderStats:
 class Loader(RemoteSplit):
     """Streams an epoch's batches on each pass. Make one with `Client.loader`."""
 
+    batch_sampler = None  # Lightning reads it on any evaluation loader that has a `sampler`
+
     def __init__(
         self,
         replicas: Replicas,
