@@ -104,3 +104,44 @@ def test_a_store_of_format_1_opens_whole():
     assert current.split("test").stats.mean[0] == pytest.approx(113.5 / 255)
     assert current.manifest.provenance["layout"] == "image folders"
     assert np.array_equal(store.open("pets", old).split("train").images, levels[:3])
+
+
+@pytest.mark.parametrize("listing", [None, "", "{", '{"versions": []}', "older"])
+def test_writing_one_dataset_never_deletes_anothers_pixels(tmp_path, listing):
+    """Its list is damaged, or is missing or out of date because it is still being copied in."""
+    put(tmp_path, "theirs", SPLITS)
+    path = tmp_path / "datasets/theirs/versions.json"
+    older = path.read_text()
+    put(tmp_path, "theirs", {"train": random_split(3)}, replace=True)
+    path.unlink()
+    if listing is not None:
+        path.write_text(older if listing == "older" else listing)
+    before = snapshot(path.parent)
+    put(tmp_path, "data", SPLITS)
+    Store(tmp_path).remove("data")
+    assert snapshot(path.parent) == before
+
+
+def test_importing_the_same_pixels_again_keeps_one_copy(tmp_path):
+    for _ in range(2):
+        put(tmp_path, "data", SPLITS, replace=True)
+    assert len(list(tmp_path.glob("datasets/data/version-*"))) == 1
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data.replace(b"}", b"(")])
+def test_a_listing_notices_a_damaged_file(tmp_path, damage):
+    put(tmp_path, "data", SPLITS)
+    (path,) = tmp_path.glob("datasets/data/*/train-labels.npy")
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(DatasetUnavailable, match=r"train-labels\.npy"):
+        Store(tmp_path).manifest("data")
+
+
+def test_the_next_import_finishes_a_remove_that_was_killed(tmp_path, monkeypatch):
+    put(tmp_path, "data", SPLITS)
+    with monkeypatch.context() as killed:
+        killed.setattr(Store, "_sweep", lambda _: None)
+        Store(tmp_path).remove("data")
+    assert Store(tmp_path).names() == []
+    put(tmp_path, "other", SPLITS)
+    assert [path.name for path in (tmp_path / "datasets").iterdir()] == ["other"]

@@ -91,7 +91,8 @@ def pull(names: Annotated[list[str], typer.Argument(metavar="NAME...")], home: H
     """Download catalogue datasets into the store."""
     library = _library(home)
     for name in names:
-        _describe(_pull(library, name).info())
+        dataset = _pull(library, name)
+        _describe(dataset.manifest.info(dataset.name))
 
 
 @app.command("list")

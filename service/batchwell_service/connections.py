@@ -1,32 +1,52 @@
-"""uvicorn's HTTP protocol, with the timeouts that it lacks."""
+"""uvicorn's HTTP protocol, with the timeouts and the limit on connections that it lacks."""
 
 import asyncio
 import logging
+import random
+import resource
+import time
+from contextlib import suppress
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from batchwell_service.api.service import Service
+from batchwell_service.store.store import MAX_MAPPED_FILES
 
 log = logging.getLogger("batchwell.http")
 
 _MAX_HEAD_BYTES = 128 << 10
 _CHECKS_PER_TIMEOUT = 10
+_SPARE_DESCRIPTORS = MAX_MAPPED_FILES + 128
+
+
+def make_room_for_connections() -> int:
+    """Take all the descriptors that this process may have, and return how many are for sockets."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS gives less than its hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return max(limit // 2, limit - _SPARE_DESCRIPTORS)
 
 
 class WatchedProtocol(HttpToolsProtocol):
-    """Cuts a connection whose peer stops reading, or never finishes its request."""
+    """Cuts a connection that stalls, or that is idle while descriptors are running out."""
 
-    def __init__(self, service: Service, **arguments: Any) -> None:
+    def __init__(self, service: Service, max_connections: int, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._settings, self._dropped = service.settings, service.metrics.dropped
         self._receiving, self._head_bytes, self._in_head = True, 0, True
         self._drains = self._checks_stuck = 0
         self._last_seen: object = None
+        self._max_connections, self._active_at = max_connections, time.monotonic()
+        # Up to a tenth early, so that connections that opened together do not close together.
+        self._aged_at = self._active_at + self._settings.max_connection_age * random.uniform(0.9, 1)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._check()
+        if len(self.connections) > self._max_connections:
+            self._drop_longest_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
@@ -45,6 +65,9 @@ class WatchedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._in_head = False
         super().on_headers_complete()
+        self._active_at = time.monotonic()
+        if self.cycle and self._active_at > self._aged_at:
+            self.cycle.default_headers = [*self.cycle.default_headers, (b"connection", b"close")]
 
     def on_message_complete(self) -> None:
         self._receiving, self._checks_stuck = False, 0
@@ -71,6 +94,18 @@ class WatchedProtocol(HttpToolsProtocol):
         self._timer = self.loop.call_later(interval, self._check)
         if reason and self._checks_stuck >= _CHECKS_PER_TIMEOUT:
             self._drop(reason)
+
+    def _drop_longest_idle(self) -> None:
+        others = (each for each in self.connections if each is not self)
+        idle = [each for each in others if isinstance(each, WatchedProtocol) and each._is_idle()]
+        if idle:
+            min(idle, key=lambda each: each._active_at)._drop("crowded")
+
+    def _is_idle(self) -> bool:
+        answered = self.cycle is None or self.cycle.response_complete
+        return answered and not (
+            self.transport.is_closing() or self.transport.get_write_buffer_size()
+        )
 
     def _drop(self, reason: str) -> None:
         if self in self.connections:

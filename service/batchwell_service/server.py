@@ -12,7 +12,7 @@ import uvicorn
 from batchwell.errors import InvalidInput
 from batchwell.version import __version__
 from batchwell_service.api.app import create_app
-from batchwell_service.connections import WatchedProtocol
+from batchwell_service.connections import WatchedProtocol, make_room_for_connections
 from batchwell_service.logs import configure_logs
 from batchwell_service.settings import Settings, is_loopback
 
@@ -32,15 +32,15 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(settings.host, settings.port) as listener:
         app = create_app(settings)
+        protocol = partial(WatchedProtocol, app.state.service, make_room_for_connections())
         config = uvicorn.Config(
             app,
-            http=partial(WatchedProtocol, app.state.service),  # type: ignore[arg-type]
+            http=protocol,  # type: ignore[arg-type]
             ws="none",
             access_log=False,
             log_config=None,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=int(settings.drain_timeout) + 3,
-            limit_connection_max_age=settings.max_connection_age,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
         )

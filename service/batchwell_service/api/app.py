@@ -30,6 +30,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.service = Service(settings or Settings.from_flags())
     app.exception_handler(BatchwellError)(errors.handle)
     app.exception_handler(MemoryError)(errors.handle_no_memory)
+    app.exception_handler(OSError)(errors.handle_system_error)
     app.add_middleware(Gate, service=app.state.service)
     # The gate checks the token. This only tells OpenAPI of it.
     token = Depends(HTTPBearer(auto_error=False, description="BATCHWELL_TOKEN, if one is set"))

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from batchwell._protocol.descriptions import Progress
 from batchwell.errors import BatchwellError, Busy, Unauthorized
+from batchwell_service.shortages import raise_if_shortage
 
 
 class Problem(BaseModel):
@@ -50,3 +51,11 @@ async def handle(_request: Request, error: BatchwellError) -> JSONResponse:
 
 async def handle_no_memory(_request: Request, _error: MemoryError) -> JSONResponse:
     return problem(Busy("the machine is out of memory: ask again, or for less at once"))
+
+
+async def handle_system_error(_request: Request, error: OSError) -> JSONResponse:
+    try:
+        raise_if_shortage(error)
+    except Busy as busy:
+        return problem(busy)
+    raise error

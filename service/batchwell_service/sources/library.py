@@ -44,10 +44,12 @@ class Library:
         name = canonical(name)
         attempt = self._attempts.get(name)
         try:
-            if dataset := self._at_hand(name):
-                return dataset.info()
+            if manifest := self.store.manifest(name):
+                return manifest.info(name)
         except DatasetUnavailable as error:
             return DatasetInfo(name=name, state="failed", detail=str(error))
+        if name == "shapes":
+            return generate_shapes().manifest.info(name)
         self._check_known(name)
         if attempt is None:
             refusal = self._downloader.refusal(name)

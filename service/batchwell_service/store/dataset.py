@@ -1,6 +1,8 @@
 """One version of a dataset, open for reading."""
 
 import json
+import math
+import tokenize
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._protocol.descriptions import DatasetInfo, Stats
+from batchwell._protocol.descriptions import Stats
 from batchwell._protocol.wire import Array
 from batchwell.errors import DatasetUnavailable, InvalidInput
 from batchwell_service.store.manifest import FORMAT_VERSION, Manifest
@@ -35,19 +37,13 @@ class Dataset:
 
     @classmethod
     def open(cls, name: str, folder: Path) -> "Dataset":
-        """Map a version's files into memory, and check them against its manifest."""
-        fields = json.loads((folder / "manifest.json").read_bytes())
-        if fields["format_version"] > FORMAT_VERSION:
-            raise DatasetUnavailable(
-                f"{name} is stored in format {fields['format_version']}, and this release reads "
-                f"up to {FORMAT_VERSION}: upgrade batchwell"
-            )
-        manifest = Manifest(**fields)
+        """Map a version's files into memory."""
+        manifest = read_manifest(name, folder)
         splits = {
             split: Split(
                 split,
-                _map(folder / entry.images, "uint8", (entry.count, *manifest.image_shape)),
-                _map(folder / entry.labels, "int64", (entry.count,)),
+                _map(folder / entry.images),
+                _map(folder / entry.labels),
                 entry.stats,
             )
             for split, entry in manifest.splits.items()
@@ -77,21 +73,38 @@ class Dataset:
             )
         return self.splits[name]
 
-    def info(self) -> DatasetInfo:
-        return DatasetInfo(
-            name=self.name,
-            state="ready",
-            splits={name: entry.count for name, entry in self.manifest.splits.items()},
-            **self.manifest.model_dump(exclude={"splits", "format_version"}),
+
+def read_manifest(name: str, folder: Path) -> Manifest:
+    """Return a version's manifest, after checking the files' headers and lengths against it."""
+    fields = json.loads((folder / "manifest.json").read_bytes())
+    if fields["format_version"] > FORMAT_VERSION:
+        raise DatasetUnavailable(
+            f"{name} is stored in format {fields['format_version']}, and this release reads "
+            f"up to {FORMAT_VERSION}: upgrade batchwell"
         )
+    manifest = Manifest(**fields)
+    for entry in manifest.splits.values():
+        _check_npy(folder / entry.images, "uint8", (entry.count, *manifest.image_shape))
+        _check_npy(folder / entry.labels, "int64", (entry.count,))
+    return manifest
 
 
-def _map(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
-    array = np.asarray(np.load(path, mmap_mode="r"))
-    # The kernels index these arrays without bounds checks.
-    if array.dtype != dtype or array.shape != shape or not array.flags.c_contiguous:
-        raise ValueError(f"{path.name} holds {array.dtype} {array.shape}, not {dtype} {shape}")
-    return array
+def _check_npy(path: Path, dtype: str, shape: tuple[int, ...]) -> None:
+    """The kernels index these arrays without bounds checks."""
+    with path.open("rb") as file:
+        try:
+            np.lib.format.read_magic(file)
+            held_shape, fortran_order, held = np.lib.format.read_array_header_1_0(file)
+        except (SyntaxError, tokenize.TokenError) as error:
+            raise ValueError(f"{path.name} has a damaged header") from error
+        if (held, held_shape, fortran_order) != (np.dtype(dtype), shape, False):
+            raise ValueError(f"{path.name} holds {held} {held_shape}, not {dtype} {shape}")
+        if path.stat().st_size < file.tell() + math.prod(shape) * held.itemsize:
+            raise ValueError(f"{path.name} is cut short")
+
+
+def _map(path: Path) -> Array:
+    return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def read_only(array: Array) -> Array:

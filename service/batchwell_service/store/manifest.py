@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from batchwell._protocol.descriptions import Stats
+from batchwell._protocol.descriptions import DatasetInfo, Stats
 
 FORMAT_VERSION = 1
 
@@ -28,6 +28,14 @@ class Manifest(BaseModel):
     splits: dict[str, SplitManifest]
     provenance: dict[str, Any]
 
+    def info(self, name: str) -> DatasetInfo:
+        return DatasetInfo(
+            name=name,
+            state="ready",
+            splits={split: entry.count for split, entry in self.splits.items()},
+            **self.model_dump(exclude={"splits", "format_version"}),
+        )
+
 
 class Version(BaseModel):
     """One entry of `versions.json`."""
@@ -40,3 +48,10 @@ class VersionList(BaseModel):
     """`versions.json`: the versions of a name, oldest first. Replacing it commits an import."""
 
     versions: list[Version]
+
+
+class Journal(BaseModel):
+    """A work folder's `journal.json`: the versions that its writer may leave unlisted."""
+
+    name: str
+    folders: list[str]

@@ -4,10 +4,13 @@
     datasets/NAME/version-ID/          manifest.json and .npy files
     .scratch/work-ID/, work-ID.lock    an import under way, alive while its lock is held
 
-A version is built in scratch, moved into place, and only then listed. Whatever is neither listed
-nor locked was left by a killed process, and the next writer deletes it.
+A version is built in scratch, moved into place, and only then listed. A version folder is deleted
+only on a writer's own word: an import names the ones at stake in its work folder's `journal.json`,
+and `remove` renames the list to `removed.json`. If that writer is killed, the next one finishes.
+Any other unlisted folder may be someone's only copy, whose list is damaged or not yet copied in.
 """
 
+import os
 import re
 import shutil
 import threading
@@ -19,12 +22,16 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from batchwell.errors import DatasetUnavailable, InvalidInput, NotFound
-from batchwell_service.store.dataset import Dataset
+from batchwell_service.shortages import raise_if_shortage
+from batchwell_service.store.dataset import Dataset, read_manifest
 from batchwell_service.store.files import check_name, is_valid_name, sync_folder, write_durably
-from batchwell_service.store.manifest import Version, VersionList
+from batchwell_service.store.manifest import Journal, Manifest, Version, VersionList
 
 # Only what matches is ever deleted, in case the store shares a folder with other files.
 _OUR_FOLDER = re.compile(r"(version|work)-[0-9a-f]{32}")
+_JOURNAL, _REMOVED = "journal.json", "removed.json"
+
+MAX_MAPPED_FILES = 256  # each map holds a descriptor, and a process often has only 1,024
 
 
 class Store:
@@ -34,19 +41,27 @@ class Store:
         self.home = home
         self._datasets = home / "datasets"
         self._scratch = home / ".scratch"
-        self._opened: dict[Path, Dataset] = {}
+        self._opened: dict[Path, Dataset] = {}  # the most recently used is last
         self._opening = threading.Lock()
 
     def names(self) -> list[str]:
-        return sorted(path.parent.name for path in self._datasets.glob("*/versions.json"))
+        try:
+            folders = list(self._datasets.iterdir())  # `glob` would hide a lack of descriptors
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(each.name for each in folders if os.path.exists(each / "versions.json"))  # noqa: PTH110
 
     def open(self, name: str, fingerprint: str | None = None) -> Dataset | None:
         """Return the current version, or the one with this fingerprint, if the store has it."""
         with _naming_damage(name):
-            for version in reversed(self._versions(name)):
-                if fingerprint in (None, version.fingerprint):
-                    return self._open_once(name, self._datasets / name / version.folder)
-        return None
+            folder = self._find(name, fingerprint)
+            return self._open_once(name, folder) if folder else None
+
+    def manifest(self, name: str) -> Manifest | None:
+        """Return the current version's manifest, without mapping its files."""
+        with _naming_damage(name):
+            folder = self._find(name, None)
+            return read_manifest(name, folder) if folder else None
 
     def release_removed(self) -> None:
         """Unmap versions that are gone from disk, whose space the mapping would keep in use."""
@@ -74,14 +89,18 @@ class Store:
             yield folder
 
     def commit(self, name: str, built: Path, fingerprint: str, replace: bool) -> None:
-        """Make a folder from `DatasetWriter` the current version of a name."""
+        """Make a folder that `DatasetWriter` wrote in a workspace the current version of a name."""
         version = Version(fingerprint=fingerprint, folder=f"version-{uuid.uuid4().hex}")
         with self.lock("store"):
             self.check_importable(name, replace)
-            kept = [old for old in self._versions(name) if old.fingerprint != fingerprint]
+            versions = self._versions(name)
+            kept = [old for old in versions if old.fingerprint != fingerprint]
             listing = built.with_name("versions.json")
             write_durably(listing, VersionList(versions=[*kept, version]).model_dump_json(indent=2))
-            target = self._datasets / name
+            at_stake = [each.folder for each in (*versions, version) if each not in kept]
+            journal, target = Journal(name=name, folders=at_stake), self._datasets / name
+            write_durably(built.with_name(_JOURNAL), journal.model_dump_json())
+            sync_folder(built.parent)
             try:
                 target.mkdir(parents=True, exist_ok=True)
                 built.rename(target / version.folder)
@@ -89,15 +108,16 @@ class Store:
                 listing.replace(target / "versions.json")
                 sync_folder(target)
             finally:
-                self._sweep()
+                self._finish_commit(built.with_name(_JOURNAL))
 
     def remove(self, name: str) -> None:
         """Delete every version of a name."""
         if name not in self.names():
             stored = ", ".join(self.names()) or "nothing"
             raise NotFound(f"{name!r} is not in the store, which holds {stored}")
-        with self.lock("store"):
-            (self._datasets / name / "versions.json").unlink(missing_ok=True)
+        with self.lock("store"), suppress(FileNotFoundError):  # another process removed it first
+            # A rename needs no space, and so works on a full disk.
+            (self._datasets / name / "versions.json").replace(self._datasets / name / _REMOVED)
             self._sweep()
 
     def lock(self, purpose: str) -> FileLock:
@@ -114,24 +134,48 @@ class Store:
             return []
         return VersionList.model_validate_json(text).versions
 
+    def _find(self, name: str, fingerprint: str | None) -> Path | None:
+        for version in reversed(self._versions(name)):
+            if fingerprint in (None, version.fingerprint):
+                return self._datasets / name / version.folder
+        return None
+
     def _open_once(self, name: str, folder: Path) -> Dataset:
         with self._opening:
-            if folder not in self._opened:
-                self._opened[folder] = Dataset.open(name, folder)
-            return self._opened[folder]
+            opened = self._opened
+            if dataset := opened.pop(folder, None):
+                return opened.setdefault(folder, dataset)
+            opened[folder] = Dataset.open(name, folder)
+            while sum(2 * len(each.splits) for each in opened.values()) > MAX_MAPPED_FILES:
+                del opened[next(iter(opened))]  # a request that is using it keeps its maps
+            return opened[folder]
 
     def _sweep(self) -> None:
+        """Clear up after removals, and after imports that were killed."""
         for lock in self._scratch.glob("work-*.lock"):
             with suppress(Timeout, PermissionError), FileLock(lock, blocking=False):
-                _delete_if_ours(lock.with_suffix(""))
-                lock.unlink(missing_ok=True)
-        for folder in list(self._datasets.glob("*/version-*")):
-            # A list that cannot be read proves nothing, so its versions stay.
-            with suppress(OSError, ValueError):
-                listed = [version.folder for version in self._versions(folder.parent.name)]
-                if is_valid_name(folder.parent.name) and folder.name not in listed:
-                    _delete_if_ours(folder)
-                    folder.parent.rmdir()  # fails unless that was the last thing in it
+                if _OUR_FOLDER.fullmatch(lock.stem):
+                    self._finish_commit(lock.with_suffix("") / _JOURNAL)
+                    shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+                    lock.unlink(missing_ok=True)
+        for marker in list(self._datasets.glob(f"*/{_REMOVED}")):
+            folders = [each.name for each in marker.parent.glob("version-*")]
+            self._delete_unlisted(marker.parent.name, folders, marker)
+
+    def _finish_commit(self, path: Path) -> None:
+        with suppress(OSError, ValueError):  # without a whole journal, nothing had been moved
+            journal = Journal.model_validate_json(path.read_bytes())
+            self._delete_unlisted(journal.name, journal.folders, path)
+
+    def _delete_unlisted(self, name: str, folders: list[str], note: Path) -> None:
+        """Delete those of the folders that the name does not list, then the note that said to."""
+        with suppress(OSError, ValueError):  # a list that cannot be read proves nothing
+            check_name(name, "dataset")
+            listed = {version.folder for version in self._versions(name)}
+            for folder in filter(_OUR_FOLDER.fullmatch, set(folders) - listed):
+                shutil.rmtree(self._datasets / name / folder, ignore_errors=True)
+            note.unlink()
+            (self._datasets / name).rmdir()  # fails unless it is empty
 
 
 @contextmanager
@@ -139,12 +183,8 @@ def _naming_damage(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, EOFError, LookupError, TypeError) as error:
+        raise_if_shortage(error)
         raise DatasetUnavailable(
-            f"the stored copy of {name} cannot be read ({error!s:.200}): "
-            f"run `batchwell remove {name}` and import it again"
+            f"the stored copy of {name} cannot be read ({error!s:.200}): unless it is still being "
+            f"copied in, run `batchwell remove {name}` and import it again"
         ) from error
-
-
-def _delete_if_ours(folder: Path) -> None:
-    if _OUR_FOLDER.fullmatch(folder.name):
-        shutil.rmtree(folder, ignore_errors=True)
