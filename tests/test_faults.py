@@ -4,6 +4,8 @@ import gc
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 from itertools import islice
 
@@ -14,7 +16,7 @@ import torch
 import batchwell
 from batchwell_service import embedded
 from tests.support.data import digests, put, random_split
-from tests.support.processes import ServiceProcess, run_python, wait_until
+from tests.support.processes import ServiceProcess, environment, run_python, wait_until
 from tests.support.proxy import Relay, cut, stall
 
 # The first is a long body, which the client reads from the socket itself; the second is httpx's.
@@ -166,3 +168,26 @@ def test_a_replica_that_hangs_is_not_tried_on_every_pass(service):
         loader = batchwell.Client([service.url, hung.url], timeout=1).loader("tiny")
         assert sum(len(labels) for _ in range(20) for _, labels in loader) == 20 * 23
         assert len(hung.faults) >= 98
+
+
+@pytest.mark.parametrize(
+    "walk_away",
+    [
+        "batches = iter(loader); next(batches)",
+        "batches = iter(loader); next(batches); time.sleep(0.5)",
+        "threading.Thread(target=lambda: sum(1 for _ in loader), daemon=True).start()",
+    ],
+)
+def test_a_script_that_ends_in_mid_pass_exits_quietly_with_its_own_status(service, walk_away):
+    script = f"""
+import atexit, sys, threading, time
+atexit.register(time.sleep, 0.3)  # as a logger that flushes would
+import batchwell
+loader = batchwell.Client().loader("shapes", recipe="realnvp", batch_size=16, prefetch=500)
+{walk_away}
+time.sleep(0.01)
+sys.exit(7)
+"""
+    command, variables = [sys.executable, "-c", script], environment(url=service.url)
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (7, "")

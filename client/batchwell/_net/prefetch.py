@@ -1,5 +1,6 @@
 """Runs a generator ahead of its consumer, on a thread that ends when the consumer does."""
 
+import atexit
 import os
 import queue
 import threading
@@ -11,6 +12,16 @@ Item = TypeVar("Item")
 
 _END = object()
 _JOIN_SECONDS = 0.5  # only a name look-up or a connect cannot be interrupted; it ends by itself
+_EXIT_SECONDS = 5.0
+
+_stop_by_thread: dict[threading.Thread, Callable[[float], None]] = {}
+
+
+@atexit.register
+def _stop_all() -> None:
+    """Python kills daemon threads as it exits, and one that is inside torch aborts the process."""
+    for stop in _stop_by_thread.copy().values():
+        stop(_EXIT_SECONDS)
 
 
 def prefetch(
@@ -32,14 +43,29 @@ def prefetch(
         try:
             with closing(source):
                 while permits.get() and not stopping:
-                    made.put(item := next(source, _END))
+                    item = next(source, _END)
+                    if not stopping:
+                        made.put(item)
                     if item is _END:
                         return
                     del item
         except BaseException as error:
             made.put(error)
+        finally:
+            _stop_by_thread.pop(thread, None)
+
+    def stop(seconds: float) -> None:
+        nonlocal stopping
+        if os.getpid() == owner:  # a forked child shares the socket, and must leave it open
+            stopping = True
+            permits.put(False)
+            made.put(SystemExit())  # quietly ends a daemon thread that is still consuming
+            interrupt()
+            if thread is not threading.current_thread():
+                thread.join(seconds)
 
     thread = threading.Thread(target=produce, name="batchwell-prefetch", daemon=True)
+    _stop_by_thread[thread] = stop
     thread.start()
     try:
         while (item := made.get()) is not _END:
@@ -48,9 +74,5 @@ def prefetch(
             permits.put(True)
             yield item
     finally:
-        if os.getpid() == owner:  # a forked child shares the socket, and must leave it open
-            stopping = True
-            permits.put(False)
-            interrupt()
-            if thread is not threading.current_thread():
-                thread.join(_JOIN_SECONDS)
+        if not stopping:
+            stop(_JOIN_SECONDS)

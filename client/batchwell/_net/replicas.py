@@ -105,6 +105,8 @@ class Replicas:
     def _connect(self, url: str) -> Connection:
         if url not in self._connections:
             self._connections[url] = Connection(url, self.endpoints.settings)
+            # A pass closes its own connections, once the thread that reads them has stopped.
+            self._connections[url].close.atexit = self._parent is None
         if self._interrupted.is_set():
             self._connections[url].interrupt()
         return self._connections[url]
