@@ -174,3 +174,13 @@ def test_a_saved_processor_loads_anywhere(client, tmp_path):
     assert torch.equal(
         torch.load(tmp_path / "saved", "meta", weights_only=False)(levels)[0], expected
     )
+
+
+@pytest.mark.parametrize("depth", [0, 4])
+def test_our_requests_are_not_logged_and_the_users_own_are(client, http, caplog, depth):
+    caplog.set_level("INFO")
+    for _ in client.loader("tiny", batch_size=12, prefetch=depth):
+        http.get("/health")
+    assert [(each.name, "/health" in each.message) for each in caplog.records] == [
+        ("httpx", True)
+    ] * 2

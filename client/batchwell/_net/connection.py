@@ -1,12 +1,14 @@
 """HTTP, one attempt at a time. httpx's errors stop here, and become batchwell's."""
 
+import logging
 import os
 import socket
 import ssl
 import struct
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -21,6 +23,10 @@ from batchwell.version import __version__
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS = 5.0
+
+# httpx logs every URL at INFO. The filter drops ours, and leaves the program's other requests.
+_sending = ContextVar("sending", default=False)
+logging.getLogger("httpx").addFilter(lambda _record: not _sending.get())
 
 
 @dataclass(frozen=True)
@@ -65,13 +71,14 @@ class Connection:
     def ask(self, path: str, query: Mapping[str, Any], body: bytes | None) -> Iterator[Response]:
         response, spelled = None, {name: spell(value) for name, value in query.items()}
         try:
-            with self._http.stream(
+            request = self._http.build_request(
                 "GET" if body is None else "POST",
                 # Not `params`, with which httpx parses a long list of positions three times.
                 f"{self._url}{path}?{urlencode(spelled, safe=',')}",
                 content=body,
                 extensions={"trace": self._note_socket},
-            ) as response:
+            )
+            with closing(response := self._send(request)):
                 if response.status_code != 200:
                     raise refusal(response)
                 yield Response(response)
@@ -95,6 +102,13 @@ class Connection:
                 each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             with suppress(OSError):
                 socket.socket.shutdown(each, socket.SHUT_RDWR)  # beneath TLS, if there is any
+
+    def _send(self, request: httpx.Request) -> httpx.Response:
+        token = _sending.set(True)
+        try:
+            return self._http.send(request, stream=True)
+        finally:
+            _sending.reset(token)
 
     def _note_socket(self, event: str, details: dict[str, Any]) -> None:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
