@@ -1,3 +1,5 @@
+import pickle
+
 import pydantic
 import pytest
 
@@ -66,8 +68,11 @@ def test_a_recipe_is_frozen_and_survives_json():
         Recipe(flips=True)
 
 
-def test_a_field_from_a_newer_service_is_ignored_in_json():
-    assert Recipe.model_validate_json('{"flip": true, "newer": 0}') == Recipe(flip=True)
+def test_a_field_from_a_newer_service_is_kept_unless_it_is_off():
+    assert Recipe.model_validate_json('{"flip": true, "newer": null}') == Recipe(flip=True)
+    recipe = Recipe.model_validate_json('{"flip": true, "newer": 0}')
+    assert recipe.override(bits=5).changed() == {"flip": True, "bits": 5, "newer": 0}
+    assert pickle.loads(pickle.dumps(recipe)) == recipe != Recipe(flip=True)
 
 
 def test_the_probes_use_every_field_with_noise_and_without():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -126,17 +127,17 @@ class Client:
         path, as_pixels = dataset_path(name, "plan"), {**query, "wire": "pixels"}
         try:
             plan = self._get(Plan, path, as_pixels if wire == "pixels" else query)
-        except TooLarge as too_large:
+        except TooLarge:
             if wire != "auto":
                 raise
-            try:  # it may fit as pixels
-                return BatchFetcher(self._get(Plan, path, as_pixels), "pixels")
-            except InvalidInput:
-                raise too_large from None
-        compact = plan.tables is not None and plan.recipe.dtype != "uint8"
-        return BatchFetcher(
-            plan, "pixels" if wire == "pixels" or (wire == "auto" and compact) else "values"
-        )
+            with suppress(InvalidInput):  # it may fit as pixels
+                if not (plan := self._get(Plan, path, as_pixels)).recipe.model_extra:
+                    return BatchFetcher(plan, "pixels")
+            raise
+        if plan.recipe.model_extra:  # only the service can finish what those fields ask for
+            return BatchFetcher(plan, "values")
+        compact = wire == "auto" and plan.tables is not None and plan.recipe.dtype != "uint8"
+        return BatchFetcher(plan, "pixels" if wire == "pixels" or compact else "values")
 
     def _get(self, model: type[Model], path: str, query: Mapping[str, Any]) -> Model:
         def read(response: Response) -> Model:

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from batchwell._protocol.parameters import CommaList, Parameters, spell
+from batchwell.errors import InvalidInput
 
 Dequantize = Literal["none", "edge", "uniform"]
 Normalize = Literal["none", "dataset", "classic"]
@@ -40,6 +41,10 @@ class Noise:
 
 class Recipe(Parameters):
     """The steps from stored levels to model inputs, in the order in which they run."""
+
+    # A newer service may resolve a preset to fields that this release lacks. They are kept, to be
+    # sent back. A field that is added later is null when it is off, and null is dropped.
+    model_config = ConfigDict(extra="allow")
 
     size: Annotated[int, Field(ge=1, le=2**15)] | None = Field(default=None, examples=[12])
     """Resize the short side to this, as Pillow's bilinear filter does."""
@@ -97,6 +102,11 @@ class Recipe(Parameters):
             )
         return self
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle from an earlier release lacks the fields that were added since."""
+        fields, unknown = {**_DEFAULTS, **state["__dict__"]}, state["__pydantic_extra__"] or {}
+        super().__setstate__({**state, "__dict__": fields, "__pydantic_extra__": unknown})
+
     def _uses(self, name: str) -> bool:
         value = getattr(self, name)
         return bool(value == "uint8" if name == "dtype" else value != _DEFAULTS[name])
@@ -111,13 +121,23 @@ class Recipe(Parameters):
 
     def is_random(self, augment: bool) -> bool:
         """Whether a sample changes from one epoch to the next."""
-        return self.noisy or (augment and any(map(self._uses, self.marked(Augmentation))))
+        augments = augment and any(map(self._uses, self.marked(Augmentation)))
+        return self.noisy or augments or bool(self.model_extra)  # an unknown field may be
+
+    def require_known(self, for_what: str) -> None:
+        """Refuse to do here what would leave out a field that only a newer service knows."""
+        if self.model_extra:
+            raise InvalidInput(
+                f"{for_what} cannot follow the recipe's {', '.join(self.model_extra)}, which is "
+                "newer than this client: upgrade batchwell"
+            )
 
     def override(self, **fields: Any) -> "Recipe":
         """Return a copy with these fields set, and the fields that they exclude cleared."""
         cleared = set(filter(self._uses, _excluded_by(fields)))
         kept = {name: value for name, value in self.changed().items() if name not in cleared}
-        return Recipe(**{**kept, **fields})
+        known = Recipe(**{**self.among(kept), **fields})
+        return known.model_copy(update=self.model_extra) if self.model_extra else known
 
 
 _DEFAULTS = {name: field.default for name, field in Recipe.model_fields.items()}

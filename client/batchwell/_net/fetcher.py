@@ -5,18 +5,20 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
+
 from batchwell._buffers import buffers
 from batchwell._net.connection import Connection
 from batchwell._net.replicas import Replicas
 from batchwell._net.response import Response
 from batchwell._protocol.plan import Plan, Wire
 from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import Arrays, batch_header, parse, read_frames
+from batchwell._protocol.wire import Arrays, Header, batch_header, parse, read_frames
 from batchwell.errors import ProtocolError
 
 # Longer streams save round trips. Shorter ones let a load balancer pick a replica more often.
 _STREAM_BYTES = 256 << 20
-_SLACK_BYTES = 1 << 20  # a newer service may add small tensors to a batch
+_SLACK_BYTES = 256 << 20  # for tensors that a newer service adds to a batch
 
 
 def dataset_path(name: str, route: str) -> str:
@@ -33,7 +35,7 @@ class BatchFetcher:
     def stream(self, replicas: Replicas, selection: Selection) -> Generator[Arrays, None, None]:
         """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
         steps, step = selection.count_steps(self.plan.samples), 0
-        frame_bytes = self._frame_bytes(min(selection.batch_size, self.plan.samples))
+        frame_bytes = self._header(min(selection.batch_size, self.plan.samples)).document_bytes
         query = {**self._query(selection), "count": max(2, _STREAM_BYTES // frame_bytes)}
         path = dataset_path(self.plan.dataset, "stream")
 
@@ -59,11 +61,14 @@ class BatchFetcher:
         count = len(selection.positions or ())
 
         def read(response: Response) -> Arrays:
-            most = self._frame_bytes(count) + _SLACK_BYTES
-            room = buffers.take(min(most, int(response.headers.get("Content-Length", most)) + 1))
-            document = room[: response.fill(room.data)]
-            # Without a Content-Length the buffer is too large, and a kept item would keep it all.
-            return self._checked(parse(document.copy() if len(room) == most else document), count)
+            if (length := response.headers.get("Content-Length")) is None:  # a proxy dropped it
+                document = np.frombuffer(bytearray(response.read()), np.uint8)
+            else:
+                # One byte more, so that the end of the body is seen and the connection is kept.
+                most = self._header(count).document_bytes + _SLACK_BYTES
+                room = buffers.take(min(most, int(length)) + 1)
+                document = room[: response.fill(room.data)]
+            return self._checked(parse(document), count)
 
         path = dataset_path(self.plan.dataset, "batch")
         positions = ",".join(map(str, selection.positions or ()))
@@ -73,19 +78,20 @@ class BatchFetcher:
         pinned = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
         return {**self.plan.recipe.changed(), **selection.changed(), **pinned}
 
-    def _frame_bytes(self, count: int) -> int:
+    def _header(self, count: int) -> Header:
         plan = self.plan
         labels = (len(plan.class_names),) if plan.recipe.one_hot else ()
-        return batch_header(
-            count, plan.image_shape, plan.recipe.dtype, labels, self.wire
-        ).document_bytes
+        return batch_header(count, plan.image_shape, plan.recipe.dtype, labels, self.wire)
 
     def _checked(self, tensors: Arrays, count: int) -> Arrays:
-        large = "pixels" if self.wire == "pixels" else "images"
-        small = ["labels", "indices", "mask", *(["log_det"] if self.wire == "values" else [])]
-        if missing := {large, *small} - tensors.keys():
-            raise ProtocolError(f"a batch lacks {', '.join(sorted(missing))}")
-        if tensors[large].shape != (count, *self.plan.image_shape):
-            raise ProtocolError(f"a batch of {count} has the shape {tensors[large].shape}")
-        # Copied, so that a trainer who collects labels does not keep every image alive.
-        return {large: tensors[large], **{name: tensors[name].copy() for name in small}}
+        """Return the tensors that the plan calls for, and ignore any others."""
+        checked = {}
+        for name, dtype, shape, _ in self._header(count).tensors:
+            if (array := tensors.get(name)) is None:
+                raise ProtocolError(f"a batch lacks {name}")
+            if (array.dtype, array.shape) != (dtype, shape):
+                raise ProtocolError(f"{name} is {array.dtype} {array.shape}, not {dtype} {shape}")
+            # The small ones are copied, so that keeping labels does not keep every image alive.
+            shared = name in ("images", "pixels") and array.flags.aligned
+            checked[name] = array if shared else array.copy()
+        return checked

@@ -88,12 +88,14 @@ def _parse_header(header: bytes) -> Header:
         entries = json.loads(header[LENGTH_BYTES:])
         entries.pop("__metadata__", None)
         for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
-            dtype, shape = _NUMPY_BY_TAG[entry["dtype"]], tuple(entry["shape"])
-            if len(shape) > 4 or not all(type(side) is int and side > 0 for side in shape):
-                raise ValueError(f"{name} has the shape {shape}")
-            start, end = end, end + math.prod(shape) * dtype.itemsize
-            if entry["data_offsets"] != [start, end]:
-                raise ValueError(f"{name} does not lie at {start}..{end}")
+            start, (first, end) = end, entry["data_offsets"]
+            dtype, shape = _NUMPY_BY_TAG.get(entry["dtype"]), tuple(entry["shape"])
+            if not all(type(number) is int and number >= 0 for number in (*shape, end)):
+                raise ValueError(f"{name} has the shape {shape} and ends at {end}")
+            if dtype is None or len(shape) > 4 or 0 in shape:  # none of ours, so left as bytes
+                dtype, shape = np.dtype("u1"), (max(end - start, 0),)
+            if (first, end) != (start, start + math.prod(shape) * dtype.itemsize):
+                raise ValueError(f"{name} does not fill {start}..{end}")
             tensors.append((name, dtype, shape, start))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ProtocolError(f"bad batch header: {error!r:.200}") from None

@@ -13,6 +13,7 @@ from batchwell.recipe import Recipe
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.frames import Frames
 from batchwell_service.api.limits import checked_batch_bytes
+from batchwell_service.api.old_clients import check_client_can_follow
 from batchwell_service.api.query import (
     PresetOption,
     Query,
@@ -36,6 +37,8 @@ async def plan(name: str, request: Request) -> Plan:
     """The request with everything resolved. It refuses what /batch would."""
     service = Service.of(request)
     job = await service.job(name, _BATCH.read(request))
+    agent = request.headers.get("user-agent", "")
+    check_client_can_follow(agent, job.finish.recipe, job.finish.wire)
     checked_batch_bytes(job, service.settings)
     return job.plan()
 
