@@ -2,13 +2,26 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint bench bench-import soak fuzz gpu-check
+.PHONY: serve test test-quick test-floors lint bench bench-import soak fuzz gpu-check
 
 serve: $(VENV)/.service
 	$(BIN)/batchwell serve $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-quick: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (slow or triton or gpu)' $(ARGS)
+
+# The oldest Python, with the lowest version of each package that pyproject.toml allows.
+test-floors: OLDEST_PYTHON ?= python3.10
+test-floors:
+	$(OLDEST_PYTHON) -m venv .venv-floors
+	sed -nE 's/^ *"([a-z-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
+	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[service]' \
+		hypothesis psutil pytest pytest-xdist torchvision
+	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
+		$(foreach tools,deployment frameworks install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

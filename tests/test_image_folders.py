@@ -32,7 +32,7 @@ def test_the_order_is_image_folders(take_in, folder):
     fill(folder, *names.replace("a b", "a_b").replace("é ü", "éü").split(), "a b/é ü.png")
     stored, theirs = take_in(folder), ImageFolder(folder)
     assert (stored.class_names, stored.train.labels.tolist()) == (theirs.classes, theirs.targets)
-    assert np.array_equal(pixels_of(stored), [picture for picture, _ in theirs])
+    assert np.array_equal(pixels_of(stored), np.stack([picture for picture, _ in theirs]))
 
 
 def test_junk_is_not_data_and_a_hidden_parent_is_no_matter(take_in, folder):

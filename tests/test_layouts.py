@@ -189,7 +189,9 @@ def test_celeba(take_in, folder, folders, partition, flags, box, size):
     stored = take_in(folder, "celeba", **flags)
     parts = [stored.train, stored.val, stored.test] if partition else [stored.train]
     assert [len(part.images) for part in parts] == ([2, 1, 1] if partition else [4])
-    assert np.array_equal(layouts.nhwc(np.concatenate([part.images for part in parts])), expected)
+    assert np.array_equal(
+        layouts.nhwc(np.concatenate([part.images for part in parts])), np.stack(expected)
+    )
     assert (stored.provenance["crop"], stored.provenance["size"]) == (list(box), size)
 
 
@@ -200,7 +202,7 @@ def test_size_is_torchvisions_resize_and_centre_crop(take_in, folder, writer, sh
     writer(folder, {"train": (images, labels)})
     steps = transforms.Compose([transforms.Resize(11), transforms.CenterCrop(11)])
     expected = [steps(Image.fromarray(pixels)) for pixels in layouts.nhwc(images)]
-    assert np.array_equal(layouts.nhwc(take_in(folder, size=11).train.images), expected)
+    assert np.array_equal(layouts.nhwc(take_in(folder, size=11).train.images), np.stack(expected))
     with pytest.raises(InvalidInput, match="--crop 30,0,9,9 reaches outside"):
         take_in(folder, crop=(30, 0, 9, 9))
 
