@@ -70,6 +70,16 @@ def pytest_runtest_setup(item):
         pytest.importorskip("triton")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """CI must run every test that needs no GPU, so there a skip is a failure."""
+    report = yield
+    strict = os.environ.get("BATCHWELL_TEST_STRICT") and not item.get_closest_marker("gpu")
+    if strict and report.skipped:
+        report.outcome, report.longrepr = "failed", f"CI may not skip this: {call.excinfo.value}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def stored():
     """The arrays of the datasets that `service` holds."""

@@ -9,6 +9,8 @@ import batchwell
 from tests.support.data import digests
 from tests.support.processes import ServiceProcess, environment, run_cli
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "correct-horse"
 
 

@@ -5,6 +5,8 @@ from PIL import Image
 from tests.support.data import random_split
 from tests.support.processes import run_cli
 
+pytestmark = pytest.mark.slow
+
 
 def test_import_list_info_preview_remove(tmp_path):
     home, source = tmp_path / "home", tmp_path / "source"

@@ -26,6 +26,8 @@ from tests.support.processes import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def require(*command):
     if not shutil.which(command[0]) or subprocess.run(command, capture_output=True).returncode:

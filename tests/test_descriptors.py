@@ -13,6 +13,8 @@ import batchwell
 from tests.support.data import digests, put, random_split
 from tests.support.processes import COMMAND, ServiceProcess
 
+pytestmark = pytest.mark.slow
+
 NAMES = [f"set{number}" for number in range(500)]
 
 

@@ -11,6 +11,8 @@ from batchwell_service.engine.presets import PRESETS
 from batchwell_service.settings import Settings
 from tests.support.processes import ROOT, environment, run_python
 
+pytestmark = pytest.mark.slow
+
 PAGES = {page.name: page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
 

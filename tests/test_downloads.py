@@ -18,6 +18,8 @@ from tests.support.data import random_split, snapshot
 from tests.support.mirror import Mirror
 from tests.support.processes import ServiceProcess, run_cli, wait_until
 
+pytestmark = pytest.mark.slow
+
 BAD = ["forbids", "stalls", "truncates", "lies", "floods"]
 
 

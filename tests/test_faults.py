@@ -19,6 +19,8 @@ from tests.support.data import digests, put, random_split
 from tests.support.processes import ServiceProcess, environment, run_python, wait_until
 from tests.support.proxy import Relay, cut, stall
 
+pytestmark = pytest.mark.slow
+
 # The first is a long body, which the client reads from the socket itself; the second is httpx's.
 LONG = {"recipe": "realnvp", "limit": 2000, "batch_size": 100}
 SHORT = {"recipe": "crown-ibp", "limit": 400, "batch_size": 20}

@@ -3,10 +3,13 @@
 import json
 import re
 
+import pytest
 import torch
 from PIL import Image
 
 from tests.support.processes import ROOT, run_python, torchrun
+
+pytestmark = pytest.mark.slow
 
 TRAINERS = ROOT / "tests/trainers"
 

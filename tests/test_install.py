@@ -10,7 +10,7 @@ from tests.support.processes import ServiceProcess, run_cli
 
 ROOT = Path(__file__).parent.parent
 
-pytestmark = pytest.mark.install
+pytestmark = [pytest.mark.install, pytest.mark.slow]
 
 TRAINER = """
 import importlib.util, sys

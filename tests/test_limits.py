@@ -16,6 +16,8 @@ from tests.support.careless import STREAM, metrics, send_and_wait, upload
 from tests.support.data import digests
 from tests.support.processes import ServiceProcess, wait_until
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 BUDGET = 96 * MIB
 

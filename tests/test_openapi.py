@@ -4,7 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.processes import ServiceProcess
+
+pytestmark = pytest.mark.slow
 
 # Nearly every random name would end at a 404, so most requests are given a real one.
 HOOKS = """

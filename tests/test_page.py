@@ -15,6 +15,8 @@ from tests.support.data import put, random_split
 from tests.support.mirror import Mirror
 from tests.support.processes import ServiceProcess
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<img src=x onerror=\"document.title='owned'\">"
 PIXELS = (
     "canvas => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"

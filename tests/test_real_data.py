@@ -14,6 +14,8 @@ from torchvision.datasets import mnist
 import batchwell
 from tests.support.processes import ServiceProcess, run_cli
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED = {
     "cifar10": {
         "mean": [0.491400, 0.482158, 0.446531],
