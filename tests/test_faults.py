@@ -193,3 +193,12 @@ sys.exit(7)
     command, variables = [sys.executable, "-c", script], environment(url=service.url)
     result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr) == (7, "")
+
+
+def test_a_pass_that_outlives_an_embedded_service_reports_no_fault(tmp_path, caplog):
+    with embedded(tmp_path) as url:
+        loader = batchwell.Client(url, retry_for=0.2).loader("shapes", recipe="realnvp", prefetch=1)
+        next(batches := iter(loader))
+    with pytest.raises(batchwell.Unreachable):
+        list(batches)
+    assert not caplog.text

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from batchwell import DatasetUnavailable, InvalidInput
+from batchwell_service.settings import Settings
 from batchwell_service.sources.shapes import generate_shapes
 from batchwell_service.store.store import Store
 from batchwell_service.store.summary import SplitSummary
@@ -140,8 +141,29 @@ def test_a_listing_notices_a_damaged_file(tmp_path, damage):
 def test_the_next_import_finishes_a_remove_that_was_killed(tmp_path, monkeypatch):
     put(tmp_path, "data", SPLITS)
     with monkeypatch.context() as killed:
-        killed.setattr(Store, "_sweep", lambda _: None)
+        killed.setattr(Store, "_delete_unlisted", lambda *_: None)
         Store(tmp_path).remove("data")
     assert Store(tmp_path).names() == []
     put(tmp_path, "other", SPLITS)
     assert [path.name for path in (tmp_path / "datasets").iterdir()] == ["other"]
+
+
+def test_a_killed_remove_does_not_take_a_version_that_is_being_restored(tmp_path):
+    put(tmp_path, "data", SPLITS)
+    folder = tmp_path / "datasets/data"
+    (folder / "versions.json").rename(folder / "removed.json")
+    (restored := folder / f"version-{'0' * 32}").mkdir()
+    put(tmp_path, "other", SPLITS)
+    assert list(folder.iterdir()) == [restored]
+
+
+def test_an_odd_folder_does_not_spoil_the_listing(tmp_path):
+    for name in ("data", "empty"):
+        put(tmp_path, name, SPLITS)
+    shutil.copytree(tmp_path / "datasets/data", tmp_path / "datasets/data copy")
+    (tmp_path / "datasets/empty/versions.json").write_text('{"versions": []}')
+    library = Settings(home=tmp_path).library()
+    states = {name: library.info(name).state for name in library.names()}
+    assert (states["data"], states["empty"], "data copy" in states) == ("ready", "failed", False)
+    library.store.remove("empty")
+    assert not (tmp_path / "datasets/empty").exists()

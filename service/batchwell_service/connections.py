@@ -11,13 +11,12 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from batchwell_service.api.service import Service
-from batchwell_service.store.store import MAX_MAPPED_FILES
+from batchwell_service.store.store import max_mapped_files
 
 log = logging.getLogger("batchwell.http")
 
 _MAX_HEAD_BYTES = 128 << 10
 _CHECKS_PER_TIMEOUT = 10
-_SPARE_DESCRIPTORS = MAX_MAPPED_FILES + 128
 
 
 def make_room_for_connections() -> int:
@@ -26,7 +25,7 @@ def make_room_for_connections() -> int:
     with suppress(ValueError, OSError):  # macOS gives less than its hard limit
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return max(limit // 2, limit - _SPARE_DESCRIPTORS)
+    return limit - max_mapped_files() - limit // 8  # an eighth is for files that are open briefly
 
 
 class WatchedProtocol(HttpToolsProtocol):

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from batchwell._net.backoff import stopped_here
 from batchwell.errors import BatchwellError
 
 _CHILD = "from batchwell_service.embedding import _serve_parent; _serve_parent()"
@@ -27,6 +28,7 @@ def embedded(home: str | os.PathLike[str] | None = None, device: str = "cpu") ->
         text=True,
         start_new_session=True,  # Ctrl-C in a notebook is meant for the cell
     ) as child:
+        answer = ""
         try:
             assert child.stdout
             answer = child.stdout.readline().strip()
@@ -34,8 +36,10 @@ def embedded(home: str | os.PathLike[str] | None = None, device: str = "cpu") ->
                 raise BatchwellError(
                     f"the embedded service did not start: {answer or 'see stderr'}"
                 )
+            stopped_here.discard(answer)
             yield answer
         finally:
+            stopped_here.add(answer)
             child.kill()  # it holds no state, and an import under way is swept by the next
 
 

@@ -29,6 +29,9 @@ _WARNING_INTERVAL = 30.0
 _REFUSALS = {NotFound: 1, DatasetUnavailable: 1, FingerprintMismatch: 6}
 RETRIED: tuple[type[BatchwellError], ...] = (NetworkFault, ProtocolError, Busy, *_REFUSALS)
 
+# Services that this program ran and has stopped. A pass left open may still be reading ahead.
+stopped_here: set[str] = set()
+
 
 class Backoff:
     """Jittered exponential back-off over one run of failures. It shows a download's progress."""
@@ -70,7 +73,7 @@ class Backoff:
                 f"gave up on {', '.join(urls)} after {now - self._since:.0f} s; "
                 f"the last failure, at {url}: {error}"
             ) from error
-        if now - self._warned_at >= _WARNING_INTERVAL:
+        if now - self._warned_at >= _WARNING_INTERVAL and url not in stopped_here:
             self._warned_at = now
             log.warning("%s failed (%s); retrying for up to %.0f s", url, error, max(left, 0))
         if within_round or self._failures == 1:

@@ -59,9 +59,10 @@ def prefetch(
         if os.getpid() == owner:  # a forked child shares the socket, and must leave it open
             stopping = True
             permits.put(False)
-            made.put(SystemExit())  # quietly ends a daemon thread that is still consuming
+            # Quietly ends a daemon thread that is still consuming.
+            made.put(SystemExit("batchwell cannot go on with a pass while Python is exiting"))
             interrupt()
-            if thread is not threading.current_thread():
+            if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(seconds)
 
     thread = threading.Thread(target=produce, name="batchwell-prefetch", daemon=True)

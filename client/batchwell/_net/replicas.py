@@ -14,7 +14,9 @@ from batchwell._net.response import Response
 
 Item = TypeVar("Item")
 
-_TRAINERS_PAUSE = 1.0  # the service drops a reader that pauses, which is no fault to report
+# The service drops a reader that takes nothing for a while. If the trainer held a batch for longer
+# than this, a cut that follows is taken to be that, and is retried without a warning.
+_IDLE_TRAINER_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Replicas:
                             (self._parent or self)._in_use = turn
                         since = time.monotonic()
                         yield item
-                        paused = paused or time.monotonic() - since > _TRAINERS_PAUSE
+                        paused = paused or time.monotonic() - since > _IDLE_TRAINER_SECONDS
                     return
                 except RETRIED as error:
                     if not (paused or self._interrupted.is_set()):

@@ -12,8 +12,8 @@ Count = Annotated[int, Field(ge=0, lt=2**32)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**32)]
 
 
-class Stepping:
-    """Marks a field that says how the order is walked, and so may change when a job resumes."""
+class MayChangeOnResume:
+    """Marks a field that says how an order is walked, not which. A state does not compare it."""
 
 
 class Selection(Parameters):
@@ -33,21 +33,21 @@ class Selection(Parameters):
     """Apply flip, pad_crop and translate. The default is true for train."""
     seed: int = Field(default=0, ge=0, lt=2**64)
     """The key of all randomness."""
-    epoch: Annotated[Count, Stepping()] = 0
+    epoch: Annotated[Count, MayChangeOnResume()] = 0
     """Each epoch has its own order, augmentation and noise."""
-    batch_size: Annotated[PositiveCount, Stepping()] = 128
+    batch_size: Annotated[PositiveCount, MayChangeOnResume()] = 128
     """Samples for each rank."""
-    rank: Annotated[Count, Stepping()] = 0
+    rank: Annotated[Count, MayChangeOnResume()] = 0
     """Which share of each step to take."""
-    world_size: Annotated[PositiveCount, Stepping()] = 1
+    world_size: Annotated[PositiveCount, MayChangeOnResume()] = 1
     """How many ranks share each step."""
-    offset: Annotated[Count, Stepping()] = 0
+    offset: Annotated[Count, MayChangeOnResume()] = 0
     """Samples of the epoch that all ranks together have already consumed."""
-    step: Annotated[Count, Stepping()] = 0
+    step: Annotated[Count, MayChangeOnResume()] = 0
     """The batch to take, counted from offset."""
-    drop_last: Annotated[bool, Stepping()] = False
+    drop_last: Annotated[bool, MayChangeOnResume()] = False
     """Drop the final step unless it is full on every rank."""
-    positions: Annotated[CommaList[Count] | None, Stepping()] = None
+    positions: Annotated[CommaList[Count] | None, MayChangeOnResume()] = None
     """In place of a step: up to 512 positions of the unshuffled selection."""
 
     if TYPE_CHECKING:
@@ -76,8 +76,8 @@ class Selection(Parameters):
 
     def identity(self) -> dict[str, Any]:
         """Return the changed fields that decide which sample an epoch and an offset name."""
-        stepping = self.marked(Stepping)
-        return {name: value for name, value in self.changed().items() if name not in stepping}
+        exempt = self.marked(MayChangeOnResume)
+        return {name: value for name, value in self.changed().items() if name not in exempt}
 
     @property
     def global_batch_size(self) -> int:

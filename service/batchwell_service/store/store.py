@@ -4,10 +4,11 @@
     datasets/NAME/version-ID/          manifest.json and .npy files
     .scratch/work-ID/, work-ID.lock    an import under way, alive while its lock is held
 
-A version is built in scratch, moved into place, and only then listed. A version folder is deleted
-only on a writer's own word: an import names the ones at stake in its work folder's `journal.json`,
-and `remove` renames the list to `removed.json`. If that writer is killed, the next one finishes.
-Any other unlisted folder may be someone's only copy, whose list is damaged or not yet copied in.
+A version is built in scratch, moved into place, and only then listed. Before a writer makes any
+version unlisted, it leaves a note that names it: an import writes `journal.json` in its work
+folder, and `remove` renames the list to `removed.json`. If the writer is killed, the next one
+deletes what the note names. It leaves every other unlisted folder, which may be someone's only
+copy, with a list that is damaged or not yet copied in.
 """
 
 import os
@@ -31,7 +32,10 @@ from batchwell_service.store.manifest import Journal, Manifest, Version, Version
 _OUR_FOLDER = re.compile(r"(version|work)-[0-9a-f]{32}")
 _JOURNAL, _REMOVED = "journal.json", "removed.json"
 
-MAX_MAPPED_FILES = 256  # each map holds a descriptor, and a process often has only 1,024
+
+def max_mapped_files() -> int:
+    """Each map holds a descriptor. They get a quarter of those that the process may have."""
+    return min(os.sysconf("SC_OPEN_MAX") // 4, 4096)
 
 
 class Store:
@@ -49,7 +53,8 @@ class Store:
             folders = list(self._datasets.iterdir())  # `glob` would hide a lack of descriptors
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return sorted(each.name for each in folders if os.path.exists(each / "versions.json"))  # noqa: PTH110
+        listed = (each.name for each in folders if os.path.exists(each / "versions.json"))  # noqa: PTH110
+        return sorted(filter(is_valid_name, listed))
 
     def open(self, name: str, fingerprint: str | None = None) -> Dataset | None:
         """Return the current version, or the one with this fingerprint, if the store has it."""
@@ -97,8 +102,8 @@ class Store:
             kept = [old for old in versions if old.fingerprint != fingerprint]
             listing = built.with_name("versions.json")
             write_durably(listing, VersionList(versions=[*kept, version]).model_dump_json(indent=2))
-            at_stake = [each.folder for each in (*versions, version) if each not in kept]
-            journal, target = Journal(name=name, folders=at_stake), self._datasets / name
+            may_be_unlisted = [each.folder for each in (*versions, version) if each not in kept]
+            journal, target = Journal(name=name, folders=may_be_unlisted), self._datasets / name
             write_durably(built.with_name(_JOURNAL), journal.model_dump_json())
             sync_folder(built.parent)
             try:
@@ -117,7 +122,13 @@ class Store:
             raise NotFound(f"{name!r} is not in the store, which holds {stored}")
         with self.lock("store"), suppress(FileNotFoundError):  # another process removed it first
             # A rename needs no space, and so works on a full disk.
-            (self._datasets / name / "versions.json").replace(self._datasets / name / _REMOVED)
+            marker = (self._datasets / name / "versions.json").replace(
+                self._datasets / name / _REMOVED
+            )
+            # Every version, whatever the list says, since this is the way out of a damaged one.
+            self._delete_unlisted(
+                name, [each.name for each in marker.parent.glob("version-*")], marker
+            )
             self._sweep()
 
     def lock(self, purpose: str) -> FileLock:
@@ -132,7 +143,9 @@ class Store:
             text = (self._datasets / name / "versions.json").read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return VersionList.model_validate_json(text).versions
+        if not (versions := VersionList.model_validate_json(text).versions):
+            raise ValueError("versions.json lists no version")
+        return versions
 
     def _find(self, name: str, fingerprint: str | None) -> Path | None:
         for version in reversed(self._versions(name)):
@@ -145,13 +158,13 @@ class Store:
             opened = self._opened
             if dataset := opened.pop(folder, None):
                 return opened.setdefault(folder, dataset)
-            opened[folder] = Dataset.open(name, folder)
-            while sum(2 * len(each.splits) for each in opened.values()) > MAX_MAPPED_FILES:
+            dataset = opened[folder] = Dataset.open(name, folder)
+            while sum(2 * len(each.splits) for each in opened.values()) > max_mapped_files():
                 del opened[next(iter(opened))]  # a request that is using it keeps its maps
-            return opened[folder]
+            return dataset
 
     def _sweep(self) -> None:
-        """Clear up after removals, and after imports that were killed."""
+        """Clear up after imports and removals that were killed."""
         for lock in self._scratch.glob("work-*.lock"):
             with suppress(Timeout, PermissionError), FileLock(lock, blocking=False):
                 if _OUR_FOLDER.fullmatch(lock.stem):
@@ -159,8 +172,9 @@ class Store:
                     shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
                     lock.unlink(missing_ok=True)
         for marker in list(self._datasets.glob(f"*/{_REMOVED}")):
-            folders = [each.name for each in marker.parent.glob("version-*")]
-            self._delete_unlisted(marker.parent.name, folders, marker)
+            with suppress(OSError, ValueError):
+                removed = VersionList.model_validate_json(marker.read_bytes()).versions
+                self._delete_unlisted(marker.parent.name, [each.folder for each in removed], marker)
 
     def _finish_commit(self, path: Path) -> None:
         with suppress(OSError, ValueError):  # without a whole journal, nothing had been moved
