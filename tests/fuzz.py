@@ -10,10 +10,16 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(
-    include=["batchwell._protocol.wire", "batchwell_service.sources.readers.idx"]
+    include=[
+        "batchwell._protocol.wire",
+        "batchwell_service.sources.readers.idx",
+        "batchwell_service.engine.ops",
+    ]
 ):
     from batchwell import BatchwellError
     from batchwell._protocol import wire
+    from batchwell_service.engine.ops.pipeline import Pipeline
+    from batchwell_service.engine.ops.shapes import Shapes
     from batchwell_service.sources.readers import idx
 
 HEADER = wire.batch_header(1, (1, 2, 2), "float16", (), "values")
@@ -37,7 +43,18 @@ def idx_files(data):
     assert b"".join(chunk.images.tobytes() for chunk in chunks) == data[16:]
 
 
+def ops(data):
+    shapes = Shapes([(3, 8, 8), (3, 1, 9)])
+    text = Pipeline(data.decode(errors="replace"), shapes).text
+    assert Pipeline(text, shapes).text == text
+
+
+OPS = b"""RandomCrop(8, (1, 2), True, padding_mode="edge"),
+RandomApply([ColorJitter(.4, hue=[0, .1])], p=1),
+RandomChoice([RandomRotation(9, 2, True), RandAugment(fill=None)]), Resize((4, 5)), Cutout(2)"""
+
 TARGETS = {
+    "ops": (ops, OPS),
     "headers": (headers, DOCUMENT),
     "frames": (frames, 2 * (wire.pack_length(len(DOCUMENT)) + DOCUMENT)),
     "idx": (idx_files, bytes([0, 0, 8, 3, 0, 0, 0, 2, 0, 0, 0, 1, 0, 0, 0, 2, 1, 2, 3, 4])),

@@ -17,6 +17,7 @@ from batchwell_service.engine.presets import PRESETS
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch, make_job, random_split
 from tests.support.gpu import TRITON_DEVICES, triton_engine
+from tests.support.replay import draws_of
 from tests.support.strategies import epochs, recipes, seeds, shapes
 
 ALL_DTYPES = ("float32", "float32", "float16", "bfloat16", "uint8")
@@ -78,7 +79,7 @@ def test_kernel_equals_processor(backend, data, shape, seed, epoch):
 
 
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28), (3, 17, 70)])
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [name for name in PRESETS if not PRESETS[name].ops])
 def test_presets_equal_processor(backend, preset, shape):
     assert_follows_the_definition(backend, random_split(4, shape)[0], preset, seed=3, epoch=1)
 
@@ -213,3 +214,20 @@ def test_a_resized_split_gives_the_same_cached_or_not():
         results.append([make_batch(engine, dataset, batch_size=12, **each) for each in requests])
         assert cache.used_bytes == used  # the second size does not push out the first
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"dtype": "float16"}, {"dequantize": "uniform", "logit": 0.05}]
+)
+def test_after_ops_it_finishes_their_output_as_it_would_a_stored_image(backend, engine, fields):
+    ops, dataset = "RandomResizedCrop((9, 14)), RandAugment()", dataset_of(random_split(6)[0])
+    fields = {"flip": True, "pad_crop": 1, "mean": 0.5, "std": 2, "shuffle": False, **fields}
+    levels = make_batch(engine, dataset, "raw", ops=ops, shuffle=False)["images"].numpy()
+    expected = make_batch(backend, dataset_of(levels), **fields)
+    erasing = {"ops": f"{ops}, RandomErasing(1, value=(1, -2.5, 3))", **fields}
+    for image, sample in zip(
+        expected["images"], draws_of(engine, dataset, "plain", **erasing), strict=True
+    ):
+        (i, j, h, w, v) = dict(sample["calls"])["erase"].values()
+        image[:, i : i + h, j : j + w] = torch.tensor(v)
+    torch.testing.assert_close(make_batch(backend, dataset, **erasing), expected, rtol=0, atol=0)

@@ -16,7 +16,15 @@ from tests.support.gpu import on_each_device, triton_engine
 from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python
 
 DATASETS = [dataset_of(random_split(5, seed=seed)[0]) for seed in range(3)]  # 960 bytes each
-LOOKED_UP = [{"recipe": "crown-ibp"}, {"logit": 0.95, "dtype": "bfloat16"}, {"recipe": "raw"}]
+LOOKED_UP = [
+    {"recipe": "crown-ibp"},
+    {"logit": 0.95, "dtype": "bfloat16"},
+    {"recipe": "raw"},
+    {
+        "ops": "RandomCrop((5, 7)), RandomErasing(value=[1, -2, 0.3]), Cutout(2)",
+        "dtype": "bfloat16",
+    },
+]
 
 
 def assert_same(batch, expected):
@@ -128,11 +136,11 @@ def test_a_missing_gpu_stops_cuda_and_not_auto(tmp_path, monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("options", LOOKED_UP)
 def test_the_clients_tables_on_a_device_give_the_values(engine, device, options):
-    tables = TorchLookup(
-        make_job(engine, DATASETS[0], **options).finish.tables, torch.device(device)
-    )
+    tables = TorchLookup(make_job(engine, DATASETS[0], **options).plan(), torch.device(device))
     batch = make_batch(engine, DATASETS[0], wire="pixels", **options)
-    batch |= tables.look_up(batch.pop("pixels").to(device))
+    batch |= tables.look_up(
+        *(batch.pop(name).to(device) for name in ("pixels", "erased") if name in batch)
+    )
     assert_same(batch, make_batch(engine, DATASETS[0], **options))
 
 

@@ -66,7 +66,7 @@ def test_describing_routes(http):
     info = http.get("/datasets/tiny").json()
     assert (info["splits"], info["image_shape"]) == ({"train": 23, "test": 11}, [3, 8, 8])
     assert http.get("/datasets/cifar").json()["name"] == "cifar10"
-    assert len(http.get("/recipes").json()) == 8
+    assert len(http.get("/recipes").json()) == 10
     assert http.get("/health").json()["backend"] == "cpu"
     assert http.get("/ready").status_code == 200
 

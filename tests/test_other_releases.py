@@ -11,7 +11,6 @@ import torch
 
 import batchwell
 from batchwell._protocol.wire import pack_length
-from batchwell_service.api.old_clients import check_client_can_follow
 from tests.support.data import digests
 
 NEW_TENSORS = {
@@ -82,13 +81,12 @@ def test_an_unknown_field_is_passed_back_and_finished_by_the_service(newer, wire
 
 
 def test_the_first_client_is_refused_what_it_would_get_wrong(http):
-    recipe = batchwell.Recipe.model_validate({"sharpen": 2})
-    check_client_can_follow(f"batchwell/{batchwell.__version__}", recipe, "values")
-    with pytest.raises(batchwell.InvalidInput, match=r"sharpen.*upgrade"):
-        check_client_can_follow("batchwell/0.1.0", recipe, "values")
-
     def plan(query):
         return http.get(f"/datasets/tiny/plan?{query}", headers={"User-Agent": "batchwell/0.1.0"})
 
     assert plan("recipe=realnvp").status_code == plan("recipe=glow&wire=pixels").status_code == 200
     assert "use wire=values" in plan("recipe=realnvp&wire=pixels").json()["detail"]
+    for preset in ("imagenet", "dit&split=test"):
+        refused = plan(f"recipe={preset}")
+        assert (refused.status_code, "upgrade batchwell" in refused.text) == (422, True)
+        assert http.get(f"/datasets/tiny/plan?recipe={preset}").status_code == 200

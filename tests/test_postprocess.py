@@ -32,7 +32,7 @@ def levels(http, body, **query):
 
 
 @pytest.mark.parametrize("name", ["tiny", "grey"])
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [name for name in PRESETS if not PRESETS[name].ops])
 def test_a_served_batch_gives_back_its_pixels(http, stored, name, preset):
     query = f"recipe={preset}&augment=false&shuffle=false"
     body = http.get(f"/datasets/{name}/batch?{query}").content

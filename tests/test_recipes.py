@@ -25,6 +25,12 @@ def test_presets_never_change():
         "crown-ibp": {"flip": True, "pad_crop": 4, "normalize": "classic"},
         "realnvp": {"flip": True, "dequantize": "uniform", "logit": 0.05},
         "ddpm": {"flip": True, "low": -1},
+        "imagenet": {
+            "ops": "RandomResizedCrop(224), RandomHorizontalFlip()",
+            "mean": [0.485, 0.456, 0.406],
+            "std": [0.229, 0.224, 0.225],
+        },
+        "dit": {"ops": "AdmCrop(256), RandomHorizontalFlip()", "low": -1},
     }
 
 
@@ -68,9 +74,10 @@ def test_a_recipe_is_frozen_and_survives_json():
         Recipe(flips=True)
 
 
-def test_a_field_from_a_newer_service_is_kept_unless_it_is_off():
-    assert Recipe.model_validate_json('{"flip": true, "newer": null}') == Recipe(flip=True)
-    recipe = Recipe.model_validate_json('{"flip": true, "newer": 0}')
+def test_an_unknown_field_is_kept_only_from_a_plan_and_unless_it_is_off():
+    assert Recipe.model_validate_json('{"flip": true, "newer": 0}') == Recipe(flip=True)
+    assert Recipe.from_plan({"flip": True, "newer": None}) == Recipe(flip=True)
+    recipe = Recipe.from_plan({"flip": True, "newer": 0})
     assert recipe.override(bits=5).changed() == {"flip": True, "bits": 5, "newer": 0}
     assert pickle.loads(pickle.dumps(recipe)) == recipe != Recipe(flip=True)
 
@@ -91,7 +98,7 @@ def test_a_recipe_is_random_exactly_if_its_epochs_differ(engine, augment):
         Recipe(**{name: value})
         for probe in probes(dataset)
         for name, value in probe.recipe.changed().items()
-        if name not in ("mean", "std")
+        if name not in ("mean", "std", "ops")
     }
     for recipe in alone:
         options = {"augment": augment, "shuffle": False}

@@ -4,14 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from batchwell._protocol.parameters import CommaList, Parameters, spell
-from batchwell.errors import InvalidInput
+from batchwell.errors import InvalidInput, TooLarge
 
 Dequantize = Literal["none", "edge", "uniform"]
 Normalize = Literal["none", "dataset", "classic"]
 DType = Literal["float32", "float16", "bfloat16", "uint8"]
+
+MAX_OPS_CHARACTERS = 4096
 
 _FLOAT_STEPS = ("dequantize", "gaussian", "logit", "low", "high", "normalize", "mean", "std")
 _EXCLUSIONS = (
@@ -42,12 +44,10 @@ class Noise:
 class Recipe(Parameters):
     """The steps from stored levels to model inputs, in the order in which they run."""
 
-    # A newer service may resolve a preset to fields that this release lacks. They are kept, to be
-    # sent back. A field that is added later is null when it is off, and null is dropped.
-    model_config = ConfigDict(extra="allow")
-
     size: Annotated[int, Field(ge=1, le=2**15)] | None = Field(default=None, examples=[12])
     """Resize the short side to this, as Pillow's bilinear filter does."""
+    ops: str | None = Field(default=None, examples=["CenterCrop(17), RandomErasing(1, value=1)"])
+    """torchvision's operations as text, such as RandomCrop(32, 4), RandomHorizontalFlip()."""
     flip: Annotated[bool, Augmentation()] = False
     """Mirror left to right with probability 1/2."""
     pad_crop: Annotated[int, Augmentation()] = Field(default=0, ge=0, lt=2**13, examples=[4])
@@ -77,9 +77,17 @@ class Recipe(Parameters):
     one_hot: bool = False
     """Give labels as int64 rows over all the dataset's classes."""
 
+    _unknown: dict[str, Any] = PrivateAttr(default_factory=dict)
+
     if TYPE_CHECKING:
 
         def __init__(self, /, **fields: Any) -> None: ...
+
+    @field_validator("ops")
+    @classmethod
+    def _check_ops(cls, ops: str | None) -> str | None:
+        check_ops_length(ops or "")  # the service reads it, so a new operation needs no new client
+        return (ops or "").strip() or None
 
     @field_validator("logit")
     @classmethod
@@ -94,6 +102,11 @@ class Recipe(Parameters):
             if all(self._uses(name) for name in pair):
                 first, second = (f"{name}={spell(getattr(self, name))}" for name in pair)
                 raise ValueError(f"{first} and {second} exclude each other: give only one")
+        if self.size and self.ops:
+            raise ValueError(
+                f"size={self.size} and ops (a preset's too) exclude each other: give ops alone, "
+                f"with Resize({self.size}) in them"
+            )
         if self.low >= self.high:
             raise ValueError(f"low={self.low} must be less than high={self.high}")
         if len(self.mean or ()) != len(self.std or ()):
@@ -104,8 +117,9 @@ class Recipe(Parameters):
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         """A pickle from an earlier release lacks the fields that were added since."""
-        fields, unknown = {**_DEFAULTS, **state["__dict__"]}, state["__pydantic_extra__"] or {}
-        super().__setstate__({**state, "__dict__": fields, "__pydantic_extra__": unknown})
+        fields = {**_DEFAULTS, **state["__dict__"]}
+        private = state["__pydantic_private__"] or {"_unknown": {}}
+        super().__setstate__({**state, "__dict__": fields, "__pydantic_private__": private})
 
     def _uses(self, name: str) -> bool:
         value = getattr(self, name)
@@ -120,15 +134,32 @@ class Recipe(Parameters):
         )
 
     def is_random(self, augment: bool) -> bool:
-        """Whether a sample changes from one epoch to the next."""
+        """Whether a field is random. Only the service knows whether `ops` are."""
         augments = augment and any(map(self._uses, self.marked(Augmentation)))
-        return self.noisy or augments or bool(self.model_extra)  # an unknown field may be
+        return self.noisy or augments or self.has_unknown_fields  # an unknown field may be
+
+    @classmethod
+    def from_plan(cls, fields: Any) -> Any:
+        """Keep the fields that only a newer service knows, to be sent back. Null means off."""
+        if not isinstance(fields, dict):
+            return fields
+        recipe = cls.model_validate(fields)
+        unknown = {name: fields[name] for name in fields if name not in _DEFAULTS}
+        recipe._unknown = {name: value for name, value in unknown.items() if value is not None}
+        return recipe
+
+    @property
+    def has_unknown_fields(self) -> bool:
+        return bool(self._unknown)
+
+    def changed(self) -> dict[str, Any]:
+        return {**super().changed(), **self._unknown}
 
     def require_known(self, for_what: str) -> None:
         """Refuse to do here what would leave out a field that only a newer service knows."""
-        if self.model_extra:
+        if self._unknown:
             raise InvalidInput(
-                f"{for_what} cannot follow the recipe's {', '.join(self.model_extra)}, which is "
+                f"{for_what} cannot follow the recipe's {', '.join(self._unknown)}, which is "
                 "newer than this client: upgrade batchwell"
             )
 
@@ -137,11 +168,19 @@ class Recipe(Parameters):
         cleared = set(filter(self._uses, _excluded_by(fields)))
         kept = {name: value for name, value in self.changed().items() if name not in cleared}
         known = Recipe(**{**self.among(kept), **fields})
-        return known.model_copy(update=self.model_extra) if self.model_extra else known
+        known._unknown = self._unknown
+        return known
 
 
 _DEFAULTS = {name: field.default for name, field in Recipe.model_fields.items()}
 _NOISES = Recipe.marked(Noise)
+
+
+def check_ops_length(ops: str) -> None:
+    if len(ops) > MAX_OPS_CHARACTERS:
+        raise TooLarge(
+            f"ops has {len(ops):,} characters, past the limit of {MAX_OPS_CHARACTERS:,}: shorten it"
+        )
 
 
 def _excluded_by(fields: dict[str, Any]) -> Iterable[str]:

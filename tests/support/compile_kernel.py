@@ -28,7 +28,11 @@ numbers = [
     {"seed": 2**64 - 1, "epoch": 2**31, "size": 16},
 ]
 for preset, dtype, wire, fields, channels in itertools.product(
-    PRESETS, (None, "float16", "bfloat16"), ("values", "pixels"), numbers, (1, 3)
+    [name for name in PRESETS if not PRESETS[name].ops],
+    (None, "float16", "bfloat16"),
+    ("values", "pixels"),
+    numbers,
+    (1, 3),
 ):
     if (preset, wire) != ("realnvp", "pixels"):
         dataset = dataset_of(random_split(2, (channels, 5, 5))[0])

@@ -39,7 +39,8 @@ def make_job(engine, dataset, recipe="plain", wire="values", **options):
     fields = Recipe.among(options)
     if isinstance(recipe, Recipe):
         recipe, fields = "plain", {**recipe.changed(), **fields}
-    return engine.job(dataset, resolve(recipe, fields, dataset), Selection.pick(options), wire)
+    selection = Selection.pick(options).resolved()
+    return engine.job(dataset, resolve(recipe, fields, dataset, selection.augment), selection, wire)
 
 
 def make_batch(engine, dataset, recipe="plain", wire="values", **options):

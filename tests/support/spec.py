@@ -26,6 +26,10 @@ def words(count, purpose, index, seed, epoch, split="train"):
     return [word for counter in counters for word in philox(counter, key)][:count]
 
 
+def operation_seed(seed, name, use):
+    return int.from_bytes(hashlib.sha256(f"{seed} {name} {use}".encode()).digest()[:8], "little")
+
+
 def mix(word):
     word = (word ^ word >> 16) * 0x85EBCA6B & WORD
     word = (word ^ word >> 13) * 0xC2B2AE35 & WORD

@@ -1,4 +1,4 @@
-"""Hypothesis strategies for recipes of ordinary range, and for awkward shapes."""
+"""Hypothesis strategies for recipes of ordinary range, for awkward shapes, and for ops."""
 
 from hypothesis import strategies as st
 
@@ -33,3 +33,95 @@ def recipes(draw, channels, dtypes=("float32",), **fixed):
         fields["mean"] = [scale * draw(st.floats(0, 1)) for _ in range(channels)]
         fields["std"] = [scale * draw(st.floats(0.1, 2)) for _ in range(channels)]
     return Recipe(**{**fields, **fixed})
+
+
+def _quoted(*words):
+    return st.sampled_from([f'"{word}"' for word in words])
+
+
+def _range(low, high):
+    return st.lists(st.floats(low, high), min_size=2, max_size=2).map(sorted)
+
+
+def _call(name, *arguments):
+    return st.tuples(*arguments).map(lambda values: f"{name}({', '.join(map(str, values))})")
+
+
+_side, _margin, _p = st.integers(1, 40), st.integers(0, 20), st.sampled_from([0, 0.5, 0.9, 1])
+_size = _side | st.tuples(_side, _side)
+_padding = _margin | st.tuples(_margin, _margin) | st.tuples(*[_margin] * 4)
+_fill = st.integers(0, 255) | st.sampled_from([0, 1.9, (1, 20, 250)])
+_mode = _quoted("constant", "edge", "reflect", "symmetric")
+_filter = _quoted("nearest", "box", "bilinear", "bicubic", "lanczos")
+_warp = _quoted("nearest", "bilinear", "bicubic")
+_degrees = st.floats(0, 400) | _range(-400, 400)
+_center = st.none() | st.tuples(st.integers(-5, 30), st.floats(-5, 30))
+_factor = st.floats(0, 2) | _range(0, 5)
+
+_FIXED = [
+    _call("Resize", _size, _filter),
+    _call("Resize", st.integers(1, 19), _filter, st.integers(20, 40)),
+    _call("CenterCrop", _size),
+    _call("Pad", _padding, _fill, st.just('"constant"')),
+    _call("Pad", _padding, st.just(0), _mode),
+    _call("AdmCrop", st.integers(1, 12)),
+    _call("Grayscale", st.sampled_from([1, 3])),
+]
+_RANDOM = [
+    _call("RandomCrop", _size, st.none() | _padding, st.booleans(), _fill, _mode),
+    _call("RandomResizedCrop", _size, _range(0, 1.2), _range(0.2, 5), _filter),
+    _call("RandomRotation", _degrees, _warp, st.booleans(), _center, _fill),
+    _call(
+        "RandomAffine",
+        _degrees,
+        st.none() | st.tuples(_p, _p),
+        st.none() | _range(0.1, 4),
+        st.none() | _degrees | st.just((-5, 0, 10, 60)),
+        _warp,
+        _fill,
+        _center,
+    ),
+    _call("ColorJitter", _factor, _factor, _factor, st.floats(0, 0.5) | _range(-0.5, 0.5)),
+    *(
+        _call(f"Random{name}", _p)
+        for name in (
+            "HorizontalFlip",
+            "VerticalFlip",
+            "Grayscale",
+            "Invert",
+            "Autocontrast",
+            "Equalize",
+        )
+    ),
+    _call("RandomPosterize", st.integers(1, 8), _p),
+    _call("RandomSolarize", st.floats(-1, 257), _p),
+    _call("RandomAdjustSharpness", st.floats(0, 9), _p),
+    _call("AutoAugment", _quoted("imagenet", "cifar10", "svhn"), _warp, _fill),
+    _call("RandAugment", st.integers(0, 4), st.integers(0, 9), st.integers(10, 40), _warp, _fill),
+    _call("TrivialAugmentWide", st.integers(2, 40), _warp, _fill),
+]
+_ERASING = [
+    _call("RandomErasing", _p, _range(0, 1), _range(0.1, 9), st.sampled_from([0, 200, (1, 2, 3)])),
+    _call("Cutout", _side, st.booleans()),
+]
+
+
+def operations(random=True):
+    """One step as text. A blur is left out, since later steps would spread its one level."""
+    if not random:
+        return st.one_of(_FIXED)
+
+    def choices(inner):
+        listed = st.lists(inner, min_size=1, max_size=3).map(lambda steps: f"[{', '.join(steps)}]")
+        return _call("RandomApply", listed, _p) | _call("RandomChoice", listed)
+
+    leaves = st.one_of(_FIXED + _RANDOM)
+    return leaves | leaves | choices(leaves | choices(leaves))
+
+
+@st.composite
+def ops_lists(draw):
+    steps = draw(st.lists(operations(), min_size=1, max_size=4))
+    settling = st.sampled_from(["CenterCrop(21), Grayscale(3)", "Resize((9, 18))", "RandomCrop(2)"])
+    steps += draw(st.lists(settling, max_size=1)) + draw(st.lists(st.one_of(_ERASING), max_size=2))
+    return ", ".join(steps)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchwell._buffers import buffers
-from batchwell._finish.tables import LOG_DET_UNIT, LookupTables
+from batchwell._finish.tables import LOG_DET_UNIT, LookupTables, as_served
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.wire import Array, Arrays
 from batchwell._tensors import as_tensor
@@ -25,11 +25,14 @@ class CpuFinisher:
 
     def __init__(self, plan: Plan, framework: str, device: Any = None) -> None:
         self._plan, self._framework, self._device = plan, framework, device
+        self._erased_values = as_served(plan.erased_values, plan.recipe.dtype)
 
     def finish(self, arrays: Arrays) -> Batch:
         if (pixels := arrays.pop("pixels", None)) is not None:
             arrays["images"] = self._lookup.images(pixels)
             arrays["log_det"] = self._lookup.log_det(pixels)
+        if (boxes := arrays.pop("erased", None)) is not None:
+            _erase(arrays["images"], boxes, self._erased_values)
         if self._framework == "numpy":
             return Batch(**arrays)
         return Batch(**{name: as_tensor(array) for name, array in arrays.items()})
@@ -90,6 +93,15 @@ class NumpyLookup:
         else:
             units += tables[:, 0].sum() * pixels[0, 0].size
         return (units * LOG_DET_UNIT).astype(np.float32)
+
+
+def _erase(images: Array, boxes: Array, values: Array) -> None:
+    """A slice for each box is several times faster than a mask over the whole batch."""
+    for some, value in zip(boxes.swapaxes(0, 1), values, strict=True):
+        fill = value[0] if len(set(value.tolist())) == 1 else value.reshape(-1, 1, 1)
+        (rows,) = some[:, 2].nonzero()
+        for row, (top, left, height, width) in zip(rows.tolist(), some[rows].tolist(), strict=True):
+            images[row, :, top : top + height, left : left + width] = fill
 
 
 def _arithmetic(recipe: Recipe) -> list[Step]:

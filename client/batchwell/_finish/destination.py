@@ -3,7 +3,6 @@
 from typing import Any, Protocol
 
 from batchwell._finish.cpu import CpuFinisher
-from batchwell._finish.tables import LookupTables
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.wire import Arrays
 from batchwell._tensors import require_torch
@@ -44,9 +43,7 @@ class Destination:
             return self.cpu_finisher
         from batchwell._finish.cuda import CudaFinisher
 
-        plan = self._plan
-        tables = LookupTables(plan.tables, plan.recipe.dtype) if plan.tables else None
-        return CudaFinisher(self._device, tables)
+        return CudaFinisher(self._device, self._plan)
 
 
 def _checked_device(device: Any) -> Any:

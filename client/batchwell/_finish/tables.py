@@ -14,8 +14,13 @@ class LookupTables:
 
     def __init__(self, tables: Tables, dtype: str) -> None:
         self.as_lists = tables
-        exact = np.array(tables.values, np.float32)  # already rounded to the dtype
-        held = exact.view(np.uint32) >> 16 if dtype == "bfloat16" else exact
-        self.values: Array = held.astype(DTYPES[dtype][1])
+        self.values: Array = as_served(tables.values, dtype)
         self.log_det_units: Array = np.rint(np.divide(tables.log_det, LOG_DET_UNIT)).astype("i8")
         self.log_det_varies = bool((self.log_det_units != self.log_det_units[:, :1]).any())
+
+
+def as_served(values: list[list[float]], dtype: str) -> Array:
+    """Return a plan's values, which are already rounded to the dtype, as the wire holds them."""
+    exact = np.array(values, np.float32)
+    held = exact.view(np.uint32) >> 16 if dtype == "bfloat16" else exact
+    return held.astype(DTYPES[dtype][1])

@@ -74,7 +74,7 @@ class Connection:
             request = self._http.build_request(
                 "GET" if body is None else "POST",
                 # Not `params`, with which httpx parses a long list of positions three times.
-                f"{self._url}{path}?{urlencode(spelled, safe=',')}",
+                f"{self._url}{path}?{urlencode(spelled, safe=',()[]')}",
                 content=body,
                 extensions={"trace": self._note_socket},
             )

@@ -81,7 +81,9 @@ class BatchFetcher:
     def _header(self, count: int) -> Header:
         plan = self.plan
         labels = (len(plan.class_names),) if plan.recipe.one_hot else ()
-        return batch_header(count, plan.image_shape, plan.recipe.dtype, labels, self.wire)
+        return batch_header(
+            count, plan.image_shape, plan.recipe.dtype, labels, self.wire, len(plan.erased_values)
+        )
 
     def _checked(self, tensors: Arrays, count: int) -> Arrays:
         """Return the tensors that the plan calls for, and ignore any others."""

@@ -1,4 +1,4 @@
-"""What the service says about a dataset."""
+"""What the service says about its datasets, its operations and their draws."""
 
 from typing import Any, Literal
 
@@ -32,3 +32,28 @@ class Stats(BaseModel):
     mean: list[float]
     std: list[float]
     image_std: list[float]
+
+
+class ArgumentInfo(BaseModel):
+    """One argument of an operation."""
+
+    name: str
+    required: bool
+    default: Any = None
+
+
+class OperationInfo(BaseModel):
+    """An operation of `ops`. Its arguments are in the order in which they may go by position."""
+
+    kind: str
+    description: str
+    random: bool
+    example: str
+    arguments: list[ArgumentInfo]
+
+
+class SampleDraws(BaseModel):
+    """What was done to one sample: functions of torchvision, with their keyword arguments."""
+
+    index: int
+    calls: list[tuple[str, dict[str, Any]]]

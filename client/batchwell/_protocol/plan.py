@@ -1,8 +1,8 @@
 """What the service says about a request, before any batch of it is sent."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from batchwell._protocol.selection import Selection
 from batchwell.recipe import Recipe
@@ -22,10 +22,17 @@ class Plan(BaseModel):
 
     dataset: str
     fingerprint: str
-    recipe: Recipe
+    recipe: Annotated[Recipe, BeforeValidator(Recipe.from_plan)]
     selection: Selection
     samples: int
     steps: int
     image_shape: tuple[int, int, int]
     class_names: list[str]
     tables: Tables | None
+    random_ops: bool = False
+    erased_values: list[list[float]] = []  # for each erasing operation, one for each channel
+
+    @property
+    def is_random(self) -> bool:
+        """Whether a sample changes from one epoch to the next."""
+        return self.random_ops or self.recipe.is_random(bool(self.selection.augment))

@@ -58,7 +58,12 @@ def pack_length(length: int) -> bytes:
 
 @lru_cache(maxsize=256)
 def batch_header(
-    count: int, image_shape: tuple[int, ...], dtype: str, label_shape: tuple[int, ...], wire: str
+    count: int,
+    image_shape: tuple[int, ...],
+    dtype: str,
+    label_shape: tuple[int, ...],
+    wire: str,
+    erasures: int = 0,
 ) -> Header:
     """Return a batch's header. The widest types come first, so that every tensor is aligned."""
     specs: list[TensorSpec] = [
@@ -66,6 +71,7 @@ def batch_header(
         ("indices", "int64", (count,)),
     ]
     if wire == "pixels":
+        specs += [("erased", "int64", (count, erasures, 4))] if erasures else []
         specs.append(("pixels", "uint8", (count, *image_shape)))
     else:
         specs += [("log_det", "float32", (count,)), ("images", dtype, (count, *image_shape))]

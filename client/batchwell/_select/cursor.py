@@ -5,7 +5,8 @@
     continuing  a new loader, a loaded      at the position. If no step is  at the position if that
                 state, a pass that raised   left there, as after a pass     is in e, else at e, 0
     passed      a pass that began, whether  at 0 of the next epoch on       at e, 0
-                it ended or was left early  train, else of the same epoch
+                it ended or was left early  train or with random ops, else
+                                            of the same epoch
 
 A saved state holds the position. If `set_epoch` has named another epoch than that of a pass under
 way, it holds the start of the next pass instead.
@@ -48,7 +49,7 @@ class Cursor:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._reached: Position | None = None  # None until a pass or a state moves it
-        self._continues = True  # which row of the table above holds
+        self._continues = True  # "continuing" in the table above, or else "passed"
         self._named_epoch: int | None = None
         self._loads = self._open_passes = 0
 
@@ -115,7 +116,7 @@ class Cursor:
         steps_left = sharded.model_copy(update=position._asdict()).count_steps(self._plan.samples)
         if self._continues and steps_left:
             return position
-        return Position(position.epoch + (sharded.split == "train"), 0)
+        return Position(position.epoch + (sharded.split == "train" or self._plan.random_ops), 0)
 
     def _identity(self) -> dict[str, Any]:
         """Defaults are left out, so that a field added later does not void an old state."""

@@ -4,7 +4,9 @@ from functools import partial
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
+from pydantic_core import to_json
 
+from batchwell._protocol.descriptions import SampleDraws
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import LENGTH_BYTES
@@ -12,7 +14,7 @@ from batchwell.errors import InvalidInput
 from batchwell.recipe import Recipe
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.frames import Frames
-from batchwell_service.api.limits import checked_batch_bytes
+from batchwell_service.api.limits import check_response, checked_batch_bytes
 from batchwell_service.api.old_clients import check_client_can_follow
 from batchwell_service.api.query import (
     PresetOption,
@@ -23,6 +25,7 @@ from batchwell_service.api.query import (
 )
 from batchwell_service.api.service import Service
 from batchwell_service.engine.job import Job
+from batchwell_service.engine.replay import describe_draws
 
 router = APIRouter(tags=["batches"])
 
@@ -30,6 +33,8 @@ OCTETS = "application/octet-stream"
 _BATCH = Query(PresetOption, Recipe, Selection, WireOption, VersionOption)
 _STREAM = Query(PresetOption, Recipe, Selection, WireOption, VersionOption, StreamOptions)
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
+_CALLS_BYTES = 256  # of JSON for a sample's resize, flip and shift
+_OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON
 
 
 @router.get("/datasets/{name}/plan", **_BATCH.documented())
@@ -48,8 +53,8 @@ async def batch(name: str, request: Request) -> Response:
     """One safetensors document: images, labels, indices, mask and log_det."""
     service, given = Service.of(request), _BATCH.read(request)
     job = await service.job(name, given)
-    await Lease.of(request).reserve(checked_batch_bytes(job, service.settings))
-    step = job.selection.step
+    step, nbytes = job.selection.step, checked_batch_bytes(job, service.settings)
+    await Lease.of(request).reserve(nbytes + job.scratch_bytes(job.sampler.count(step)))
     (document,) = await service.render(job, [step])
     return Response(document.data, media_type=OCTETS, headers=_headers(service, job, given, step))
 
@@ -70,7 +75,25 @@ async def stream(name: str, request: Request) -> Response:
     length = frame_bytes * (len(steps) - 1) + LENGTH_BYTES + job.header(steps[-1]).document_bytes
     headers = {**_headers(service, job, given, steps[-1]), "Content-Length": str(length)}
     render = partial(service.render, job, framed=True)
-    return await Frames(steps, frame_bytes, render, Lease.of(request), headers).begin()
+
+    def memory(frames: int) -> int:
+        return frames * frame_bytes + job.scratch_bytes(frames * job.sampler.count(steps[0]))
+
+    return await Frames(steps, frame_bytes, memory, render, Lease.of(request), headers).begin()
+
+
+@router.get("/datasets/{name}/draws", response_model=list[SampleDraws], **_BATCH.documented())
+async def draws(name: str, request: Request) -> Response:
+    """What /batch does to each sample, as calls of torchvision.transforms.functional."""
+    service = Service.of(request)
+    job = await service.job(name, _BATCH.read(request))
+    checked_batch_bytes(job, service.settings)
+    step = job.selection.step
+    nbytes = job.sampler.count(step) * (job.pipeline.draw_bytes if job.pipeline else _CALLS_BYTES)
+    check_response(nbytes, service.settings, "/draws", "ask for fewer samples")
+    await Lease.of(request).reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
+    text = await service.compute_picture(lambda: to_json(describe_draws(job, step)))
+    return Response(text, media_type="application/json")
 
 
 def _headers(service: Service, job: Job, given: dict[str, str], last_step: int) -> dict[str, str]:

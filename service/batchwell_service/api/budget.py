@@ -61,6 +61,10 @@ class Lease:
             return await asyncio.wait_for(take_when_freed(), budget.wait_seconds)
         raise Busy(f"the service's {budget.max_bytes:,} bytes for requests are in use: ask again")
 
+    def could_hold(self, nbytes: int) -> bool:
+        """Whether this much more would fit, if no other request held any."""
+        return self._bytes + nbytes <= self._budget.max_bytes
+
     def reserve_if_plentiful(self, nbytes: int) -> bool:
         """Add to the lease what would only make the request faster."""
         budget = self._budget

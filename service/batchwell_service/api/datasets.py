@@ -1,11 +1,12 @@
-"""Routes that describe: datasets, statistics and presets."""
+"""Routes that describe: datasets, statistics, presets and operations."""
 
 from fastapi import APIRouter, Request
 
-from batchwell._protocol.descriptions import DatasetInfo, Stats
+from batchwell._protocol.descriptions import DatasetInfo, OperationInfo, Stats
 from batchwell.recipe import Recipe
 from batchwell_service.api.query import Query, SplitOption, VersionOption
 from batchwell_service.api.service import Service
+from batchwell_service.engine.ops.catalogue import OPERATIONS, describe
 from batchwell_service.engine.presets import PRESETS
 
 router = APIRouter(tags=["datasets"])
@@ -42,3 +43,10 @@ async def recipes(request: Request) -> dict[str, Recipe]:
     """The presets, before they are fitted to a dataset. /plan gives the fitted one."""
     _NOTHING.read(request)
     return PRESETS
+
+
+@router.get("/ops", response_model_exclude_unset=True, **_NOTHING.documented())
+async def operations(request: Request) -> dict[str, OperationInfo]:
+    """Every operation that `ops` may hold, with its arguments and their defaults."""
+    _NOTHING.read(request)
+    return {name: describe(name) for name in OPERATIONS}

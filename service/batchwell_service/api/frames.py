@@ -23,11 +23,20 @@ class Frames(Response):
     """A streamed response. It makes frames in groups, and reads ahead while memory is plentiful."""
 
     def __init__(
-        self, steps: range, frame_bytes: int, render: Render, lease: Lease, headers: dict[str, str]
+        self,
+        steps: range,
+        frame_bytes: int,
+        memory: Callable[[int], int],
+        render: Render,
+        lease: Lease,
+        headers: dict[str, str],
     ) -> None:
+        """`memory` says how many bytes it takes to make a number of frames together."""
         super().__init__(media_type="application/octet-stream", headers=headers)
         group = max(1, min(_GROUP_BYTES // frame_bytes, _GROUP_STEPS, len(steps)))
-        self._group_bytes, self._render, self._lease = group * frame_bytes, render, lease
+        while group > 1 and not lease.could_hold(memory(group)):
+            group //= 2
+        self._group_bytes, self._render, self._lease = memory(group), render, lease
         # The first batch goes alone, since a trainer is waiting for it.
         self._to_make = deque(
             [steps[:1], *(steps[n : n + group] for n in range(1, len(steps), group))]

@@ -55,7 +55,7 @@ async def preview(name: str, request: Request) -> Response:
         * 3
         * checked_grid_pixels(grid, count, *job.finish.image_shape[1:], service.settings)
     )
-    await Lease.of(request).reserve(nbytes, for_pictures=True)
+    await Lease.of(request).reserve(nbytes + job.scratch_bytes(count), for_pictures=True)
     png = await service.compute_picture(preview_png, service.engine, job, grid)
     headers = {"Batchwell-Backend": service.engine.backend.name}
     return Response(png, media_type="image/png", headers=headers)
@@ -73,8 +73,8 @@ async def postprocess(request: Request) -> Response:
         raise InvalidInput("dataset is missing: add ?dataset=NAME, so that the recipe can resolve")
     options, grid = PostprocessOptions.pick(given), Grid(**GridOptions.pick(given).model_dump())
     dataset = await service.dataset(options.dataset, given)
-    recipe = recipe_for(dataset, given)
-    await service.compute_picture(checked_tables, recipe, dataset.manifest.image_shape[0])
+    recipe = await service.compute_picture(recipe_for, dataset, given)
+    await service.compute_picture(checked_tables, recipe, len(recipe.mean or [0]))
     body = await read_body(request, service.settings)
     samples = await service.compute_picture(read_samples, body, service.settings.max_side)
     del body

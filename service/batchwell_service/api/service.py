@@ -12,7 +12,7 @@ from fastapi import Request
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Bytes
 from batchwell.errors import Busy
-from batchwell.recipe import Recipe
+from batchwell.recipe import Recipe, check_ops_length
 from batchwell_service.api.budget import Budget
 from batchwell_service.api.metrics import Metrics
 from batchwell_service.api.query import PresetOption, VersionOption, WireOption
@@ -73,12 +73,16 @@ class Service:
         return await self.compute(self.library.get, name, fingerprint)
 
     async def job(self, name: str, given: Mapping[str, str]) -> Job:
+        check_ops_length(given.get("ops", ""))  # before any wait for the dataset or a thread
         selection, wire = Selection.pick(given), WireOption.pick(given).wire
         dataset = await self.dataset(name, given)
-        return await self.compute(
-            self.engine.job, dataset, recipe_for(dataset, given), selection, wire
-        )
+
+        def build() -> Job:
+            recipe = recipe_for(dataset, given, bool(selection.resolved().augment))
+            return self.engine.job(dataset, recipe, selection, wire)
+
+        return await self.compute(build)
 
 
-def recipe_for(dataset: Dataset, given: Mapping[str, str]) -> Recipe:
-    return resolve(PresetOption.pick(given).recipe, Recipe.among(given), dataset)
+def recipe_for(dataset: Dataset, given: Mapping[str, str], augment: bool = False) -> Recipe:
+    return resolve(PresetOption.pick(given).recipe, Recipe.among(given), dataset, augment)

@@ -10,7 +10,7 @@ from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.finish.backend import Backend
 from batchwell_service.engine.finish.cpu import CpuBackend
-from batchwell_service.engine.probes import run_probes
+from batchwell_service.engine.probes import compile_operations, run_probes
 
 log = logging.getLogger("batchwell.device")
 
@@ -19,6 +19,7 @@ def choose_backend(device: str, cache: ByteCache, gpu_cache_bytes: int | None) -
     """Return a back end whose kernels are compiled. `device` is auto, cpu, cuda or cuda:N."""
     cpu = CpuBackend()
     expected = run_probes(Engine(cpu, cache))
+    compile_operations(Engine(cpu, cache))
     if device == "cpu":
         return cpu
     try:

@@ -5,6 +5,7 @@ from typing import Any
 
 from batchwell.errors import InvalidInput
 from batchwell.recipe import Recipe
+from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.store.dataset import Dataset
 
 PRESETS = {
@@ -16,7 +17,14 @@ PRESETS = {
     "crown-ibp": Recipe(pad_crop=4, flip=True, normalize="classic"),
     "realnvp": Recipe(flip=True, dequantize="uniform", logit=0.05),
     "ddpm": Recipe(flip=True, low=-1),
+    "imagenet": Recipe(
+        ops="RandomResizedCrop(224), RandomHorizontalFlip()",
+        mean=(0.485, 0.456, 0.406),
+        std=(0.229, 0.224, 0.225),
+    ),
+    "dit": Recipe(ops="AdmCrop(256), RandomHorizontalFlip()", low=-1),
 }
+_OPS_WITHOUT_AUGMENT = {"imagenet": "Resize(256), CenterCrop(224)", "dit": "AdmCrop(256)"}
 
 # CIFAR-10's std here is the mean per-image std, not the pixels'. Published checkpoints need it.
 _CLASSIC = {
@@ -28,10 +36,18 @@ _CLASSIC = {
 _DIGITS = ("mnist", "svhn")
 
 
-def resolve(preset: str, fields: Mapping[str, Any], dataset: Dataset) -> Recipe:
-    """Return the preset with these fields over it, and a literal mean and std for each channel."""
-    recipe = _preset_for(preset, dataset).override(**fields)
+def resolve(
+    preset: str, fields: Mapping[str, Any], dataset: Dataset, augment: bool = True
+) -> Recipe:
+    """Return the preset with these fields over it, a literal mean and std, and canonical ops."""
+    recipe = _preset_for(preset, dataset, augment, "flip" in fields).override(**fields)
     channels = dataset.manifest.image_shape[0]
+    if recipe.ops:
+        pipeline = pipeline_for(recipe.ops, dataset.manifest.image_shape)
+        recipe, channels = (
+            recipe.model_copy(update={"ops": pipeline.text}),
+            pipeline.output_shape[0],
+        )
     if recipe.one_hot and not dataset.manifest.class_names:
         raise InvalidInput(f"one_hot=true: {dataset.name} has no labels; give one_hot=false")
     mean, std = recipe.mean, recipe.std
@@ -43,8 +59,8 @@ def resolve(preset: str, fields: Mapping[str, Any], dataset: Dataset) -> Recipe:
         return recipe
     if len(mean) not in (1, channels):
         raise InvalidInput(
-            f"mean and std have {len(mean)} values, but {dataset.name} has {channels} channel(s): "
-            "give one value, or one for each channel"
+            f"mean and std have {len(mean)} values, but {dataset.name} has {channels} channel(s)"
+            f"{' after ops' if recipe.ops else ''}: give one value, or one for each channel"
         )
     repeats = channels // len(mean)
     return recipe.model_copy(
@@ -52,14 +68,18 @@ def resolve(preset: str, fields: Mapping[str, Any], dataset: Dataset) -> Recipe:
     )
 
 
-def _preset_for(preset: str, dataset: Dataset) -> Recipe:
+def _preset_for(preset: str, dataset: Dataset, augment: bool, flip_is_given: bool) -> Recipe:
     if preset not in PRESETS:
         raise InvalidInput(f"recipe={preset!r:.80} is not a preset: use {', '.join(PRESETS)}")
     if preset == "crown-ibp" and dataset.manifest.image_shape[0] == 1:
         return PRESETS["plain"]
     recipe = PRESETS[preset]
+    ops = recipe.ops if augment else _OPS_WITHOUT_AUGMENT.get(preset)
+    if ops and (flip_is_given or dataset.name in _DIGITS):  # the field replaces the preset's flip
+        ops = ops.removesuffix(", RandomHorizontalFlip()")
     return recipe.model_copy(
         update={
+            "ops": ops,
             "flip": recipe.flip and dataset.name not in _DIGITS,
             "one_hot": recipe.one_hot and bool(dataset.manifest.class_names),
         }

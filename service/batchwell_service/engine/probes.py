@@ -11,7 +11,9 @@ from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Arrays, parse
 from batchwell.recipe import Recipe
 from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.ops.catalogue import OPERATIONS, example
 from batchwell_service.engine.presets import resolve
+from batchwell_service.engine.replay import describe_draws
 from batchwell_service.store.dataset import Dataset
 
 _BASES = Recipe(flip=True, pad_crop=2), Recipe(flip=True, dequantize="uniform")
@@ -34,7 +36,7 @@ def probe_dataset() -> Dataset:
 
 
 def probes(dataset: Dataset) -> Iterator[Probe]:
-    """Lay each value of each field over each base. A new field joins by having an example."""
+    """Vary one field of each base recipe at a time. A new field joins by having an example."""
     yield Probe(_BASES[0], "pixels")
     recipes = (
         resolve("plain", base.override(**{name: value}).changed(), dataset)
@@ -59,3 +61,13 @@ def _values_of(field: FieldInfo) -> list[Any]:
     if field.annotation is bool:
         return [True]
     return field.examples or [each for each in get_args(field.annotation) if isinstance(each, str)]
+
+
+def compile_operations(engine: Engine) -> None:
+    """Run every operation's example, so that no request has to wait for the compiler."""
+    images = np.zeros((64, 3, 32, 32), np.uint8)
+    dataset = Dataset.in_memory("probe", {"train": (images, np.arange(64))})
+    for name in OPERATIONS:
+        job = engine.job(dataset, Recipe(ops=example(name)), Selection(), "pixels")
+        engine.render(job, [0])
+    describe_draws(job, 0)

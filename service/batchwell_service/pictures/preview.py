@@ -8,6 +8,7 @@ from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.finish.cpu import CpuBackend
 from batchwell_service.engine.job import Job
+from batchwell_service.engine.ops.arguments import MAX_SIDE
 from batchwell_service.engine.presets import resolve
 from batchwell_service.pictures.encoding import Grid
 from batchwell_service.pictures.inverse import invert
@@ -26,7 +27,12 @@ def preview_preset(
 ) -> bytes:
     """Return a PNG of a preset's first batch, without a running service."""
     no_cache = ByteCache(0)
-    engine = Engine(CpuBackend(), no_cache, max_side=max(dataset.manifest.image_shape))
+    engine = Engine(CpuBackend(), no_cache, max_side=MAX_SIDE)
     selection = Selection(split=split or next(iter(dataset.manifest.splits)), batch_size=count)
-    job = engine.job(dataset, resolve(preset, {}, dataset), selection, "values")
+    job = engine.job(
+        dataset,
+        resolve(preset, {}, dataset, bool(selection.resolved().augment)),
+        selection,
+        "values",
+    )
     return preview_png(engine, job, Grid(nrow=8, padding=2, zoom=zoom))

@@ -78,6 +78,7 @@ class FinishArguments:
     augment: bool
     key: EpochKey
     tables: LookupTables | None  # None for a recipe with noise
+    erased_values: list[list[float]]  # for each erasing operation, one for each channel
 
     @cached_property
     def flip_and_shift(self) -> FlipAndShift:

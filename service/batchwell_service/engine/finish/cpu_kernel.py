@@ -16,19 +16,35 @@ from batchwell._finish.tables import LOG_DET_UNIT
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.finish.arguments import FlipAndShift, NoisySteps
 from batchwell_service.engine.kernels import math32, philox
+from batchwell_service.engine.kernels.images import Shape, stored_image
 from batchwell_service.engine.kernels.jit import helper, kernel
 from batchwell_service.engine.kernels.philox import EpochKey
 from batchwell_service.engine.kernels.vectors import (
-    CACHE_LINE_BYTES,
     VECTOR_BYTES,
     move_vector,
-    prefetch,
 )
 
-Shape = tuple[int, int, int]
-
 _PRODUCT_LANES = 256
-_PREFETCH_BYTES = 4096  # past a page, the CPU's own prefetcher has caught on
+
+
+@helper
+def _flip_and_shift(index: int, key: EpochKey, moves: FlipAndShift) -> tuple[bool, int, int]:
+    mirror = moves.flip and philox.random_block(key, philox.FLIP, index, 0)[0] >> uint64(31) != 0
+    word_x, word_y, _, _ = philox.random_block(key, philox.SHIFT, index, 0)
+    dx = philox.rounded_shift(word_x, moves.reach_x)
+    dy = philox.rounded_shift(word_y, moves.reach_y)
+    return mirror, dx, dy
+
+
+@kernel
+def draw_flips_and_shifts(indices: Array, key: EpochKey, moves: FlipAndShift) -> Array:
+    """Return (mirror, dx, dy) for each sample, as the kernels below draw them."""
+    out = np.empty((len(indices), 3), np.int64)
+    for sample in range(len(indices)):
+        out[sample, 0], out[sample, 1], out[sample, 2] = _flip_and_shift(
+            indices[sample], key, moves
+        )
+    return out
 
 
 @helper
@@ -37,10 +53,7 @@ def _augment(
 ) -> None:
     """out[c, y, x] = mirrored[c, y - dy, x - dx], and 0 where that is outside."""
     channels, height, width = shape
-    mirror = moves.flip and philox.random_block(key, philox.FLIP, index, 0)[0] >> uint64(31) != 0
-    word_x, word_y, _, _ = philox.random_block(key, philox.SHIFT, index, 0)
-    dx = philox.rounded_shift(word_x, moves.reach_x)
-    dy = philox.rounded_shift(word_y, moves.reach_y)
+    mirror, dx, dy = _flip_and_shift(index, key, moves)
     if not mirror and dx == 0 and dy == 0:
         for i in range(len(out)):
             out[i] = image[i]
@@ -63,16 +76,6 @@ def _augment(
             move_vector(out, target + last, image, source + (0 if mirror else last), mirror)
 
 
-@helper
-def _gather(images: Array, rows: Array, sample: int) -> Array:
-    """Return a sample's image, and send for the next: the CPU cannot foresee a shuffle."""
-    following = images[rows[min(sample + 1, len(rows) - 1)]]
-    for offset in range(0, min(len(following), _PREFETCH_BYTES), CACHE_LINE_BYTES):
-        prefetch(following, offset)
-    image: Array = images[rows[sample]]
-    return image
-
-
 @kernel
 def write_pixels(
     images: Array,
@@ -84,7 +87,9 @@ def write_pixels(
     out: Array,
 ) -> None:
     for sample in range(len(rows)):
-        _augment(_gather(images, rows, sample), shape, indices[sample], key, moves, out[sample])
+        _augment(
+            stored_image(images, rows, sample), shape, indices[sample], key, moves, out[sample]
+        )
 
 
 @kernel
@@ -104,7 +109,7 @@ def write_looked_up(
     channels, area = shape[0], shape[1] * shape[2]
     levels = np.empty(channels * area, np.uint8)
     for sample in range(len(rows)):
-        _augment(_gather(images, rows, sample), shape, indices[sample], key, moves, levels)
+        _augment(stored_image(images, rows, sample), shape, indices[sample], key, moves, levels)
         units = 0
         for channel in range(channels):
             plane = slice(channel * area, (channel + 1) * area)
@@ -200,7 +205,7 @@ def write_noisy(
     for sample in range(len(rows)):
         index = indices[sample]
         x = wide if dtype_code else out[sample].view(float32)
-        _augment(_gather(images, rows, sample), shape, index, key, moves, levels)
+        _augment(stored_image(images, rows, sample), shape, index, key, moves, levels)
         _dequantize(levels, index, key, steps, bits, x)
         if steps.gaussian:
             _add_gaussian(index, key, steps.gaussian, bits, normals, x)

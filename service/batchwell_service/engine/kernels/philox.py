@@ -11,9 +11,9 @@ import numpy as np
 from numpy import uint64
 
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels.jit import helper
+from batchwell_service.engine.kernels.jit import helper, kernel
 
-ORDER, HOLDOUT, SHIFT, FLIP, UNIFORM, GAUSSIAN = range(6)
+ORDER, HOLDOUT, SHIFT, FLIP, UNIFORM, GAUSSIAN, OPERATION = range(7)
 
 REACH_BITS = 16  # the reach of a shift is a fixed-point number of pixels
 MAX_NORMAL = 5.7682  # sqrt(-2 ln 2^-24), rounded up: no Gaussian value is larger
@@ -35,6 +35,12 @@ class EpochKey(NamedTuple):
     def of(cls, seed: int, epoch: int, split: str) -> "EpochKey":
         split_id = int.from_bytes(hashlib.sha256(split.encode()).digest()[:3], "big")
         return cls(seed & 0xFFFFFFFF, seed >> 32, epoch, split_id)
+
+    def for_operation(self, name: str, use: int) -> "EpochKey":
+        """Return the key of one use of one kind of operation, which no other use shares."""
+        text = f"{self.seed_high << 32 | self.seed_low} {name} {use}"
+        seed = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")
+        return self._replace(seed_low=seed & 0xFFFFFFFF, seed_high=seed >> 32)
 
 
 @helper
@@ -68,6 +74,18 @@ def fill_blocks(key: EpochKey, purpose: int, index: int, blocks: int, word_pairs
         w0, w1, w2, w3 = random_block(key, purpose, index, block)
         word_pairs[2 * block] = w0 | w1 << WORD_BITS
         word_pairs[2 * block + 1] = w2 | w3 << WORD_BITS
+
+
+@kernel
+def uniforms(key: EpochKey, indices: Array, count: int) -> Array:
+    """Return an operation's first words for each sample, over 2^32, as (count, samples)."""
+    out = np.empty((-(-count // 4) * 4, len(indices)))
+    for block in range(len(out) // 4):
+        for sample in range(len(indices)):
+            words = random_block(key, OPERATION, indices[sample], block)
+            for at in range(4):
+                out[4 * block + at, sample] = np.int64(words[at]) * 2.0**-32
+    return out[:count]
 
 
 def shift_reach(pad_crop: int, translate: float, side: int) -> int:

@@ -1,82 +1,159 @@
-"""Pillow's bilinear resize to the bit, without Python for each sample.
+"""Pillow's resize, to the bit.
 
-It is a triangle filter, widened when shrinking, with weights in 22-bit fixed point. One axis is
-resized and rounded to uint8, then the other.
+Each output is a weighted sum of neighbouring inputs, with weights in 22-bit fixed point. One axis
+is resized and rounded to uint8, then the other. Sixteen sums share each weight: down the image
+they are neighbouring columns, and across it they are sixteen rows, which are transposed first.
 """
 
 import math
-from functools import lru_cache
 
 import numpy as np
+from numpy import int32
 
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels.jit import helper, kernel
+from batchwell_service.engine.kernels import math64
+from batchwell_service.engine.kernels.box import gather
+from batchwell_service.engine.kernels.images import SLACK, Images, current, plane, replace
+from batchwell_service.engine.kernels.jit import helper, kernel, subroutine
+from batchwell_service.engine.kernels.lanes import (
+    add_weighted,
+    start_sums,
+    store_sums,
+    transpose_block,
+)
+from batchwell_service.engine.kernels.warp import nearest_places
 
+FILTERS = ("box", "bilinear", "bicubic", "lanczos")
+_BOX, _BILINEAR, _BICUBIC, _LANCZOS = range(4)
+_SUPPORTS = (0.5, 1.0, 2.0, 3.0)
 _WEIGHT_BITS = 22
+_LANES = 16
 
-
-def resized_shape(shape: tuple[int, int, int], size: int | None) -> tuple[int, int, int]:
-    channels, height, width = shape
-    if size is None:
-        return shape
-    if height <= width:
-        return channels, size, int(size * width / height)
-    return channels, int(size * height / width), size
-
-
-def resize(images: Array, rows: Array, out: Array, out_rows: Array) -> None:
-    """Set out[out_rows] to images[rows] at the size of `out`."""
-    down, across = (_filter(images.shape[axis], out.shape[axis]) for axis in (2, 3))
-    lost_rows, lost_columns = (images.shape[axis] - out.shape[axis] for axis in (2, 3))
-    # Pillow 13's order. It matters only when an image over twice as tall as wide is shrunk.
-    columns_first = lost_rows > max(2 * lost_columns, 0)
-    _resize(images, rows, across, down, columns_first, out, out_rows)
-
-
-@lru_cache(maxsize=64)
-def _filter(before: int, after: int) -> tuple[Array, Array, Array]:
-    """Return the first input, the number of inputs and their weights, for each output."""
-    scale = before / after
-    radius = max(scale, 1.0)
-    centres = (np.arange(after) + 0.5) * scale
-    first = np.maximum((centres - radius + 0.5).astype(np.int64), 0)
-    counts = np.minimum((centres + radius + 0.5).astype(np.int64), before) - first
-    taps = np.arange(2 * math.ceil(radius) + 1)
-    distances = np.abs((first[:, None] + taps - centres[:, None] + 0.5) * (1 / radius))
-    weights = np.maximum(1 - distances, 0) * (taps < counts[:, None])
-    weights /= weights.cumsum(1)[:, -1:]  # summed from the left, as Pillow sums them
-    return first, counts, (0.5 + weights * 2**_WEIGHT_BITS).astype(np.int64)
+# A table of taps has a row for each output: its first input, how many it has, and their weights.
+_FIRST, _COUNT, _WEIGHTS = range(3)
 
 
 @helper
-def _resize_and_transpose(plane: Array, taps: tuple[Array, Array, Array], out: Array) -> None:
-    first, counts, weights = taps
-    for x in range(len(first)):
-        for y in range(len(plane)):
-            total = 1 << _WEIGHT_BITS - 1
-            for tap in range(counts[x]):
-                total += plane[y, np.uint64(first[x] + tap)] * weights[x, tap]
-            out[x, y] = min(total >> _WEIGHT_BITS, 255)
+def _sinc(x: float) -> float:
+    return 1.0 if x == 0 else math64.sin_cos(x * math.pi)[0] / (x * math.pi)
+
+
+@helper
+def _filter(kind: int, x: float) -> float:
+    if kind == _BOX:
+        return 1.0 if -0.5 < x <= 0.5 else 0.0
+    if kind == _LANCZOS:
+        return _sinc(x) * _sinc(x / 3) if -3 <= x < 3 else 0.0
+    x = abs(x)
+    if kind == _BILINEAR:
+        return max(1 - x, 0.0)
+    if x < 1:  # Keys' cubic with a = -1/2
+        return (1.5 * x - 2.5) * x * x + 1
+    return (((x - 5) * x + 8) * x - 4) * -0.5 if x < 2 else 0.0
+
+
+@subroutine
+def _taps(kind: int, before: int, after: int) -> Array:
+    scale = before / after
+    widening = max(scale, 1.0)  # shrinking widens the filter, so that it does not alias
+    support, inverse = _SUPPORTS[kind] * widening, 1 / widening
+    exact = np.empty(2 * math.ceil(support) + 1)
+    taps = np.empty((after, _WEIGHTS + len(exact)), int32)
+    for output in range(after):
+        centre, total = (output + 0.5) * scale, 0.0
+        first = max(int(centre - support + 0.5), 0)
+        count = min(int(centre + support + 0.5), before) - first
+        taps[output, _FIRST], taps[output, _COUNT] = first, count
+        for tap in range(count):
+            exact[tap] = _filter(kind, (first + tap - centre + 0.5) * inverse)
+            total += exact[tap]
+        for tap in range(count):
+            weight = (exact[tap] / total if total else exact[tap]) * (1 << _WEIGHT_BITS)
+            taps[output, _WEIGHTS + tap] = int(weight + math.copysign(0.5, weight))
+    return taps
+
+
+@helper
+def _sum_taps(
+    image: Array, start: int, stride: int, taps: Array, output: int, out: Array, target: int
+) -> None:
+    """Make sixteen neighbouring outputs from inputs that are `stride` apart."""
+    sums = start_sums(1 << _WEIGHT_BITS - 1)
+    source = start + taps[output, _FIRST] * stride
+    for tap in range(taps[output, _COUNT]):
+        sums = add_weighted(sums, image, source + tap * stride, taps[output, _WEIGHTS + tap])
+    store_sums(out, target, sums, _WEIGHT_BITS)
+
+
+@subroutine
+def _resize_down(image: Array, stride: int, width: int, taps: Array, out: Array) -> None:
+    for y in range(len(taps)):
+        for x in range(0, width, _LANES):
+            _sum_taps(image, x, stride, taps, y, out, y * width + x)
+
+
+@subroutine
+def _resize_across(
+    image: Array, stride: int, height: int, width: int, taps: Array, strips: Array, out: Array
+) -> None:
+    columns, resized, new_width = strips[0], strips[1], len(taps)
+    for y in range(0, height, _LANES):
+        last = height - 1 - y
+        for x in range(0, width, _LANES):
+            transpose_block(
+                columns, (x * _LANES, _LANES, _LANES), image, (y * stride + x, stride, last)
+            )
+        for x in range(new_width):
+            _sum_taps(columns, 0, _LANES, taps, x, resized, x * _LANES)
+        # From the right, since the last block of a row runs on into the start of the next.
+        for x in range((new_width - 1) // _LANES * _LANES, -1, -_LANES):
+            rows = y * new_width + x, new_width, last
+            transpose_block(out, rows, resized, (x * _LANES, _LANES, _LANES))
 
 
 @kernel
-def _resize(
-    images: Array,
-    rows: Array,
-    across: tuple[Array, Array, Array],
-    down: tuple[Array, Array, Array],
-    columns_first: bool,
-    out: Array,
-    out_rows: Array,
-) -> None:
-    height, width = images.shape[2:]
-    halfway = np.empty((out.shape[2], width) if columns_first else (out.shape[3], height), np.uint8)
-    for sample in range(len(rows)):
-        for channel in range(images.shape[1]):
-            plane, target = images[rows[sample], channel], out[out_rows[sample], channel]
-            if columns_first:
-                _resize_and_transpose(plane.T, down, halfway)
-                _resize_and_transpose(halfway, across, target.T)
+def resample(images: Images, boxes: Array, kind: int) -> None:
+    """Resize each image's box of (top, left, height, width) to its new shape."""
+    down = across = np.empty((0, 0), int32)
+    tabled_down = tabled_across = (0, 0)
+    for i in range(len(images.rows)):
+        image, shape = current(images, i)
+        out, new_shape = replace(images, i)
+        top, left, height, width = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
+        stride, (_, new_height, new_width) = shape[2], new_shape
+        if tabled_down != (height, new_height):
+            down, tabled_down = _taps(kind, height, new_height), (height, new_height)
+        if tabled_across != (width, new_width):
+            across, tabled_across = _taps(kind, width, new_width), (width, new_width)
+        # Pillow 13's order. A pass that keeps the size changes nothing, and is left out.
+        down_first = height - new_height > max(2 * (width - new_width), 0)
+        halfway = np.empty(
+            SLACK + (new_height * width if down_first else height * new_width), np.uint8
+        )
+        strips = np.empty((2, _LANES * (max(width, new_width) + _LANES)), np.uint8)
+        for channel in range(shape[0]):
+            source = plane(image, shape, channel)[top * stride + left :]
+            target = plane(out, new_shape, channel)
+            if width == new_width:
+                _resize_down(source, stride, width, down, target)
+            elif height == new_height:
+                _resize_across(source, stride, height, width, across, strips, target)
+            elif down_first:
+                _resize_down(source, stride, width, down, halfway)
+                _resize_across(halfway, width, new_height, width, across, strips, target)
             else:
-                _resize_and_transpose(plane, across, halfway)
-                _resize_and_transpose(halfway, down, target)
+                _resize_across(source, stride, height, width, across, strips, halfway)
+                _resize_down(halfway, new_width, new_width, down, target)
+
+
+@kernel
+def resample_nearest(images: Images, boxes: Array) -> None:
+    """As `resample`, but each output is the input under its centre."""
+    black = np.zeros(3, np.uint8)
+    for i in range(len(images.rows)):
+        top, left, height, width = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
+        new_height, new_width = images.new_shapes[i, 1], images.new_shapes[i, 2]
+        ys = nearest_places(new_height, height / new_height, 0.0, height, top)
+        xs = nearest_places(new_width, width / new_width, 0.0, width, left)
+        image, shape = current(images, i)
+        gather(image, shape, ys, xs, black, replace(images, i)[0])

@@ -1,4 +1,4 @@
-"""Moves of bytes that numba's loops are slow at. Neither checks bounds."""
+"""Moves of bytes that numba's loops are slow at. None checks bounds."""
 
 from typing import Any
 
@@ -9,9 +9,23 @@ from numba.extending import intrinsic
 VECTOR_BYTES = 16
 CACHE_LINE_BYTES = 64
 
+_VECTOR = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
+
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [offset])
+
+
+def load_vector(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+    address = _address(context, builder, array_type, array, offset)
+    return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=1)
+
+
+def store_vector(
+    context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any
+) -> None:
+    address = _address(context, builder, array_type, array, offset)
+    builder.store(vector, builder.bitcast(address, _VECTOR.as_pointer()), align=1)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -22,14 +36,11 @@ def move_vector(_typing: Any, out: Any, target: Any, image: Any, source: Any, re
     """
 
     def build(context: Any, builder: Any, _signature: Any, operands: Any) -> None:
-        vector = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
-        into = _address(context, builder, out, *operands[0:2])
-        start = _address(context, builder, image, *operands[2:4])
-        forwards = builder.load(builder.bitcast(start, vector.as_pointer()), align=1)
+        forwards = load_vector(context, builder, image, *operands[2:4])
         order = ir.VectorType(ir.IntType(32), VECTOR_BYTES)(list(range(VECTOR_BYTES))[::-1])
         backwards = builder.shuffle_vector(forwards, forwards, order)
         moved = builder.select(operands[4], backwards, forwards)
-        builder.store(moved, builder.bitcast(into, vector.as_pointer()), align=1)
+        store_vector(context, builder, out, operands[0], operands[1], moved)
 
     return types.void(out, types.intp, image, types.intp, types.boolean), build
 

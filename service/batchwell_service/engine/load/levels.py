@@ -8,7 +8,8 @@ import numpy as np
 
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.kernels.resample import resize
+from batchwell_service.engine.kernels.philox import EpochKey
+from batchwell_service.engine.ops.pipeline import apply_to_rows, pipeline_for
 from batchwell_service.store.dataset import Dataset, Split, read_only
 
 
@@ -19,6 +20,9 @@ class Levels(NamedTuple):
     images: Array
     rows: Array
     split_key: Hashable = None  # names `images` if it is a whole stored split, which a GPU may keep
+
+    def part(self, which: slice) -> "Levels":
+        return Levels(self.images, self.rows[which], self.split_key)
 
 
 def load_levels(
@@ -39,9 +43,24 @@ def load_levels(
     if cached:
         (resized, done), rows = cached, indices
         if len(missing := indices[~done[indices]]):
-            resize(stored, missing, resized, missing)
+            _resize(stored, missing, resized, missing)
             done[missing] = True
     else:
         resized, rows = np.empty((len(indices), *shape), np.uint8), np.arange(len(indices))
-        resize(stored, indices, resized, rows)
+        _resize(stored, indices, resized, rows)
     return Levels(read_only(resized), rows)
+
+
+def _resize(stored: Array, rows: Array, out: Array, out_rows: Array) -> None:
+    shapes = np.broadcast_to(stored.shape[1:], (len(rows), 3))
+    pipeline = pipeline_for(f"Resize({out.shape[2:]})", stored.shape[1:])
+    apply_to_rows(pipeline.draw(EpochKey(0, 0, 0, 0), rows, shapes), stored, rows, out, out_rows)
+
+
+def resized_shape(shape: tuple[int, int, int], size: int | None) -> tuple[int, int, int]:
+    channels, height, width = shape
+    if size is None:
+        return shape
+    if height <= width:
+        return channels, size, int(size * width / height)
+    return channels, int(size * height / width), size

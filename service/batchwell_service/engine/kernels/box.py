@@ -1,0 +1,130 @@
+"""Moves whole pixels: crops, padding, flips, and erased boxes."""
+
+import numpy as np
+from numpy import uint64
+
+from batchwell._protocol.wire import Array
+from batchwell_service.engine.kernels.images import Images, Shape, copy, current, replace
+from batchwell_service.engine.kernels.jit import helper, kernel, subroutine
+from batchwell_service.engine.kernels.lanes import pick_levels
+from batchwell_service.engine.kernels.vectors import VECTOR_BYTES
+
+PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+_CONSTANT, _EDGE, _REFLECT, _SYMMETRIC = range(4)
+OUTSIDE = -1
+_STRIP_ROWS = 64  # few enough to stay in the CPU's first cache
+
+
+@helper
+def _plan_vector(xs: Array, width: int, picks: Array) -> int:
+    """Return the first of 16 columns that hold all these, and set `picks`; or else OUTSIDE."""
+    first, last = width - 1, 0
+    for x in range(len(xs)):
+        if xs[x] != OUTSIDE:
+            first, last = min(first, xs[x]), max(last, xs[x])
+    for x in range(len(xs)):
+        picks[x] = OUTSIDE if xs[x] == OUTSIDE else xs[x] - first
+    return first if last - first < VECTOR_BYTES else OUTSIDE
+
+
+@helper
+def _pick_slowly(image: Array, source: int, xs: Array, blank: int, out: Array, target: int) -> None:
+    for x in range(len(xs)):
+        outside = source < 0 or xs[x] == OUTSIDE
+        out[uint64(target + x)] = blank if outside else image[uint64(source + xs[x])]
+
+
+@subroutine
+def gather(image: Array, shape: Shape, ys: Array, xs: Array, fill: Array, out: Array) -> None:
+    """out[c, y, x] = image[c, ys[y], xs[x]], or fill[c] where either is OUTSIDE."""
+    (channels, height, width), new_width = shape, len(xs)
+    vectors = -(-new_width // VECTOR_BYTES)
+    picks, firsts = np.empty((vectors + 1) * VECTOR_BYTES, np.int8), np.empty(vectors, np.int64)
+    for vector in range(vectors):
+        left = vector * VECTOR_BYTES
+        firsts[vector] = _plan_vector(xs[left : left + VECTOR_BYTES], width, picks[left:])
+    blanks = vectors * VECTOR_BYTES  # where the picks for a row that is outside are
+    picks[blanks:] = OUTSIDE
+    if firsts.min() == OUTSIDE:  # the image is being shrunk, so vectors would span too much
+        for channel in range(channels):
+            for y in range(len(ys)):
+                source = OUTSIDE if ys[y] == OUTSIDE else (channel * height + ys[y]) * width
+                _pick_slowly(
+                    image, source, xs, fill[channel], out, (channel * len(ys) + y) * new_width
+                )
+        return
+    for channel in range(channels):
+        blank, start = fill[channel], channel * height * width
+        for top in range(0, len(ys), _STRIP_ROWS):
+            strip = ys[top : top + _STRIP_ROWS]
+            # From the right, since the last vector of a row runs on into the start of the next.
+            for vector in range(vectors - 1, -1, -1):
+                left, source = vector * VECTOR_BYTES, start + firsts[uint64(vector)]
+                target = (channel * len(ys) + top) * new_width + left
+                for y in range(len(strip)):
+                    row, chosen = max(strip[y], 0), blanks if strip[y] == OUTSIDE else left
+                    pick_levels(
+                        out,
+                        target + y * new_width,
+                        image,
+                        source + row * width,
+                        picks,
+                        chosen,
+                        blank,
+                    )
+
+
+@helper
+def _padded_place(place: int, side: int, mode: int) -> int:
+    """Return where `np.pad` takes a place from, when the image lies at 0..side-1."""
+    if 0 <= place < side:
+        return place
+    if mode == _CONSTANT:
+        return OUTSIDE
+    if mode == _EDGE or side == 1:
+        return min(max(place, 0), side - 1)
+    repeats_edge = int(mode == _SYMMETRIC)
+    period = 2 * (side - 1 + repeats_edge)
+    place %= period
+    return place if place < side else period - place - repeats_edge
+
+
+@kernel
+def take_windows(
+    images: Images, corners: Array, steps: tuple[int, int], mode: int, fill: Array
+) -> None:
+    """Take a window of the new shape from each image, padded as far as need be.
+
+    It begins at the corner (y, x), and walks down and across by `steps`, which are 1 or -1.
+    """
+    places = np.empty((2, images.new_shapes.max()), np.int64)
+    for i in range(len(images.rows)):
+        image, shape = current(images, i)
+        out, new_shape = replace(images, i)
+        for axis in range(2):
+            for at in range(new_shape[axis + 1]):
+                place = corners[i, axis] + steps[axis] * at
+                places[axis, at] = _padded_place(place, shape[axis + 1], mode)
+        gather(image, shape, places[0, : new_shape[1]], places[1, : new_shape[2]], fill, out)
+
+
+@kernel
+def erase(values: Array, boxes: Array, fills: Array) -> None:
+    """Write fills[k, c] into box k, of (top, left, height, width), of each image of a batch.
+
+    It works on bytes, so as to serve every dtype: `values` is (N, C, H, W times the item's size).
+    """
+    _, channels, _, row_bytes = values.shape
+    item_bytes = fills.shape[2]
+    row = np.empty(row_bytes, np.uint8)
+    for k in range(len(fills)):
+        for channel in range(channels):
+            for at in range(row_bytes):
+                row[at] = fills[k, channel, at % item_bytes]
+            for sample in range(len(values)):
+                top, left, height, width = boxes[sample, k]
+                for y in range(top, top + height):
+                    copy(
+                        row,
+                        values[sample, channel, y, left * item_bytes : (left + width) * item_bytes],
+                    )

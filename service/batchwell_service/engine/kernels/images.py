@@ -1,0 +1,98 @@
+"""The scratch memory in which operations work, as their kernels see it.
+
+Each sample has two slots. A kernel either changes the current one in place, or reads it and writes
+the other, which then becomes current. Samples that a kernel is not given are never touched, so a
+choice among operations copies nothing.
+
+An image is flat, in C, H, W order. There are `SLACK` spare bytes on both sides of every slot, so
+that a kernel may read and write whole vectors past the end of a row.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchwell._protocol.wire import Array
+from batchwell_service.engine.kernels.jit import helper, kernel
+from batchwell_service.engine.kernels.vectors import CACHE_LINE_BYTES, prefetch
+
+Shape = tuple[int, int, int]
+
+SLACK = 64
+_PREFETCH_BYTES = 4096  # past a page, the CPU's own prefetcher has caught on
+
+
+class Images(NamedTuple):
+    """Some of the samples in a scratch buffer. Kernels count them as i = 0, 1, 2, ..."""
+
+    levels: Array  # the whole buffer
+    slots: Array  # (N,2): where each sample's current slot starts, and its other one
+    shapes: Array  # (N,3): each sample's current C, H and W
+    rows: Array  # which of the N samples to work on
+    new_shapes: Array  # (len(rows),3): their shapes once this kernel is done
+
+    def only(self, rows: Array, new_shapes: Array) -> "Images":
+        return Images(self.levels, self.slots, self.shapes, rows, new_shapes)
+
+    def old_shapes(self) -> Array:
+        return self.shapes.take(self.rows, 0)
+
+    def each(self, value: Any, dtype: type = np.float64, width: int = 0) -> Array:
+        """Return a value for each sample, or `width` of them, in the one type that is compiled."""
+        return np.full((len(self.rows), width) if width else len(self.rows), value, dtype)
+
+
+@helper
+def current(images: Images, i: int) -> tuple[Array, Shape]:
+    """Return a sample's image and its shape."""
+    row = images.rows[i]
+    start, shapes = images.slots[row, 0], images.shapes
+    shape = shapes[row, 0], shapes[row, 1], shapes[row, 2]
+    return images.levels[start : start + shape[0] * shape[1] * shape[2]], shape
+
+
+@helper
+def replace(images: Images, i: int) -> tuple[Array, Shape]:
+    """Make a sample's other slot its current one, and return that, to be filled."""
+    row, slots = images.rows[i], images.slots
+    slots[row, 0], slots[row, 1] = slots[row, 1], slots[row, 0]
+    for axis in range(3):
+        images.shapes[row, axis] = images.new_shapes[i, axis]
+    return current(images, i)
+
+
+@helper
+def plane(image: Array, shape: Shape, channel: int) -> Array:
+    area = shape[1] * shape[2]
+    return image[channel * area : (channel + 1) * area]
+
+
+@helper
+def copy(source: Array, target: Array) -> None:
+    """numba's slice assignment is several times slower than this loop."""
+    for at in range(len(target)):
+        target[at] = source[at]
+
+
+@helper
+def stored_image(stored: Array, rows: Array, i: int) -> Array:
+    """Return stored[rows[i]], and prefetch the next: the CPU cannot foresee a shuffle."""
+    following = stored[rows[min(i + 1, len(rows) - 1)]]
+    for offset in range(0, min(len(following), _PREFETCH_BYTES), CACHE_LINE_BYTES):
+        prefetch(following, offset)
+    image: Array = stored[rows[i]]
+    return image
+
+
+@kernel
+def copy_in(images: Images, stored: Array, rows: Array) -> None:
+    """Set each sample's image to its row of an (N, C*H*W) array."""
+    for i in range(len(images.rows)):
+        copy(stored_image(stored, rows, i), current(images, i)[0])
+
+
+@kernel
+def copy_out(images: Images, out: Array, rows: Array) -> None:
+    """Set each sample's row of an (N, C*H*W) array to its image."""
+    for i in range(len(images.rows)):
+        copy(current(images, i)[0], out[rows[i]])

@@ -1,0 +1,1 @@
+"""Operations that choose among other operations, or among their functions."""

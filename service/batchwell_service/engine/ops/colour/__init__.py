@@ -1,0 +1,1 @@
+"""Operations that change levels, and leave pixels where they are."""

@@ -1,0 +1,22 @@
+"""RandomAutocontrast."""
+
+from batchwell_service.engine.kernels import table
+from batchwell_service.engine.kernels.images import Images
+from batchwell_service.engine.ops.arguments import Probability
+from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.operation import Operation
+
+
+def autocontrast(images: Images) -> None:
+    table.stretch_range(images)
+
+
+class RandomAutocontrast(Operation):
+    """Stretches each channel to the whole range of levels."""
+
+    example = ""
+
+    p: Probability = 0.5
+
+    def draw(self, samples: Samples) -> None:
+        samples.call(autocontrast, when=self.happens(samples, self.p))

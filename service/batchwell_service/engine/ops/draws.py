@@ -1,0 +1,79 @@
+"""What operations draw for a batch: a list of calls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchwell._protocol.wire import Array
+from batchwell_service.engine.kernels.philox import EpochKey
+from batchwell_service.engine.ops.shapes import Shapes
+
+# It has the name and the arguments of a function of torchvision.transforms.functional, but takes
+# `Images` first, and an array where torchvision takes a number that differs between samples.
+Function = Callable[..., None]
+
+
+class Call(NamedTuple):
+    """One function, applied to some of a batch's samples."""
+
+    function: Function
+    rows: Array  # ascending
+    new_shapes: Array
+    arguments: dict[str, Any]  # an array has an entry for each row; anything else is for all
+
+    def part(self, which: Any) -> "Call":
+        arguments = {
+            name: value[which] if isinstance(value, np.ndarray) else value
+            for name, value in self.arguments.items()
+        }
+        return Call(self.function, self.rows[which], self.new_shapes[which], arguments)
+
+
+@dataclass
+class Draws:
+    """All that is to be done to a batch. Operations add to it through `Samples`."""
+
+    key: EpochKey
+    indices: Array  # what keys each sample's randomness
+    shapes: Array  # each sample's shape after the calls so far
+    largest_bytes: Array  # and its largest size on the way
+    calls: list[Call] = field(default_factory=list)
+    # For each erasing operation, (N,4) boxes of top, left, height and width. Empty ones do nothing.
+    erasures: list[Array] = field(default_factory=list)
+
+
+class Samples(NamedTuple):
+    """The samples of a batch that an operation is drawn for."""
+
+    draws: Draws
+    rows: Array
+
+    @property
+    def shapes(self) -> Shapes:
+        return Shapes(self.draws.shapes.take(self.rows, 0))
+
+    def where(self, chosen: Array) -> "Samples":
+        return Samples(self.draws, self.rows[chosen])
+
+    def call(
+        self,
+        function: Function,
+        *,
+        when: Array | None = None,
+        becomes: Shapes | None = None,
+        **arguments: Any,
+    ) -> None:
+        """Record a call for these samples, or those `when` is true for, and their new shapes."""
+        draws = self.draws
+        call = Call(function, self.rows, (becomes or self.shapes).table, arguments)
+        if when is not None:
+            call = call.part(when.nonzero()[0])
+        if not len(call.rows):
+            return
+        draws.calls.append(call)
+        if becomes is not None:
+            draws.shapes[call.rows] = call.new_shapes
+            largest = np.maximum(draws.largest_bytes[call.rows], call.new_shapes.prod(1))
+            draws.largest_bytes[call.rows] = largest

@@ -1,0 +1,1 @@
+"""Operations that move pixels, or change the shape."""

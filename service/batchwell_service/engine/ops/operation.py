@@ -1,0 +1,95 @@
+"""What every operation is, and the distributions that they draw from."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from batchwell._protocol.wire import Array
+from batchwell.errors import InvalidInput, TooLarge
+from batchwell_service.engine.kernels import philox
+from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.shapes import Shapes
+
+MAX_PIXELS = 100_000_000
+
+
+class Operation(BaseModel):
+    """One step of a list. Its fields are torchvision's arguments, in torchvision's order."""
+
+    model_config = ConfigDict(allow_inf_nan=False, validate_default=True, extra="forbid")
+
+    example: ClassVar[str]  # arguments that show it well on a small image, and use its kernels
+    random: ClassVar[bool] = True
+    erases: ClassVar[bool] = False  # if so, it has a `value`, and adds to the draws' erasures
+
+    _use: int = 0  # how many operations of this kind come before it in the text
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def draw(self, samples: Samples) -> None:
+        """Record the calls that these samples get. Released draws never change."""
+        raise NotImplementedError
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        """Return the shapes that images of these may end in, or raise `ValueError` for one."""
+        return shapes
+
+    def shapes_on_the_way(self, shapes: Shapes) -> list[Shapes]:
+        """Return the shapes of any images that are made between the input and the output."""
+        return []
+
+    def trace(self, shapes: Shapes) -> list[Shapes]:
+        """Return every shape that is made from these, with the outputs last."""
+        try:
+            traced = [*self.shapes_on_the_way(shapes), self.output_shapes(shapes)]
+        except ValueError as error:
+            raise InvalidInput(f"ops: {self.name}: {error}") from None
+        for each in traced:
+            if (pixels := each.height * each.width.astype(float)).max() > MAX_PIXELS:
+                raise TooLarge(
+                    f"ops: {self.name} makes an image of {each.describe(pixels.argmax())}, past "
+                    f"the limit of {MAX_PIXELS:,} pixels: give it smaller numbers"
+                )
+        return traced
+
+    def walk(self) -> Iterator["Operation"]:
+        """Yield this operation and those inside it, in the order of the text."""
+        yield self
+        for inner in getattr(self, "transforms", ()):
+            yield from inner.walk()
+
+    def key(self, samples: Samples) -> philox.EpochKey:
+        return samples.draws.key.for_operation(self.name, self._use)
+
+    def uniforms(self, samples: Samples, count: int) -> Array:
+        """Return `count` rows of numbers in [0,1), with one for each sample. Call it once."""
+        return philox.uniforms(self.key(samples), samples.draws.indices[samples.rows], count)
+
+    def happens(self, samples: Samples, probability: float) -> Array:
+        """Return true for this share of the samples. It takes the place of `uniforms`."""
+        chosen: Array = self.uniforms(samples, 1)[0] < probability
+        return chosen
+
+
+def between(uniforms: Array, low: Any, high: Any) -> Array:
+    """Return numbers from low to high. As in torch they are float32, also where low is high."""
+    numbers: Array = (low + uniforms * (high - low)).astype(np.float32).astype(np.float64)
+    return numbers
+
+
+def below(uniforms: Array, count: Any) -> Array:
+    """Return whole numbers from 0 to count - 1."""
+    numbers: Array = (uniforms * count).astype(np.int64)
+    return numbers
+
+
+def trace_list(operations: Iterable[Operation], shapes: Shapes) -> list[Shapes]:
+    """Return the shapes that a list is given and all that it makes, with its outputs last."""
+    traced = [shapes]
+    for operation in operations:
+        traced += map(Shapes.union, operation.trace(traced[-1]))
+    return traced

@@ -1,0 +1,60 @@
+"""Says what a job does to each sample, in calls that torchvision can replay."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from batchwell._protocol.descriptions import SampleDraws
+from batchwell._protocol.wire import Array
+from batchwell_service.engine.finish.cpu_kernel import draw_flips_and_shifts
+from batchwell_service.engine.job import Job
+
+NamedCall = tuple[int, str, dict[str, Any]]  # a row of the batch, a function and its arguments
+
+
+def describe_draws(job: Job, step: int) -> list[SampleDraws]:
+    indices, _ = job.sampler.indices(step)
+    samples = [SampleDraws(index=index, calls=[]) for index in indices.tolist()]
+    for row, function, arguments in _calls(job, indices):
+        samples[row].calls.append((function, arguments))
+    return samples
+
+
+def _calls(job: Job, indices: Array) -> Iterator[NamedCall]:
+    finish, draws = job.finish, job.draw(indices) if job.pipeline else None
+    if draws:
+        for call in draws.calls:
+            for at, row in enumerate(call.rows.tolist()):
+                arguments = {
+                    name: _plain(name, value, at) for name, value in call.arguments.items()
+                }
+                yield row, call.function.__name__, arguments
+    elif finish.image_shape != job.dataset.manifest.image_shape:
+        resizing = {"size": list(finish.image_shape[1:]), "interpolation": "bilinear"}
+        yield from ((row, "resize", resizing) for row in range(len(indices)))
+
+    moves = draw_flips_and_shifts(indices, finish.key, finish.flip_and_shift)
+    for row, (mirror, *shift) in enumerate(moves.tolist()):
+        if mirror:
+            yield row, "hflip", {}
+        if any(shift):
+            yield (
+                row,
+                "affine",
+                {"angle": 0.0, "translate": shift, "scale": 1.0, "shear": [0.0, 0.0]},
+            )
+
+    for boxes, values in zip(draws.erasures if draws else (), finish.erased_values, strict=True):
+        value = values[0] if len(set(values)) == 1 else [[[each]] for each in values]
+        for row, box in enumerate(boxes.tolist()):
+            if all(box[2:]):
+                yield row, "erase", {**dict(zip("ijhw", box, strict=True)), "v": value}
+
+
+def _plain(name: str, value: Any, at: int) -> Any:
+    if isinstance(value, np.ndarray):
+        return value[at].tolist()
+    if isinstance(value, tuple):
+        return value[0] if name == "fill" and len(value) == 1 else list(value)
+    return value
