@@ -22,6 +22,8 @@ def parameters(function):
 
 def surface(client, http):
     yield from (f"batchwell.{name}" for name in batchwell.__all__)
+    for name in batchwell.transforms.__all__:
+        yield f"batchwell.transforms.{name}{parameters(getattr(batchwell.transforms, name))}"
     yield f"batchwell.Client{parameters(batchwell.Client)}"
     yield f"batchwell_service.embedded{parameters(batchwell_service.embedded)}"
     loader = client.loader("tiny")

@@ -10,6 +10,7 @@ client can retry anything on any replica, and its whole state is a position in a
 
 from typing import TYPE_CHECKING, Any
 
+from batchwell import transforms
 from batchwell.batch import Batch
 from batchwell.client import Client
 from batchwell.dataset import Dataset
@@ -56,6 +57,7 @@ __all__ = [
     "Unauthorized",
     "Unreachable",
     "__version__",
+    "transforms",
 ]
 
 

@@ -13,6 +13,7 @@ from batchwell._samples import likelihood
 from batchwell._samples.export import export
 from batchwell._samples.postprocess import postprocess
 from batchwell._tensors import as_array, require_torch
+from batchwell.errors import InvalidInput
 from batchwell.pictures import Picture
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 class RemoteSplit:
     """A selection of a served split under a recipe: the base of `Loader` and `Dataset`."""
 
-    def __init__(self, replicas: Replicas, fetcher: BatchFetcher) -> None:
+    def __init__(self, replicas: Replicas, fetcher: BatchFetcher, invertible: bool = True) -> None:
+        self._invertible = invertible
         self._replicas, self._fetcher, self._plan = replicas, fetcher, fetcher.plan
         self.name = self._plan.dataset
         self.fingerprint = self._plan.fingerprint
@@ -41,12 +43,14 @@ class RemoteSplit:
     def processor(self) -> "Processor":
         """The recipe's value steps and their inverse, in torch."""
         require_torch("a processor")
+        self._require_invertible()
         from batchwell.processor import Processor
 
         return Processor(self.recipe)
 
     def grid(self, samples: Any, nrow: int = 8, padding: int = 2, zoom: int = 1) -> Picture:
         """Undo the recipe on (B,C,H,W) samples, and lay them out with `nrow` in each row."""
+        self._require_invertible()
         options = {"nrow": nrow, "padding": padding, "zoom": zoom}
         return Picture(*postprocess(self._replicas, self._plan, as_array(samples), **options))
 
@@ -59,10 +63,19 @@ class RemoteSplit:
         def convert(part: Array, kind: str) -> bytes:
             return postprocess(self._replicas, self._plan, part, format=kind).content
 
+        self._require_invertible()
         return export(samples, Path(path).resolve(), convert)
 
     def bits_per_dim(self, log_prob: Any, log_det: Any = None, discrete: bool = False) -> Any:
         """Convert each sample's log-density in nats, or with `discrete` its log-probability."""
         if discrete:
             return -log_prob / (self._dimensions * math.log(2))
+        self._require_invertible()
         return likelihood.bits_per_dim(self.recipe, self._dimensions, log_prob, log_det)
+
+    def _require_invertible(self) -> None:
+        if not self._invertible:
+            raise InvalidInput(
+                "some of this dataset's transform runs outside the service, which cannot undo it: "
+                "use a dataset whose recipe has just the steps that make the values"
+            )

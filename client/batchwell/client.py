@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,14 +17,15 @@ from batchwell._net.connection import ConnectionSettings, checked_url
 from batchwell._net.fetcher import BatchFetcher, dataset_path
 from batchwell._net.replicas import Endpoints, Replicas
 from batchwell._net.response import Response
-from batchwell._protocol.descriptions import DatasetInfo, Stats
+from batchwell._protocol.descriptions import DatasetInfo, OperationInfo, Stats
 from batchwell._protocol.parameters import refuse_unknown
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
 from batchwell._remote_split import RemoteSplit
 from batchwell._select.sharding import Sharding
+from batchwell._transforms.division import Division
 from batchwell.dataset import Dataset
-from batchwell.errors import InvalidInput, ProtocolError, TooLarge, explain
+from batchwell.errors import InvalidInput, NotFound, ProtocolError, TooLarge, explain
 from batchwell.loader import Loader
 from batchwell.options import DatasetOptions, LoaderOptions, SampleOptions
 from batchwell.recipe import Recipe
@@ -98,7 +101,8 @@ class Client:
             distributed = (options.get("split") or "train") == "train"
         sharding = Sharding(options.get("rank"), options.get("world_size"), distributed)
         selection = Selection.pick({**options, "rank": None, "world_size": None})
-        fetcher = self._fetcher(name, options, sharding.apply(selection))
+        fetcher = self._whole_fetcher(name, options, sharding.apply(selection))
+        _warn_of_borrowed_ops(options, fetcher.plan)
         destination = Destination(
             fetcher.plan, options.get("framework", "torch"), options.get("device")
         )
@@ -107,15 +111,46 @@ class Client:
     def dataset(self, name: str, **options: Unpack[DatasetOptions]) -> Dataset:
         """Return a map-style dataset, in place of torchvision's. It never shards or shuffles."""
         refuse_unknown(options, DatasetOptions.__annotations__)
-        fetcher = self._fetcher(name, options, Selection.pick({**options, "batch_size": 1}))
+        selection, local = Selection.pick({**options, "batch_size": 1}), None
+        if options.get("transform") is None:
+            fetcher = self._fetcher(name, options, selection)
+        else:
+            plan = partial(self._fetcher, name, selection=selection)
+            fetcher, local = self._divide(name, options).longest(plan)
+        _warn_of_borrowed_ops(options, fetcher.plan)
         destination = Destination(fetcher.plan, options.get("framework", "torch"))
-        return Dataset(self._replicas, fetcher, destination, options.get("log_det", False))
+        if local and local.image != "PIL" and destination.framework != "torch":
+            raise InvalidInput("steps of the transform run here on tensors: give framework='torch'")
+        return Dataset(self._replicas, fetcher, destination, options.get("log_det", False), local)
 
     def processor(self, name: str, **options: Unpack[SampleOptions]) -> Processor:
         """Return a recipe, resolved for a dataset, as a torch module that needs no service."""
         refuse_unknown(options, SampleOptions.__annotations__)
-        fetcher = self._fetcher(name, options, Selection.pick({**options, "batch_size": 1}))
+        fetcher = self._whole_fetcher(name, options, Selection.pick({**options, "batch_size": 1}))
         return RemoteSplit(self._replicas, fetcher).processor
+
+    def _divide(self, name: str, options: Mapping[str, Any]) -> Division:
+        # Unlike the dataset's description, its statistics wait for a download and take a version.
+        query = {
+            "split": options.get("split") or "train",
+            "fingerprint": options.get("fingerprint"),
+        }
+        if query["split"] == "holdout" and options.get("holdout"):
+            query["split"] = "train"
+        query = {key: value for key, value in query.items() if value}
+        channels = len(self._get(Stats, dataset_path(name, "stats"), query).mean)
+        try:
+            operations = self._get(dict[str, OperationInfo], "/ops", {})
+        except NotFound:
+            raise InvalidInput("transform needs a service of version 0.2 or later") from None
+        return Division(options, operations, channels)
+
+    def _whole_fetcher(
+        self, name: str, options: Mapping[str, Any], selection: Selection
+    ) -> BatchFetcher:
+        if options.get("transform") is None:
+            return self._fetcher(name, options, selection)
+        return self._divide(name, options).whole(partial(self._fetcher, name, selection=selection))
 
     def _fetcher(self, name: str, options: Mapping[str, Any], selection: Selection) -> BatchFetcher:
         wire = options.get("wire") or "auto"
@@ -131,10 +166,10 @@ class Client:
             if wire != "auto":
                 raise
             with suppress(InvalidInput):  # it may fit as pixels
-                if not (plan := self._get(Plan, path, as_pixels)).recipe.model_extra:
+                if not (plan := self._get(Plan, path, as_pixels)).recipe.has_unknown_fields:
                     return BatchFetcher(plan, "pixels")
             raise
-        if plan.recipe.model_extra:  # only the service can finish what those fields ask for
+        if plan.recipe.has_unknown_fields:  # only the service can finish what those fields ask for
             return BatchFetcher(plan, "values")
         compact = wire == "auto" and plan.tables is not None and plan.recipe.dtype != "uint8"
         return BatchFetcher(plan, "pixels" if wire == "pixels" or compact else "values")
@@ -156,3 +191,14 @@ def _recipe_query(options: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(base, str):
         raise InvalidInput(f"recipe={base!r}: give a preset's name, or a batchwell.Recipe")
     return {"recipe": base, **fields}  # only the service knows what a preset's fields are
+
+
+def _warn_of_borrowed_ops(options: Mapping[str, Any], plan: Plan) -> None:
+    """`recipe=train_loader.recipe` is a habit for test sets, and `augment` does not stop `ops`."""
+    borrowed = isinstance(options.get("recipe"), Recipe) and "ops" not in options
+    if borrowed and plan.random_ops and not plan.selection.augment:
+        warnings.warn(
+            f"the recipe's ops are random, and run although augment is false: {plan.recipe.ops}. "
+            "Give other ops, or ops=None, beside the recipe; or augment=True to keep them",
+            stacklevel=3,
+        )

@@ -11,6 +11,7 @@ from batchwell._net.fetcher import BatchFetcher
 from batchwell._net.replicas import Replicas
 from batchwell._protocol.selection import MAX_POSITIONS
 from batchwell._remote_split import RemoteSplit
+from batchwell._transforms.local import LocalSteps
 
 _REQUEST_ELEMENTS = 8 << 20
 _UNSHARDED = {"shuffle": False, "rank": 0, "world_size": 1, "offset": 0, "step": 0}
@@ -28,10 +29,12 @@ class Dataset(RemoteSplit):
         fetcher: BatchFetcher,
         destination: Destination,
         log_det: bool = False,
+        local: LocalSteps | None = None,
     ) -> None:
-        super().__init__(replicas, fetcher)
+        super().__init__(replicas, fetcher, invertible=not (local and local.steps))
+        self._local = local
         self._destination, self._log_det = destination, log_det
-        self._is_random = self.recipe.is_random(bool(self._plan.selection.augment))
+        self._is_random = self._plan.is_random
         self._per_request = max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // self._dimensions))
 
     def __len__(self) -> int:
@@ -72,7 +75,8 @@ class Dataset(RemoteSplit):
         arrays = self._fetcher.fetch(self._replicas, self._plan.selection.model_copy(update=fields))
         batch = self._destination.cpu_finisher.finish(arrays)
         labels = batch.labels if self.recipe.one_hot else batch.labels.tolist()
-        return zip(batch.images, labels, *([batch.log_det] if self._log_det else []), strict=True)
+        images = map(self._local, batch.images) if self._local else batch.images
+        return zip(images, labels, *([batch.log_det] if self._log_det else []), strict=True)
 
     def _random_epoch(self) -> int:
         """Draw from the global generator as torchvision does, and only if something is random."""

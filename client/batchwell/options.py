@@ -1,16 +1,17 @@
 """The keyword arguments of `Client`'s methods, typed so that an editor completes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict
 
 from batchwell.recipe import Dequantize, DType, Normalize, Recipe
 
 
 class RecipeOptions(TypedDict, total=False):
-    """A preset or a recipe, and the fields that are laid over it."""
+    """A preset, a recipe or a transform, and the fields that are laid over it."""
 
     recipe: str | Recipe
     size: int | None
+    ops: str | None
     flip: bool
     pad_crop: int
     translate: float
@@ -25,6 +26,7 @@ class RecipeOptions(TypedDict, total=False):
     std: Sequence[float] | float | None
     dtype: DType
     one_hot: bool
+    transform: Callable[[Any], Any] | None
     fingerprint: str | None
 
 
