@@ -29,7 +29,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev .venv-peers/.installed
+bench: $(VENV)/.bench .venv-peers/.installed
 	$(BIN)/python -m benchmarks.throughput --peers .venv-peers/bin/python $(ARGS)
 
 bench-import: $(VENV)/.dev
@@ -40,7 +40,7 @@ soak: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet atheris
-	for target in headers frames idx; do \
+	for target in headers frames idx ops; do \
 		$(BIN)/python -m tests.fuzz $$target -max_total_time=$(or $(FUZZ_SECONDS),60) || exit; \
 	done
 
@@ -60,6 +60,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # A stamp for each extra, so that pip runs again only when the requirements change.
-$(VENV)/.service $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.service $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable '.[$*]'
 	touch $@

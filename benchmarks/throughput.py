@@ -10,24 +10,25 @@ from pathlib import Path
 
 from benchmarks import scenarios
 from benchmarks.chart import bar_chart
-from benchmarks.contenders import Work
+from benchmarks.contenders import PRESETS, TRANSFORMS, Work
 from benchmarks.harness import MIB, Trainer, alternate, cifar10_service, machine, table
 from tests.support.processes import ISOLATED, ROOT, ServiceProcess
 
 _COLUMNS = ["images/s", "batchwell is", "best setting", "CPU, us/image", "peak MiB"]
+_RACES = {None: TRANSFORMS + PRESETS, "transforms": TRANSFORMS, "races": PRESETS}
 
 
 def race(service: ServiceProcess, work: Work, peers: str | None) -> dict[str, Trainer]:
     here = [sys.executable]
-    entries = {
-        "batchwell": ("remote", here),
-        "DataLoader": ("dataloader", here),
-        "batched torch": ("batched_torch", here),
-    }
-    if peers:
-        entries["tf.data service"] = "tf_service", [*ISOLATED, peers]
-        entries["DALI on the CPU"] = "dali", [peers]
-    entries["bare socket"] = "bare_socket", here
+    entries = {"batchwell": ("remote", here), "DataLoader": ("dataloader", here)}
+    if work.recipe in TRANSFORMS:
+        entries["Albumentations"] = "albumentations_loader", here
+    else:
+        entries["batched torch"] = "batched_torch", here
+        if peers:
+            entries["tf.data service"] = "tf_service", [*ISOLATED, peers]
+            entries["DALI on the CPU"] = "dali", [peers]
+        entries["bare socket"] = "bare_socket", here
     with ExitStack() as stack:
         trainers = {
             name: stack.enter_context(Trainer(module, work, python))
@@ -52,18 +53,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar10", type=Path, help="its files; else noise of its size")
     parser.add_argument("--peers", help="a Python that has TensorFlow and DALI")
-    parser.add_argument("--only", help="print just the races, or one function of scenarios.py")
+    parser.add_argument(
+        "--only", help="print just transforms, races (of presets), or a function of scenarios.py"
+    )
     args = parser.parse_args()
     data = "the real CIFAR-10" if args.cifar10 else "noise of CIFAR-10's size"
     sections, rates = [f"Measured on {machine()}, with {data}.\n"], {}
     with cifar10_service(args.cifar10) as service:
         base = Work("crown-ibp", 256, service.url, str(service.home))
-        for recipe in ("crown-ibp", "realnvp") if args.only in (None, "races") else ():
+        for recipe in _RACES.get(args.only, ()):
             trainers = race(service, replace(base, recipe=recipe), args.peers)
             rows = [describe(name, each, trainers["batchwell"]) for name, each in trainers.items()]
             sections.append(table([f"`{recipe}`", *_COLUMNS], rows))
             print(sections[-1], flush=True)
-            del trainers["bare socket"]
+            trainers.pop("bare socket", None)
             rates[f"{recipe}, images/s"] = {name: each.median for name, each in trainers.items()}
         chosen = [each for each in scenarios.ALL if args.only in (None, each.__name__)]
         rows = [row for scenario in chosen for row in scenario(service, base)]

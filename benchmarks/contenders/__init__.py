@@ -14,12 +14,31 @@ from numpy.typing import NDArray
 
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
 LOGIT = 0.05
+PRESETS, TRANSFORMS = ("crown-ibp", "realnvp"), ("TrivialAugment", "SimCLR")
 CORES = len(os.sched_getaffinity(0))
+
+
+def torchvision_transform(name: str) -> Any:
+    """Return one of the transforms that race, as its users write it."""
+    from torchvision import transforms as t
+
+    values = [t.ToTensor(), t.Normalize(MEAN, STD)]
+    crop, flip = t.RandomCrop(32, 4, padding_mode="reflect"), t.RandomHorizontalFlip()
+    jitter = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.8)
+    steps = {
+        "TrivialAugment": [crop, flip, t.TrivialAugmentWide(), *values, t.RandomErasing()],
+        "SimCLR": [t.RandomResizedCrop(32), flip, jitter, t.RandomGrayscale(0.2), *values],
+        "crown-ibp": [t.RandomCrop(32, 4), flip, *values],
+        "realnvp": [flip, t.ToTensor()],
+    }
+    return t.Compose(steps[name])
 
 
 @dataclass(frozen=True)
 class Work:
-    recipe: str
+    """What a contender is to make, and where it finds the data."""
+
+    recipe: str  # a preset, or one of TRANSFORMS
     batch_size: int
     url: str
     home: str

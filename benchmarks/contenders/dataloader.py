@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
-from torchvision import datasets, transforms
+from torchvision import datasets
 
-from benchmarks.contenders import CORES, MEAN, STD, Work
+from benchmarks.contenders import CORES, Work, torchvision_transform
 from benchmarks.contenders.batched_torch import dequantize_and_logit
 
 SETTINGS = [f"{count} workers" for count in sorted({0, 1, 2, CORES // 2, CORES, CORES + 1})]
@@ -17,10 +17,7 @@ def epochs(work: Work, setting: str) -> Iterator[int]:
     dataset = datasets.CIFAR10.__new__(datasets.CIFAR10)  # its constructor wants the pickles
     dataset.data, labels = work.arrays()
     dataset.targets, dataset.target_transform = labels.tolist(), None
-    steps = [transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-    if work.recipe == "crown-ibp":
-        steps = [transforms.RandomCrop(32, 4), *steps, transforms.Normalize(MEAN, STD)]
-    dataset.transform = transforms.Compose(steps)
+    dataset.transform = torchvision_transform(work.recipe)
     for images, _ in endless_batches(dataset, work, setting):
         if work.recipe == "realnvp":  # on whole batches, as its trainers do it
             images, _ = dequantize_and_logit(images * 255)
