@@ -7,6 +7,7 @@ import pytest
 
 from batchwell import Recipe
 from batchwell._protocol.selection import Selection
+from batchwell_service.engine.ops.catalogue import OPERATIONS
 from batchwell_service.engine.presets import PRESETS
 from batchwell_service.settings import Settings
 from tests.support.processes import ROOT, environment, run_python
@@ -50,6 +51,7 @@ def test_links(name):
     ("page", "names"),
     [
         ("operating.md", [name.upper() for name in Settings.model_fields]),
+        ("augmentation.md", list(OPERATIONS)),
         ("recipes.md", [*Recipe.model_fields, *Selection.model_fields, *PRESETS]),
     ],
 )
