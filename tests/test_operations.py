@@ -66,6 +66,7 @@ CASES = {
     "RandomAutocontrast": [""],
     "RandomEqualize": [""],
     "RandomAdjustSharpness": ["2.5", "0"],
+    "Binarize": [""],
     "RandomApply": ["[RandomInvert(), RandomInvert(), RandomRotation(20)], 0.8"],
     "RandomChoice": ["[RandomInvert(1), RandomVerticalFlip(), RandomPosterize(1, 1)], [1, 2, 5]"],
     "AutoAugment": ['"cifar10"', "", '"svhn", "bilinear", 128'],
