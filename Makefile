@@ -44,9 +44,11 @@ fuzz: $(VENV)/.dev
 		$(BIN)/python -m tests.fuzz $$target -max_total_time=$(or $(FUZZ_SECONDS),60) || exit; \
 	done
 
-.venv-peers/.installed:
+# FFCV compiles against system libraries, and races only where that works.
+.venv-peers/.installed: Makefile
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install tensorflow-cpu nvidia-dali-cuda120
+	.venv-peers/bin/pip install tensorflow-cpu nvidia-dali-cuda120 torchvision turboloader
+	-pkg-config --exists opencv4 libturbojpeg && .venv-peers/bin/pip install ffcv
 	touch $@
 
 # With PY=python3 it installs nothing, and uses that interpreter's packages.

@@ -31,8 +31,8 @@ def machine() -> str:
     )
 
 
-def import_into(home: Path, name: str, source: Path) -> None:
-    command = [*COMMAND, "import", name, str(source)]
+def import_into(home: Path, name: str, source: Path, *options: str) -> None:
+    command = [*COMMAND, "import", name, str(source), *options]
     subprocess.run(command, env=environment(home=home), check=True, capture_output=True)
 
 
@@ -52,6 +52,16 @@ def cifar10_service(files: Path | None, **settings: object) -> Iterator[ServiceP
         home = Path(scratch, "home")
         import_into(home, "cifar10", files or write_noise_like_cifar10(Path(scratch, "noise")))
         with ServiceProcess(home, **settings) as service:
+            yield service
+
+
+@contextmanager
+def photos_service(photos: Path, name: str, side: int | None) -> Iterator[ServiceProcess]:
+    """Serve a new store of photographs, as files or resized to a short side, with no cache."""
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch, "home")
+        import_into(home, name, photos, *(["--ops", f"Resize({side})"] if side else []))
+        with ServiceProcess(home, cache_bytes=0) as service:
             yield service
 
 

@@ -3,6 +3,7 @@
 import argparse
 import re
 import statistics
+import subprocess
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,14 +12,28 @@ from pathlib import Path
 from benchmarks import scenarios
 from benchmarks.chart import bar_chart
 from benchmarks.contenders import PRESETS, TRANSFORMS, Work
-from benchmarks.harness import MIB, Trainer, alternate, cifar10_service, machine, table
+from benchmarks.harness import (
+    MIB,
+    Trainer,
+    alternate,
+    cifar10_service,
+    machine,
+    photos_service,
+    table,
+)
 from tests.support.processes import ISOLATED, ROOT, ServiceProcess
 
 _COLUMNS = ["images/s", "batchwell is", "best setting", "CPU, us/image", "peak MiB"]
 _RACES = {None: TRANSFORMS + PRESETS, "transforms": TRANSFORMS, "races": PRESETS}
+_PHOTO_RACES = {
+    "JPEG files": ("flowers", None),
+    "decoded pixels, side 256": ("flowers256", 256),
+}
+
+Entries = dict[str, tuple[str, list[str]]]  # by name: a contender, and the Python that runs it
 
 
-def race(service: ServiceProcess, work: Work, peers: str | None) -> dict[str, Trainer]:
+def cifar10_entries(work: Work, peers: str | None) -> Entries:
     here = [sys.executable]
     entries = {"batchwell": ("remote", here), "DataLoader": ("dataloader", here)}
     if work.recipe in TRANSFORMS:
@@ -29,6 +44,27 @@ def race(service: ServiceProcess, work: Work, peers: str | None) -> dict[str, Tr
             entries["tf.data service"] = "tf_service", [*ISOLATED, peers]
             entries["DALI on the CPU"] = "dali", [peers]
         entries["bare socket"] = "bare_socket", here
+    return entries
+
+
+def photo_entries(work: Work, peers: str | None) -> Entries:
+    here = [sys.executable]
+    entries = {"batchwell": ("remote", here)}
+    if not work.side:
+        entries["DataLoader"] = "photos_dataloader", here
+    if not peers:
+        return entries
+    if not work.side:
+        entries["DALI on the CPU"] = "photos_dali", [peers]
+    entries["TurboLoader, square" if work.side else "TurboLoader"] = "photos_turboloader", [peers]
+    if subprocess.run([peers, "-c", "import ffcv"], capture_output=True).returncode:
+        print(f"FFCV is left out, since {peers} cannot import it.", file=sys.stderr)
+    else:
+        entries["FFCV" if work.side else "FFCV, encoded again"] = "photos_ffcv", [peers]
+    return entries
+
+
+def race(service: ServiceProcess, work: Work, entries: Entries) -> dict[str, Trainer]:
     with ExitStack() as stack:
         trainers = {
             name: stack.enter_context(Trainer(module, work, python))
@@ -49,29 +85,59 @@ def describe(name: str, trainer: Trainer, ours: Trainer) -> list[str]:
     return [name, trainer.summary, ratio, trainer.setting, *costs]
 
 
+def report(title: str, trainers: dict[str, Trainer]) -> str:
+    rows = [describe(name, each, trainers["batchwell"]) for name, each in trainers.items()]
+    section = table([title, *_COLUMNS], rows)
+    print(section, flush=True)
+    return section
+
+
+def race_photos(photos: Path, peers: str | None) -> list[str]:
+    sections = []
+    for title, (name, side) in _PHOTO_RACES.items():
+        with photos_service(photos, name, side) as service:
+            home = str(service.home)
+            work = Work("imagenet", 64, service.url, home, name, photos=str(photos), side=side)
+            trainers = race(service, work, photo_entries(work, peers))
+        sections.append(report(f"`imagenet`, {title}", trainers))
+    return sections
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar10", type=Path, help="its files; else noise of its size")
-    parser.add_argument("--peers", help="a Python that has TensorFlow and DALI")
+    parser.add_argument("--photos", type=Path, help="an ImageFolder of JPEGs; else no photo races")
     parser.add_argument(
-        "--only", help="print just transforms, races (of presets), or a function of scenarios.py"
+        "--peers", help="a Python that has TensorFlow, DALI, TurboLoader, and perhaps FFCV"
+    )
+    parser.add_argument(
+        "--only",
+        help="print just transforms, races (of presets), photos, or a function of scenarios.py",
     )
     args = parser.parse_args()
+    if args.photos and not args.photos.is_dir():
+        parser.error(f"--photos: {args.photos} is not a folder")
+    if args.only == "photos":
+        if not args.photos:
+            parser.error("--only photos needs --photos")
+        race_photos(args.photos, args.peers)
+        return
     data = "the real CIFAR-10" if args.cifar10 else "noise of CIFAR-10's size"
     sections, rates = [f"Measured on {machine()}, with {data}.\n"], {}
     with cifar10_service(args.cifar10) as service:
         base = Work("crown-ibp", 256, service.url, str(service.home))
         for recipe in _RACES.get(args.only, ()):
-            trainers = race(service, replace(base, recipe=recipe), args.peers)
-            rows = [describe(name, each, trainers["batchwell"]) for name, each in trainers.items()]
-            sections.append(table([f"`{recipe}`", *_COLUMNS], rows))
-            print(sections[-1], flush=True)
+            work = replace(base, recipe=recipe)
+            trainers = race(service, work, cifar10_entries(work, args.peers))
+            sections.append(report(f"`{recipe}`", trainers))
             trainers.pop("bare socket", None)
             rates[f"{recipe}, images/s"] = {name: each.median for name, each in trainers.items()}
         chosen = [each for each in scenarios.ALL if args.only in (None, each.__name__)]
         rows = [row for scenario in chosen for row in scenario(service, base)]
         sections.append(table(["Case", "Result", "Target"], rows))
         print(sections[-1])
+    if args.photos and not args.only:
+        sections += race_photos(args.photos, args.peers)
     if args.peers and not args.only:
         (ROOT / "docs/throughput.svg").write_text(bar_chart(rates, "batchwell"))
         page, results = ROOT / "docs/performance.md", "\n".join(sections)

@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CROP = 224
 LOGIT = 0.05
 PRESETS, TRANSFORMS = ("crown-ibp", "realnvp"), ("TrivialAugment", "SimCLR")
 CORES = len(os.sched_getaffinity(0))
@@ -25,11 +27,13 @@ def torchvision_transform(name: str) -> Any:
     values = [t.ToTensor(), t.Normalize(MEAN, STD)]
     crop, flip = t.RandomCrop(32, 4, padding_mode="reflect"), t.RandomHorizontalFlip()
     jitter = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.8)
+    imagenet_values = [t.ToTensor(), t.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
     steps = {
         "TrivialAugment": [crop, flip, t.TrivialAugmentWide(), *values, t.RandomErasing()],
         "SimCLR": [t.RandomResizedCrop(32), flip, jitter, t.RandomGrayscale(0.2), *values],
         "crown-ibp": [t.RandomCrop(32, 4), flip, *values],
         "realnvp": [flip, t.ToTensor()],
+        "imagenet": [t.RandomResizedCrop(CROP), flip, *imagenet_values],
     }
     return t.Compose(steps[name])
 
@@ -45,6 +49,8 @@ class Work:
     dataset: str = "cifar10"
     size: int | None = None
     framework: str = "torch"
+    photos: str | None = None  # a folder of JPEG files for each class
+    side: int | None = None  # if set, they are decoded and resized to it beforehand
 
     def arrays(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the train split in memory: uint8 NHWC images, and labels."""
