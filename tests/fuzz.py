@@ -45,8 +45,9 @@ def idx_files(data):
 
 def ops(data):
     shapes = Shapes([(3, 8, 8), (3, 1, 9)])
-    text = Pipeline(data.decode(errors="replace"), shapes).text
-    assert Pipeline(text, shapes).text == text
+    pipeline = Pipeline(data.decode(errors="replace"))
+    assert Pipeline(pipeline.text).text == pipeline.text
+    pipeline.trace(shapes)
 
 
 OPS = b"""RandomCrop(8, (1, 2), True, padding_mode="edge"),

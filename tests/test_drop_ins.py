@@ -8,8 +8,11 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import functional as F
 
 from batchwell_service import embedded
+from batchwell_service.sources.importer import import_dataset
+from batchwell_service.store.store import Store
 from examples.drop_in import crown_ibp, d3pm, glow, realnvp, score_sde
 from tests.support.data import put, random_split
+from tests.support.photographs import KINDS, write_kinds
 
 COLOUR = {"train": random_split(4040, (3, 32, 32)), "test": random_split(20, (3, 32, 32), seed=1)}
 GREY = {split: random_split(20, (1, 28, 28)) for split in ("train", "test")}
@@ -24,6 +27,10 @@ def _service(tmp_path_factory):
         put(home, name, GREY if "mnist" in name else COLOUR)
     for name, count in (("celeba", 12_780), ("imagenet32", 31_159), ("imagenet64", 31_159)):
         put(home, name, {"train": random_split(count, (3, 2, 2), classes=0)})
+    photos = tmp_path_factory.mktemp("photos")
+    for split in ("train", "test"):
+        write_kinds(photos / split)
+    import_dataset(Store(home), "photos", photos)
     with embedded(home) as url, pytest.MonkeyPatch.context() as patch:
         patch.setenv("BATCHWELL_URL", url)
         yield
@@ -131,3 +138,13 @@ def test_realnvp():
     back, zero = realnvp.logit_transform(y, reverse=True)
     noise = back * 256 - x * 255
     assert (zero, -1e-3 < noise.min() < 0.01 < 0.99 < noise.max() < 1.001) == (0, True)
+
+
+def test_images_of_mixed_sizes_are_cropped_to_the_scripts_size():
+    args = sde_args(dataset="photos", img_size=16, data_centered=True)
+    ((x, _),) = score_sde.get_dataset(args)[1]
+    assert score_sde.data_processor(args, "cpu").preprocess(x).shape == (len(KINDS), 3, 16, 16)
+    _, test = d3pm.get_train_data(
+        SimpleNamespace(dataset=SimpleNamespace(name="photos", resolution=16))
+    )
+    assert torch.equal(first(test)[0], (x * 255).round())

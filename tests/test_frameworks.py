@@ -7,7 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.support.processes import ROOT, run_python, torchrun
+from batchwell_service.sources.importer import import_dataset
+from batchwell_service.store.store import Store
+from tests.support.photographs import write_kinds
+from tests.support.processes import ROOT, ServiceProcess, run_python, torchrun
 
 pytestmark = pytest.mark.slow
 
@@ -70,3 +73,14 @@ def test_the_flow_learns_resumes_and_draws(service, tmp_path):
 def test_the_classifier_learns_under_torchrun(service):
     printed = torchrun(2, ROOT / "examples/classifier.py", "--epochs=2", url=service.url)
     assert float(re.findall(r"([\d.]+)% right of 2000", printed)[-1]) > 50
+
+
+def test_the_resnet_trains_on_photographs_and_resumes_under_torchrun(tmp_path):
+    import_dataset(Store(tmp_path / "home"), "imagenet", write_kinds(tmp_path / "photos"))
+    flags = ["--model=resnet18", "--batch-size=2", "--val-split=holdout", "--holdout=3"]
+    with ServiceProcess(tmp_path / "home") as service:
+        for epoch in range(2):
+            more = [f"--epochs={epoch + 1}", f"--checkpoint={tmp_path / 'saved.pt'}"]
+            printed = torchrun(2, ROOT / "examples/imagenet.py", *flags, *more, url=service.url)
+            assert re.findall(r"epoch (\d): .* right of (\d+)", printed) == [(str(epoch), "3")]
+            assert torch.load(tmp_path / "saved.pt")["loader"]["epoch"] == epoch

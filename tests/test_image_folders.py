@@ -110,11 +110,10 @@ def test_unreadable_exif_is_ignored(take_in, folder):
     assert take_in(folder).image_shape == (3, 2, 4)
 
 
-def test_mixed_sizes_need_the_flag(take_in, folder):
+def test_mixed_sizes_are_kept_unless_a_flag_gives_one(take_in, folder):
     fill(folder, "a.png")
     write(folder / "b.png", encode(NOISE[0, :30]))
-    with pytest.raises(InvalidInput, match=r"a.png is 40x40, but b.png is 40x30.*--size"):
-        take_in(folder, skip_bad=True)
+    assert take_in(folder).train.shapes(np.arange(2)).tolist() == [[3, 40, 40], [3, 30, 40]]
     assert take_in(folder, size=16).train.images.shape == (2, 3, 16, 16)
 
 

@@ -37,7 +37,7 @@ def ask(http, route="plan", dataset="tiny", **query):
         ("RandomCrop(8, (1, 2, 3))", "padding=(1, 2, 3): give 1 or 2 or 4 numbers"),
         ("RandomInvert(2)", "RandomInvert: p=2: Input should be less than or equal to 1"),
         ("RandomRotation(1e999)", "RandomRotation: degrees="),
-        ("RandomRotation((9, 1))", "give the least first"),
+        ("RandomRotation((9, 1))", "give the smaller first"),
         ('Resize(4, "hamming")', "Resize: interpolation='hamming': Input should be 'nearest'"),
         (
             "Resize(4, InterpolationMode.BOX)",
@@ -49,13 +49,15 @@ def ask(http, route="plan", dataset="tiny", **query):
         ("RandomInvert", "is not a call of an operation"),
         ("Resize(4", "cannot be read"),
         ("Resize(4)], [Resize(4)", "is not a list of operations"),
+        ("RandomPerspective()", "is not an operation: use AdmCrop, "),
+        ("RandomErasing(value=())", "RandomErasing: value=(): give a number"),
         ("ToTensor()", "leave it out"),
         ("GaussianBlur(4)", "GaussianBlur: kernel_size=4: give odd numbers"),
         ("GaussianBlur(17)", "give less than twice the side"),
         ("Grayscale(), Pad(1, (1, 2, 3))", "Pad: fill has 3 values, and meets an image of 1x8x8"),
         ("RandomApply(RandomInvert())", "RandomApply: transforms is not a list"),
         ("RandomChoice([RandomInvert()], [1, 2])", "give a weight for each operation"),
-        ("RandomApply([Resize(4)])", "may end in 3x4x4 or in 3x8x8"),
+        ("RandomApply([Resize(4)])", "may end in 3x4x4, 3x8x8"),
         ("RandomApply([Grayscale()])", "add Grayscale(3)"),
         ("RandomRotation(5, expand=True)", "a batch has one shape"),
         ("RandomChoice([Resize(4), Pad(0)]), RandomCrop(6)", "does not fit in an image of 3x4x4"),
@@ -66,13 +68,21 @@ def ask(http, route="plan", dataset="tiny", **query):
         ({"ops": "RandomErasing(value=1e6)", "dtype": "float16"}, "not finite in dtype=float16"),
         ({"ops": "Pad(1)", "size": 4}, "size=4 and ops"),
         ({"recipe": "imagenet", "size": 4}, "size=4 and ops (a preset's too)"),
-        ({"ops": "Grayscale()", "normalize": "dataset"}, "1 channel(s) after ops"),
+        ({"ops": "Grayscale()", "normalize": "dataset"}, "one after ops: give mean and std"),
+        ({"ops": "Grayscale()", "recipe": "imagenet"}, "1 channel(s) after ops"),
     ],
 )
 def test_a_wrong_list_names_its_cause(http, query, message):
     response = ask(http, **(query if isinstance(query, dict) else {"ops": query}))
     assert response.status_code == 422
     assert message in response.json()["detail"]
+
+
+def doubling(count):
+    pads = (
+        f"RandomApply([Pad(({2**n}, 0))]), RandomApply([Pad((0, {2**n}))])" for n in range(count)
+    )
+    return ", ".join(pads) + ", CenterCrop(8)"
 
 
 def nested(depth):
@@ -86,6 +96,7 @@ def nested(depth):
         ("Pad(0)," * 64, "Pad(0)," * 63 + nested(1), "64"),
         (nested(4), nested(5), "4 deep"),
         (nested(4), nested(200), "4 deep"),
+        (doubling(7), doubling(8), "16,384 shapes"),
         ("Resize(1024)", "Resize(1025)", "1024 px"),
         ("Resize(10000), CenterCrop(8)", "Resize(10001), CenterCrop(8)", "100,000,000 pixels"),
     ],

@@ -10,9 +10,12 @@ import safetensors.torch
 import torch
 from playwright.sync_api import expect
 
+from batchwell_service.sources.importer import import_dataset
+from batchwell_service.store.store import Store
 from tests.support.browser import chromium
 from tests.support.data import put, random_split
 from tests.support.mirror import Mirror
+from tests.support.photographs import KINDS, write_kinds
 from tests.support.processes import ServiceProcess
 
 pytestmark = pytest.mark.slow
@@ -180,3 +183,22 @@ def test_a_phone_needs_no_sideways_scroll_and_dark_is_dark(page, service, path):
     for scheme, colour in (("light", "rgb(243, 245, 248)"), ("dark", "rgb(16, 19, 24)")):
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("body")).to_have_css("background-color", colour)
+
+
+def test_photographs_of_mixed_sizes_and_the_lines_for_ops(page, tmp_path):
+    import_dataset(Store(tmp_path / "home"), "photos", write_kinds(tmp_path / "photos"))
+    with ServiceProcess(tmp_path / "home") as service:
+        for query, side in (
+            ("", 128),
+            ("&recipe=imagenet", 224),
+            ("&ops=Resize((8, 8)),Pad(1)", 10),
+        ):
+            visit(page, service, f"dataset=photos{query}")
+            expect(page.locator("#problem")).to_be_empty()
+            expect(page.locator("#datasets")).to_contain_text("mixed sizes")
+            widths = page.locator("#pairs canvas").evaluate_all(
+                "all => all.map(each => each.width)"
+            )
+            assert widths == [128, side] * len(KINDS)
+            exec(page.inner_text("#python"), ran := {})
+            assert ran["images"].shape == (len(KINDS), 3, side, side)

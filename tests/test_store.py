@@ -71,7 +71,7 @@ def test_a_moved_store_with_unknown_keys_opens_and_a_newer_format_does_not(tmp_p
     manifest = json.loads(path.read_text())
     path.write_text(json.dumps({**manifest, "newer": 1}))
     assert np.array_equal(Store(home).open("data").split("test").images, SPLITS["test"][0])
-    path.write_text(json.dumps({**manifest, "format_version": 2}))
+    path.write_text(json.dumps({**manifest, "format_version": 3}))
     with pytest.raises(DatasetUnavailable, match="upgrade batchwell"):
         Store(home).open("data")
 

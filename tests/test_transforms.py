@@ -83,6 +83,7 @@ FIXED = {
         ],
         5,
     ),
+    "image": ([v2.Pad(1), v2.ToImage()], 2),
     "no tensor step": ([v1.Resize(5), v1.RandomSolarize(99, 1)], 2),
     "grey PIL": ([v1.Grayscale()], 1),
     "lambda": ([v1.Resize(6), v1.Lambda(lambda image: image.rotate(90)), v1.Pad(1), *VALUES], 1),
@@ -216,6 +217,8 @@ def edited_policy():
         ([v1.RandomPerspective(), v1.ToTensor()], {}, "RandomPerspective"),
         ([edited_policy(), v1.ToTensor()], {}, "has been changed"),
         (VALUES, {"recipe": "plain"}, "transform and recipe"),
+        (VALUES, {"low": -1}, "transform and low"),
+        ([v1.ToTensor()], {"dtype": "uint8"}, "transform and dtype"),
         (VALUES, {"ops": "Pad(1)"}, "transform and ops"),
         (VALUES, {"mean": 0, "std": 1}, "transform and mean"),
         (VALUES, {"normalize": "dataset"}, "exclude each other"),
@@ -235,6 +238,9 @@ def test_nothing_is_applied_or_undone_half_way(client):
     dataset = client.dataset("tiny", transform=transform)
     with pytest.raises(batchwell.InvalidInput, match="cannot undo"):
         dataset.grid(dataset[0][0])
+    with pytest.raises(batchwell.InvalidInput, match="cannot undo"):
+        dataset.bits_per_dim(1.0, discrete=True)
+    assert (dataset.image_shape, dataset.mean, dataset.std) == (None, None, None)
 
 
 def test_a_split_transform_works_in_workers_and_follows_torchs_seed(client):

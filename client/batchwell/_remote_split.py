@@ -29,14 +29,20 @@ class RemoteSplit:
         self.name = self._plan.dataset
         self.fingerprint = self._plan.fingerprint
         self.recipe = self._plan.recipe
-        self.image_shape = self._plan.image_shape
+        # Steps that run outside the service may change the shape, and normalize.
+        self.image_shape = self._plan.image_shape if invertible else None
         self.class_names = self._plan.class_names
-        self.mean = list(self.recipe.mean or [0.0] * self.image_shape[0])
-        self.std = list(self.recipe.std or [1.0] * self.image_shape[0])
-        self._dimensions = math.prod(self.image_shape)
+        channels = (
+            len(self._plan.tables.values) if self._plan.tables else (self.image_shape or [1])[0]
+        )
+        self.mean = list(self.recipe.mean or [0.0] * channels) if invertible else None
+        self.std = list(self.recipe.std or [1.0] * channels) if invertible else None
 
     def __repr__(self) -> str:
-        split, shape = self._plan.selection.split, "x".join(map(str, self.image_shape))
+        split, shape = (
+            self._plan.selection.split,
+            "x".join(map(str, self.image_shape or ["any shape"])),
+        )
         return f"<{type(self).__name__} {self.name}/{split}: {self._plan.samples} of {shape}>"
 
     @cached_property
@@ -68,10 +74,15 @@ class RemoteSplit:
 
     def bits_per_dim(self, log_prob: Any, log_det: Any = None, discrete: bool = False) -> Any:
         """Convert each sample's log-density in nats, or with `discrete` its log-probability."""
-        if discrete:
-            return -log_prob / (self._dimensions * math.log(2))
         self._require_invertible()
-        return likelihood.bits_per_dim(self.recipe, self._dimensions, log_prob, log_det)
+        if not self.image_shape:
+            raise InvalidInput(
+                "bits_per_dim needs images of one shape: crop or resize them on the service"
+            )
+        dimensions = math.prod(self.image_shape)
+        if discrete:
+            return -log_prob / (dimensions * math.log(2))
+        return likelihood.bits_per_dim(self.recipe, dimensions, log_prob, log_det)
 
     def _require_invertible(self) -> None:
         if not self._invertible:

@@ -21,8 +21,8 @@ from batchwell._protocol.descriptions import DatasetInfo, OperationInfo, Stats
 from batchwell._protocol.parameters import refuse_unknown
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
-from batchwell._remote_split import RemoteSplit
 from batchwell._select.sharding import Sharding
+from batchwell._tensors import require_torch
 from batchwell._transforms.division import Division
 from batchwell.dataset import Dataset
 from batchwell.errors import InvalidInput, NotFound, ProtocolError, TooLarge, explain
@@ -92,7 +92,7 @@ class Client:
 
     def loader(self, name: str, **options: Unpack[LoaderOptions]) -> Loader:
         """Return an iterable of batches, in place of a `DataLoader`."""
-        refuse_unknown(options, LoaderOptions.__annotations__)
+        _check_options(options, LoaderOptions)
         depth = options.get("prefetch", 4)
         if not isinstance(depth, int) or not 0 <= depth <= 1024:
             raise InvalidInput(f"prefetch={depth!r}: give a number of batches from 0 to 1024")
@@ -110,7 +110,7 @@ class Client:
 
     def dataset(self, name: str, **options: Unpack[DatasetOptions]) -> Dataset:
         """Return a map-style dataset, in place of torchvision's. It never shards or shuffles."""
-        refuse_unknown(options, DatasetOptions.__annotations__)
+        _check_options(options, DatasetOptions)
         selection, local = Selection.pick({**options, "batch_size": 1}), None
         if options.get("transform") is None:
             fetcher = self._fetcher(name, options, selection)
@@ -125,9 +125,20 @@ class Client:
 
     def processor(self, name: str, **options: Unpack[SampleOptions]) -> Processor:
         """Return a recipe, resolved for a dataset, as a torch module that needs no service."""
-        refuse_unknown(options, SampleOptions.__annotations__)
-        fetcher = self._whole_fetcher(name, options, Selection.pick({**options, "batch_size": 1}))
-        return RemoteSplit(self._replicas, fetcher).processor
+        _check_options(options, SampleOptions)
+        selection = Selection.pick({**options, "batch_size": 1})
+        try:
+            recipe = self._whole_fetcher(name, options, selection).plan.recipe
+        except InvalidInput:
+            if any(options.get(each) for each in ("ops", "size", "transform")):
+                raise
+            # Images of mixed sizes have no plan without ops, but their values have a recipe.
+            cropped = self._fetcher(name, {**options, "ops": "CenterCrop(1)"}, selection)
+            recipe = cropped.plan.recipe.override(ops=None)
+        require_torch("a processor")
+        from batchwell.processor import Processor
+
+        return Processor(recipe)
 
     def _divide(self, name: str, options: Mapping[str, Any]) -> Division:
         # Unlike the dataset's description, its statistics wait for a download and take a version.
@@ -154,12 +165,12 @@ class Client:
 
     def _fetcher(self, name: str, options: Mapping[str, Any], selection: Selection) -> BatchFetcher:
         wire = options.get("wire") or "auto"
-        if wire not in ("auto", "values", "pixels"):
-            raise InvalidInput(f"wire={wire!r}: use 'auto', 'values' or 'pixels'")
         query = {**_recipe_query(options), **selection.changed()}
         if options.get("fingerprint"):
             query["fingerprint"] = options["fingerprint"]
         path, as_pixels = dataset_path(name, "plan"), {**query, "wire": "pixels"}
+        if wire == "ragged":
+            return BatchFetcher(self._get(Plan, path, {**query, "wire": wire}), "ragged")
         try:
             plan = self._get(Plan, path, as_pixels if wire == "pixels" else query)
         except TooLarge:
@@ -182,6 +193,12 @@ class Client:
                 raise ProtocolError(f"the answer is not batchwell's: {explain(error)}") from None
 
         return self._replicas.fetch(path, query, read)
+
+
+def _check_options(options: Mapping[str, Any], known: type) -> None:
+    refuse_unknown(options, known.__annotations__)
+    if (wire := options.get("wire") or "auto") not in ("auto", "values", "pixels"):
+        raise InvalidInput(f"wire={wire!r}: use 'auto', 'values' or 'pixels'")
 
 
 def _recipe_query(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """A map-style dataset, for scripts that build their own `DataLoader`."""
 
+import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,8 +14,10 @@ from batchwell._net.replicas import Replicas
 from batchwell._protocol.selection import MAX_POSITIONS
 from batchwell._remote_split import RemoteSplit
 from batchwell._transforms.local import LocalSteps
+from batchwell.errors import TooLarge
 
 _REQUEST_ELEMENTS = 8 << 20
+_TYPICAL_PHOTOGRAPH = (3, 375, 500)
 _UNSHARDED = {"shuffle": False, "rank": 0, "world_size": 1, "offset": 0, "step": 0}
 
 
@@ -35,7 +39,8 @@ class Dataset(RemoteSplit):
         self._local = local
         self._destination, self._log_det = destination, log_det
         self._is_random = self._plan.is_random
-        self._per_request = max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // self._dimensions))
+        elements = math.prod(self._plan.image_shape or _TYPICAL_PHOTOGRAPH)
+        self._per_request = max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // elements))
 
     def __len__(self) -> int:
         return self._plan.samples
@@ -72,7 +77,14 @@ class Dataset(RemoteSplit):
 
     def _fetch(self, positions: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
         fields = {**_UNSHARDED, "positions": positions, "epoch": self._random_epoch()}
-        arrays = self._fetcher.fetch(self._replicas, self._plan.selection.model_copy(update=fields))
+        try:
+            arrays = self._fetcher.fetch(
+                self._replicas, self._plan.selection.model_copy(update=fields)
+            )
+        except TooLarge:  # these images happen to be large
+            if not (half := len(positions) // 2):
+                raise
+            return itertools.chain(self._fetch(positions[:half]), self._fetch(positions[half:]))
         batch = self._destination.cpu_finisher.finish(arrays)
         labels = batch.labels if self.recipe.one_hot else batch.labels.tolist()
         images = map(self._local, batch.images) if self._local else batch.images

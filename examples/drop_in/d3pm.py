@@ -1,8 +1,16 @@
-"""Replaces the data module of ljh0v0/D3PM-Pytorch. Set BATCHWELL_URL."""
+"""Replaces the data module of ljh0v0/D3PM-Pytorch. Set BATCHWELL_URL.
+
+Images of mixed sizes are resized and cropped to `conf.dataset.resolution`.
+"""
 
 import batchwell
 
 
 def get_train_data(conf):
     client, name = batchwell.Client(), conf.dataset.name.lower()
-    return client.dataset(name, recipe="d3pm"), client.dataset(name, recipe="d3pm", split="test")
+    options = {"recipe": "d3pm"}
+    for each in client.datasets():
+        if (each["name"], each["state"], each["image_shape"]) == (name, "ready", None):
+            side = conf.dataset.resolution
+            options["ops"] = f"Resize({side}), CenterCrop({side})"
+    return client.dataset(name, **options), client.dataset(name, split="test", **options)

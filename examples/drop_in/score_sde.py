@@ -1,14 +1,21 @@
 """Replaces the data module of score-SDE trainers. Set BATCHWELL_URL.
 
 The loaders only resize and flip, because the script calls `preprocess` on each batch itself.
+Images of mixed sizes are also cropped to a square.
 """
 
 import batchwell
 
 
+def _has_mixed_sizes(dataset):
+    return dataset["state"] == "ready" and dataset["image_shape"] is None
+
+
 def get_dataset(args):
     client, name = batchwell.Client(), args.dataset.lower()
     options = {"batch_size": args.batch_size, "size": args.img_size, "flip": args.horizontal_flip}
+    if any(each["name"] == name and _has_mixed_sizes(each) for each in client.datasets()):
+        options |= {"size": None, "ops": f"Resize({args.img_size}), CenterCrop({args.img_size})"}
     return client.loader(name, **options), client.loader(name, split="test", **options)
 
 

@@ -62,11 +62,17 @@ def import_(
     crop: Annotated[
         str | None, typer.Option(metavar="TOP,LEFT,HEIGHT,WIDTH", help="Crop before resizing.")
     ] = None,
+    ops: Annotated[
+        str | None, typer.Option(help="Operations that draw nothing, such as 'Resize(256)'.")
+    ] = None,
+    keep_files: Annotated[
+        bool, typer.Option("--keep-files", help="Store the files, even if they have one size.")
+    ] = False,
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out bad images.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Supersede a stored version.")] = False,
     home: Home = None,
 ) -> None:
-    """Decode a dataset into the store."""
+    """Put a dataset into the store: as pixels, or as its own files if their sizes differ."""
     from batchwell_service.sources.importer import import_dataset
     from batchwell_service.sources.shaping import parse_crop
 
@@ -77,6 +83,8 @@ def import_(
         path,
         size=size,
         crop=parse_crop(crop) if crop else None,
+        ops=ops,
+        keep_files=keep_files,
         skip_bad=skip_bad,
         replace=replace,
         show_progress=sys.stderr.isatty(),
@@ -126,6 +134,7 @@ def preview(
     name: Name,
     output: Annotated[Path, typer.Option("--output", "-o", help="The PNG.")] = Path("grid.png"),
     recipe: Annotated[str, typer.Option(help="A preset.")] = "plain",
+    ops: Annotated[str | None, typer.Option(help="Operations, in place of the preset's.")] = None,
     split: Annotated[str | None, typer.Option(show_default="the first")] = None,
     count: Annotated[int, typer.Option(min=1, max=1024, help="How many images.")] = 64,
     zoom: Annotated[int, typer.Option(min=1, max=8)] = 1,
@@ -135,7 +144,7 @@ def preview(
     dataset = _pull(_library(home), name)
     from batchwell_service.pictures.preview import preview_preset
 
-    output.write_bytes(preview_preset(dataset, recipe, split, count, zoom))
+    output.write_bytes(preview_preset(dataset, recipe, ops, split, count, zoom))
     print(f"wrote {output}")
 
 
@@ -171,6 +180,8 @@ def _row(key: str, value: str) -> None:
 
 
 def _shape(info: DatasetInfo) -> str:
+    if info.channels and not info.image_shape:
+        return f"{info.channels}x(mixed)"
     return "x".join(map(str, info.image_shape or ()))
 
 

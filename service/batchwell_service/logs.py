@@ -4,6 +4,7 @@ import json
 import logging
 from datetime import datetime, timezone
 
+from batchwell_service.decoders.pillow import ignore_warnings
 from batchwell_service.settings import Settings
 from batchwell_service.terminal import printable
 
@@ -32,3 +33,4 @@ def configure_logs(settings: Settings) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("batchwell").setLevel(settings.log_level.upper())
     logging.captureWarnings(True)
+    ignore_warnings()

@@ -28,6 +28,8 @@ class CpuFinisher:
         self._erased_values = as_served(plan.erased_values, plan.recipe.dtype)
 
     def finish(self, arrays: Arrays) -> Batch:
+        if (shapes := arrays.pop("shapes", None)) is not None:
+            return self._finish_ragged(arrays, shapes)
         if (pixels := arrays.pop("pixels", None)) is not None:
             arrays["images"] = self._lookup.images(pixels)
             arrays["log_det"] = self._lookup.log_det(pixels)
@@ -40,10 +42,18 @@ class CpuFinisher:
     def hand_over(self, finished: Batch) -> Batch:
         return finished if self._device is None else finished.to(self._device)
 
+    def _finish_ragged(self, arrays: Arrays, shapes: Array) -> Batch:
+        """Return a batch whose images are a list."""
+        flat = np.split(arrays.pop("pixels"), np.cumsum(shapes.prod(1))[:-1])
+        convert = as_tensor if self._framework == "torch" else np.asarray
+        images = [convert(each.reshape(shape)) for each, shape in zip(flat, shapes, strict=True)]
+        arrays["log_det"] = np.zeros(len(images), np.float32)
+        return Batch(images, **{name: convert(array) for name, array in arrays.items()})
+
     @cached_property
     def _lookup(self) -> "NumpyLookup":
         plan = self._plan
-        assert plan.tables, "only a recipe with tables is sent as pixels"
+        assert plan.tables and plan.image_shape, "only a recipe with tables is sent as pixels"
         tables = LookupTables(plan.tables, plan.recipe.dtype)
         return NumpyLookup(tables, plan.recipe, plan.image_shape)
 

@@ -13,12 +13,13 @@ from batchwell._net.replicas import Replicas
 from batchwell._net.response import Response
 from batchwell._protocol.plan import Plan, Wire
 from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import Arrays, Header, batch_header, parse, read_frames
+from batchwell._protocol.wire import Arrays, Header, batch_header, parse, ragged_header, read_frames
 from batchwell.errors import ProtocolError
 
 # Longer streams save round trips. Shorter ones let a load balancer pick a replica more often.
 _STREAM_BYTES = 256 << 20
 _SLACK_BYTES = 256 << 20  # for tensors that a newer service adds to a batch
+_MAX_RAGGED_LEVELS = 4 << 30
 
 
 def dataset_path(name: str, route: str) -> str:
@@ -65,7 +66,7 @@ class BatchFetcher:
                 document = np.frombuffer(bytearray(response.read()), np.uint8)
             else:
                 # One byte more, so that the end of the body is seen and the connection is kept.
-                most = self._header(count).document_bytes + _SLACK_BYTES
+                most = self._header(count, _MAX_RAGGED_LEVELS).document_bytes + _SLACK_BYTES
                 room = buffers.take(min(most, int(length)) + 1)
                 document = room[: response.fill(room.data)]
             return self._checked(parse(document), count)
@@ -78,9 +79,11 @@ class BatchFetcher:
         pinned = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
         return {**self.plan.recipe.changed(), **selection.changed(), **pinned}
 
-    def _header(self, count: int) -> Header:
+    def _header(self, count: int, ragged_levels: int = 0) -> Header:
         plan = self.plan
         labels = (len(plan.class_names),) if plan.recipe.one_hot else ()
+        if plan.image_shape is None:
+            return ragged_header(count, ragged_levels, labels)
         return batch_header(
             count, plan.image_shape, plan.recipe.dtype, labels, self.wire, len(plan.erased_values)
         )
@@ -88,7 +91,12 @@ class BatchFetcher:
     def _checked(self, tensors: Arrays, count: int) -> Arrays:
         """Return the tensors that the plan calls for, and ignore any others."""
         checked = {}
-        for name, dtype, shape, _ in self._header(count).tensors:
+        levels = (
+            int(tensors["shapes"].prod(-1).sum())
+            if "shapes" in tensors and self.wire == "ragged"
+            else 0
+        )
+        for name, dtype, shape, _ in self._header(count, levels).tensors:
             if (array := tensors.get(name)) is None:
                 raise ProtocolError(f"a batch lacks {name}")
             if (array.dtype, array.shape) != (dtype, shape):

@@ -17,7 +17,8 @@ class DatasetInfo(BaseModel):
 
     name: str
     state: Literal["ready", "absent", "preparing", "failed"]
-    image_shape: tuple[int, int, int] | None = None
+    image_shape: tuple[int, int, int] | None = None  # None too where the images' sizes differ
+    channels: int | None = None
     class_names: list[str] = []
     splits: dict[str, int] = {}
     fingerprint: str | None = None

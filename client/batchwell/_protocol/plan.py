@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator
 from batchwell._protocol.selection import Selection
 from batchwell.recipe import Recipe
 
-Wire = Literal["values", "pixels"]
+Wire = Literal["values", "pixels", "ragged"]
 
 
 class Tables(BaseModel):
@@ -26,7 +26,7 @@ class Plan(BaseModel):
     selection: Selection
     samples: int
     steps: int
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[int, int, int] | None  # None with wire=ragged
     class_names: list[str]
     tables: Tables | None
     random_ops: bool = False

@@ -75,8 +75,23 @@ def batch_header(
         specs.append(("pixels", "uint8", (count, *image_shape)))
     else:
         specs += [("log_det", "float32", (count,)), ("images", dtype, (count, *image_shape))]
-    specs.append(("mask", "bool", (count,)))
+    return _write_header([*specs, ("mask", "bool", (count,))])
 
+
+def ragged_header(count: int, levels: int, label_shape: tuple[int, ...]) -> Header:
+    """Return the header of a batch whose images have their own shapes, and lie end to end."""
+    return _write_header(
+        [
+            ("labels", "int64", (count, *label_shape)),
+            ("indices", "int64", (count,)),
+            ("shapes", "int64", (count, 3)),
+            ("pixels", "uint8", (levels,)),
+            ("mask", "bool", (count,)),
+        ]
+    )
+
+
+def _write_header(specs: list[TensorSpec]) -> Header:
     entries, end = {}, 0
     for name, tensor_dtype, shape in specs:
         tag, held_as = DTYPES[tensor_dtype]

@@ -37,7 +37,12 @@ class Division:
         except UnknownStep as unknown:
             self._why_unknown = str(unknown)
         self._given = {name for name, value in Recipe.among(options).items() if value is not None}
-        excluded = {"ops", *self._translations[-1].fields} & self._given
+        fields = self._translations[-1].fields
+        excluded = {"ops", *fields} & self._given
+        if "mean" in fields:  # these would change the range that Normalize was written for
+            excluded |= {"logit", "low", "high"} & self._given
+        if options.get("dtype") == "uint8":  # it would undo ToTensor
+            excluded.add("dtype")
         for name in sorted(excluded | {"recipe"} if options.get("recipe") else excluded):
             raise InvalidInput(f"transform and {name} exclude each other: give only one")
 
@@ -66,9 +71,9 @@ class Division:
     ) -> tuple[Planned, LocalSteps | None]:
         """Plan as many steps as the service accepts, and return the rest with that plan."""
         # These would apply half way through, where nobody would expect them.
-        beside = sorted(self._given - _NOT_ABOUT_IMAGES) + ["log_det"] * bool(
-            self._options.get("log_det")
-        )
+        beside = sorted(self._given - _NOT_ABOUT_IMAGES)
+        if self._options.get("log_det"):
+            beside.append("log_det")
         why = self._why_unknown
         for translation in reversed(self._translations):
             rest = tuple(self._steps[translation.steps :])
@@ -78,7 +83,7 @@ class Division:
                     f"{self._name(translation.steps)} ({why}): leave one of them out"
                 )
             try:
-                planned = plan({**self._options, **translation.fields})
+                planned = self._plan_part(plan, translation)
                 break
             except (InvalidInput, TooLarge) as refusal:
                 if not translation.steps or beside:
@@ -93,8 +98,23 @@ class Division:
                 self._name(translation.steps),
                 why,
             )
-        local = rest or translation.image == "PIL"
+        wraps = translation.image == "tv_tensor" and self._options.get("framework") != "numpy"
+        local = rest or wraps or translation.image == "PIL"
         return planned, LocalSteps(translation.image, rest) if local else None
+
+    def _plan_part(
+        self, plan: Callable[[Mapping[str, Any]], Planned], translation: Translation
+    ) -> Planned:
+        options = {**self._options, **translation.fields}
+        try:
+            return plan(options)
+        except (InvalidInput, TooLarge) as refusal:
+            if translation.dtype != "uint8" or self._given - _NOT_ABOUT_IMAGES:
+                raise
+            try:  # a dataset's items, unlike a batch, need not have one shape
+                return plan({**options, "wire": "ragged"})
+            except InvalidInput:
+                raise refusal from None
 
     def _name(self, place: int) -> str:
         step = self._steps[place]

@@ -65,7 +65,7 @@ def arguments_of(step: Any, operations: Mapping[str, OperationInfo]) -> dict[str
     """Return a step's arguments as the service's operation of that name takes them."""
     family, name = kind_of(step)
     if name not in operations:
-        raise UnknownStep("the service has no such operation")
+        raise UnknownStep("it is not one of the service's operations")
     names = [argument.name for argument in operations[name].arguments]
     for other, parameter in inspect.signature(type(step)).parameters.items():
         variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

@@ -54,7 +54,8 @@ async def batch(name: str, request: Request) -> Response:
     service, given = Service.of(request), _BATCH.read(request)
     job = await service.job(name, given)
     step, nbytes = job.selection.step, checked_batch_bytes(job, service.settings)
-    await Lease.of(request).reserve(nbytes + job.scratch_bytes(job.sampler.count(step)))
+    sample_bytes = await service.sample_bytes(job, range(step, step + 1))
+    await Lease.of(request).reserve(nbytes + job.scratch_bytes(1, sample_bytes))
     (document,) = await service.render(job, [step])
     return Response(document.data, media_type=OCTETS, headers=_headers(service, job, given, step))
 
@@ -67,6 +68,8 @@ async def stream(name: str, request: Request) -> Response:
     job = await service.job(name, given)
     if job.selection.positions:
         raise InvalidInput("positions makes a single batch: ask /batch for it")
+    if job.finish.wire == "ragged":
+        raise InvalidInput("wire=ragged makes batches of unequal sizes: ask /batch for each")
     frame_bytes = checked_batch_bytes(job, service.settings)
     room = min(service.settings.max_response_bytes, service.settings.max_stream_bytes)
     steps = range(job.selection.step, job.sampler.steps)[
@@ -75,9 +78,10 @@ async def stream(name: str, request: Request) -> Response:
     length = frame_bytes * (len(steps) - 1) + LENGTH_BYTES + job.header(steps[-1]).document_bytes
     headers = {**_headers(service, job, given, steps[-1]), "Content-Length": str(length)}
     render = partial(service.render, job, framed=True)
+    sample_bytes = await service.sample_bytes(job, steps)
 
     def memory(frames: int) -> int:
-        return frames * frame_bytes + job.scratch_bytes(frames * job.sampler.count(steps[0]))
+        return frames * frame_bytes + job.scratch_bytes(frames, sample_bytes)
 
     return await Frames(steps, frame_bytes, memory, render, Lease.of(request), headers).begin()
 
@@ -89,7 +93,9 @@ async def draws(name: str, request: Request) -> Response:
     job = await service.job(name, _BATCH.read(request))
     checked_batch_bytes(job, service.settings)
     step = job.selection.step
-    nbytes = job.sampler.count(step) * (job.pipeline.draw_bytes if job.pipeline else _CALLS_BYTES)
+    nbytes = job.sampler.count(step) * (
+        job.transformer.pipeline.draw_bytes if job.transformer else _CALLS_BYTES
+    )
     check_response(nbytes, service.settings, "/draws", "ask for fewer samples")
     await Lease.of(request).reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
     text = await service.compute_picture(lambda: to_json(describe_draws(job, step)))

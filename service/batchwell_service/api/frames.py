@@ -1,6 +1,7 @@
 """The body of /stream: frames that are made while earlier ones are being sent."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -8,7 +9,10 @@ from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
 from batchwell._protocol.wire import Bytes
+from batchwell.errors import BatchwellError
 from batchwell_service.api.budget import Lease
+
+log = logging.getLogger("batchwell.http")
 
 Render = Callable[[Sequence[int]], "asyncio.Future[list[Bytes]]"]
 
@@ -63,6 +67,9 @@ class Frames(Response):
                 if gone.done():
                     return
             await send({"type": "http.response.body"})
+        except BatchwellError as error:
+            # The status has gone. The client asks again from the cut, and then gets this error.
+            log.warning("a stream was cut: %s", error)
         finally:
             gone.cancel()
             # The lease must outlast the memory that it stands for.

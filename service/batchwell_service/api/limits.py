@@ -21,11 +21,12 @@ def checked_batch_bytes(job: Job, settings: Settings) -> int:
     nbytes = LENGTH_BYTES + job.header(job.selection.step).document_bytes
     cause = "positions" if job.selection.positions else f"batch_size={job.selection.batch_size}"
     check_response(nbytes, settings, cause, "ask for fewer or smaller images")
-    needed = nbytes + job.scratch_bytes(job.sampler.count(job.selection.step))
+    needed = nbytes + job.scratch_bytes()
     if needed > settings.max_in_flight_bytes:
         raise TooLarge(
-            f"ops need {needed:,} bytes of memory for a batch, past the limit of "
-            f"{settings.max_in_flight_bytes:,}: make smaller images on the way, or ask for fewer"
+            f"decoding and ops need up to {needed:,} bytes of memory for a batch, past the limit "
+            f"of {settings.max_in_flight_bytes:,}: make smaller images on the way, ask for fewer, "
+            "or import large images with --ops"
         )
     return nbytes
 

@@ -55,7 +55,7 @@ async def preview(name: str, request: Request) -> Response:
         * 3
         * checked_grid_pixels(grid, count, *job.finish.image_shape[1:], service.settings)
     )
-    await Lease.of(request).reserve(nbytes + job.scratch_bytes(count), for_pictures=True)
+    await Lease.of(request).reserve(nbytes + job.scratch_bytes(), for_pictures=True)
     png = await service.compute_picture(preview_png, service.engine, job, grid)
     headers = {"Batchwell-Backend": service.engine.backend.name}
     return Response(png, media_type="image/png", headers=headers)

@@ -29,7 +29,8 @@ class WireOption(Parameters):
     """Chooses what a batch carries."""
 
     wire: Wire = "values"
-    """pixels sends augmented uint8 levels, for the client to look up in the plan's tables."""
+    """pixels sends augmented uint8 levels, for the client to look up in the plan's tables.
+    ragged sends levels of any shapes."""
 
 
 class StreamOptions(Parameters):

@@ -1,6 +1,7 @@
 """What the routes share."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,6 +17,7 @@ from batchwell.recipe import Recipe, check_ops_length
 from batchwell_service.api.budget import Budget
 from batchwell_service.api.metrics import Metrics
 from batchwell_service.api.query import PresetOption, VersionOption, WireOption
+from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.devices import choose_backend
 from batchwell_service.engine.engine import Engine
@@ -25,6 +27,8 @@ from batchwell_service.settings import Settings
 from batchwell_service.store.dataset import Dataset
 
 Result = TypeVar("Result")
+
+log = logging.getLogger("batchwell")
 
 _POLL_SECONDS = 0.1
 
@@ -38,7 +42,9 @@ class Service:
         self.library = settings.library()
         cache = ByteCache(settings.cache_bytes)
         backend = choose_backend(settings.device, cache, settings.gpu_cache_bytes)
-        self.engine = Engine(backend, cache, settings.max_side)
+        self.engine = Engine(backend, cache, settings.max_side, settings.threads)
+        if fault := decoder_fault():
+            log.warning("kept files will be refused, since %s", fault)
         self.budget = Budget(settings.max_in_flight_bytes, settings.budget_wait)
         self.metrics = Metrics(self.engine, self.budget)
         # Pictures have their own threads, so that a large PNG never holds up a trainer.
@@ -59,6 +65,12 @@ class Service:
     ) -> asyncio.Future[list[Bytes]]:
         self.metrics.samples.labels(job.dataset.name).inc(sum(map(job.sampler.count, steps)))
         return self.compute(self.engine.render, job, steps, framed)
+
+    async def sample_bytes(self, job: Job, steps: range) -> int | None:
+        """Return the most scratch memory that one sample of these steps needs."""
+        if job.dataset.manifest.image_shape:  # all cost about the same, so the job's bound will do
+            return None
+        return await self.compute(job.sample_bytes, steps)
 
     async def compute_picture(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.wrap_future(self._picture_threads.submit(work, *arguments))

@@ -1,7 +1,8 @@
 """Turns requests into jobs, and runs a job's stages to make its batches."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 
 import numpy as np
@@ -18,52 +19,82 @@ from batchwell_service.engine.finish.erasing import checked_erased_values, erase
 from batchwell_service.engine.finish.tables import checked_tables
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.load.levels import Levels, load_levels, resized_shape
-from batchwell_service.engine.ops.pipeline import apply_to_rows, pipeline_for
-from batchwell_service.engine.ops.scratch import buffers
+from batchwell_service.engine.ops.scratch import Workers, buffers
 from batchwell_service.engine.select.sampler import Sampler
-from batchwell_service.store.dataset import Dataset, read_only
+from batchwell_service.engine.transformer import Transformer
+from batchwell_service.store.dataset import Dataset, Split, read_only
 
+_STEPS_AHEAD = 2
 _LEAD = 64  # room for a frame's length that keeps the document aligned
 
 
 class Engine:
     """Makes batches with one back end. Many threads may use it at once."""
 
-    def __init__(self, backend: Backend, cache: ByteCache, max_side: int = 1024) -> None:
+    def __init__(
+        self, backend: Backend, cache: ByteCache, max_side: int = 1024, threads: int = 1
+    ) -> None:
         self.backend = backend
         self.cache = cache
         self._max_side = max_side
+        self._workers = (
+            Workers(ThreadPoolExecutor(threads, "decode"), threads) if threads > 1 else None
+        )
 
     def job(self, dataset: Dataset, recipe: Recipe, selection: Selection, wire: Wire) -> Job:
         """Check a request with a resolved recipe. No memory is taken for its batches yet."""
-        stored_shape = dataset.manifest.image_shape
-        pipeline = pipeline_for(recipe.ops, stored_shape) if recipe.ops else None
-        image_shape = (
-            pipeline.output_shape if pipeline else resized_shape(stored_shape, recipe.size)
-        )
-        if max(image_shape[1:]) > self._max_side:
-            cause = "ops give" if pipeline else f"size={recipe.size} gives"
+        sampler = Sampler(dataset, selection, self.cache)
+        split, transformer = sampler.split, None
+        if isinstance(split, Split) and not recipe.ops and wire != "ragged":
+            image_shape = resized_shape(split.images.shape[1:], recipe.size)
+        else:
+            transformer = Transformer(dataset, sampler, recipe, self.cache, self._workers)
+            if wire == "ragged":
+                _check_only_levels(recipe, transformer)
+                image_shape = tuple(transformer.bounds.outputs.table[-1].tolist())
+            else:
+                image_shape = transformer.settled_shape(dataset.name)
+        if max(image_shape[1:]) > self._max_side and wire != "ragged":
+            cause = "ops give" if recipe.ops else f"size={recipe.size} gives"
             raise TooLarge(
                 f"{cause} images of {image_shape[1]}x{image_shape[2]}, past the limit of "
                 f"{self._max_side} px a side: give a smaller size"
             )
-        values = pipeline.erased_values if pipeline else ()
+        values = transformer.pipeline.erased_values if transformer else ()
         erased = checked_erased_values(values, image_shape[0], recipe.dtype)
         tables = checked_tables(recipe, image_shape[0])
         if wire == "pixels" and recipe.noisy:
             raise InvalidInput("wire=pixels cannot carry a recipe with noise: use wire=values")
-        sampler = Sampler(dataset, selection, self.cache)
         augment = bool(sampler.selection.augment)
         finish = FinishArguments(recipe, image_shape, wire, augment, sampler.key, tables, erased)
-        return Job(dataset, sampler, pipeline, finish)
+        return Job(dataset, sampler, transformer, finish)
 
-    def render(self, job: Job, steps: Iterable[int], framed: bool = False) -> list[Bytes]:
+    def render(self, job: Job, steps: Sequence[int], framed: bool = False) -> list[Bytes]:
         """Return a safetensors document for each step, after its length if `framed`."""
         frames, batches = zip(*(self._select(job, step) for step in steps), strict=True)
-        # The steps go through the middle stages together, to share what Python costs there.
-        levels, boxes = self._load_and_transform(
-            job, np.concatenate([each["indices"] for each in batches])
-        )
+        indices = np.concatenate([each["indices"] for each in batches])
+        _read_ahead(job.sampler, indices, steps[-1])
+        if job.finish.wire == "ragged":
+            _fill_ragged(job, batches)
+        else:
+            # The steps go through the middle stages together, to share what Python costs there.
+            self._finish(job, batches, *self._load_and_transform(job, indices))
+        return [frame if framed else frame[LENGTH_BYTES:] for frame in frames]
+
+    def _load_and_transform(self, job: Job, indices: Array) -> tuple[Levels, Array | None]:
+        """Return the samples' levels after any `ops`, and the boxes that are to be erased."""
+        split, shape = job.sampler.split, job.finish.image_shape
+        if not job.transformer:
+            assert isinstance(split, Split)
+            return load_levels(job.dataset, split, indices, shape, self.cache), None
+        draws, out = job.transformer.draw(indices), buffers.take(len(indices) * math.prod(shape))
+        job.transformer.apply(draws, out)
+        levels = Levels(read_only(out.reshape(-1, *shape)), np.arange(len(indices)))
+        return levels, np.stack(draws.erasures, 1) if draws.erasures else None
+
+    def _finish(
+        self, job: Job, batches: Sequence[Arrays], levels: Levels, boxes: Array | None
+    ) -> None:
         ends = list(accumulate(len(each["indices"]) for each in batches))
         parts = list(map(slice, [0, *ends], ends))
         images = "pixels" if job.finish.wire == "pixels" else "images"
@@ -78,7 +109,6 @@ class Engine:
                     batch["erased"][:] = boxes[part]
                 else:
                     erase_boxes(job.finish, boxes[part], batch["images"])
-        return [frame if framed else frame[LENGTH_BYTES:] for frame in frames]
 
     def _select(self, job: Job, step: int) -> tuple[Bytes, Arrays]:
         """Return a step's frame and its tensors, of which indices, mask and labels are filled."""
@@ -89,16 +119,6 @@ class Engine:
         _write_labels(job.sampler.split.labels[indices], tensors["labels"])
         return frame, tensors
 
-    def _load_and_transform(self, job: Job, indices: Array) -> tuple[Levels, Array | None]:
-        """Return the samples' levels after any `ops`, and the boxes that are to be erased."""
-        split, shape = job.sampler.split, job.finish.image_shape
-        if not job.pipeline:
-            return load_levels(job.dataset, split, indices, shape, self.cache), None
-        draws, rows = job.draw(indices), np.arange(len(indices))
-        out = buffers.take(len(indices) * math.prod(shape)).reshape(-1, *shape)
-        apply_to_rows(draws, split.images, indices, out, rows)
-        return Levels(read_only(out), rows), np.stack(draws.erasures, 1) if draws.erasures else None
-
     def _empty_frame(self, header: Header) -> tuple[Bytes, Arrays]:
         """Return a frame with its length and header written, and views of its tensors."""
         buffer = self.backend.allocate(_LEAD + header.document_bytes)
@@ -106,6 +126,32 @@ class Engine:
         opening = pack_length(header.document_bytes) + header.encoded
         frame.data[: len(opening)] = opening
         return frame, header.views(buffer[_LEAD:])
+
+
+def _read_ahead(sampler: Sampler, indices: Array, last_step: int) -> None:
+    """The order is known, so the disk can fetch these samples and the next steps' all at once."""
+    if sampler.split.wants_read_ahead:
+        following = range(last_step + 1, sampler.steps)[:_STEPS_AHEAD]
+        sampler.split.read_ahead(
+            np.concatenate([indices, *(sampler.indices(step)[0] for step in following)])
+        )
+
+
+def _check_only_levels(recipe: Recipe, transformer: Transformer) -> None:
+    others = recipe.changed().keys() - {"size", "ops", "dtype", "one_hot"}
+    if recipe.dtype != "uint8" or others or transformer.pipeline.erased_values:
+        raise InvalidInput(
+            "wire=ragged carries only levels: give recipe=raw, with at most size, one_hot, or ops "
+            "that do not erase"
+        )
+
+
+def _fill_ragged(job: Job, batches: Sequence[Arrays]) -> None:
+    assert job.transformer
+    for batch in batches:
+        draws = job.transformer.draw(np.array(batch["indices"]))
+        batch["shapes"][:] = draws.shapes
+        job.transformer.apply(draws, batch["pixels"])
 
 
 def _write_labels(labels: Array, out: Array) -> None:

@@ -3,16 +3,13 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import Array, Header, batch_header
+from batchwell._protocol.wire import Header, batch_header, ragged_header
 from batchwell_service.engine.finish.arguments import FinishArguments
-from batchwell_service.engine.ops.draws import Draws
-from batchwell_service.engine.ops.pipeline import Pipeline
-from batchwell_service.engine.ops.scratch import scratch_bytes
+from batchwell_service.engine.ops.shapes import image_bytes
 from batchwell_service.engine.select.sampler import Sampler
+from batchwell_service.engine.transformer import Transformer
 from batchwell_service.store.dataset import Dataset
 
 
@@ -22,7 +19,7 @@ class Job:
 
     dataset: Dataset
     sampler: Sampler
-    pipeline: Pipeline | None  # None without `ops`
+    transformer: Transformer | None  # None if an array is served without `ops`
     finish: FinishArguments
 
     @property
@@ -32,6 +29,9 @@ class Job:
     def header(self, step: int) -> Header:
         finish, recipe = self.finish, self.finish.recipe
         label_shape = (len(self.dataset.manifest.class_names),) if recipe.one_hot else ()
+        if finish.wire == "ragged" and self.transformer:
+            shapes = self.transformer.draw(self.sampler.indices(step)[0]).shapes
+            return ragged_header(len(shapes), int(image_bytes(shapes).sum()), label_shape)
         return batch_header(
             self.sampler.count(step),
             finish.image_shape,
@@ -41,22 +41,22 @@ class Job:
             len(finish.erased_values),
         )
 
-    def draw(self, indices: Array) -> Draws:
-        """Return what `ops` do to these stored samples."""
-        assert self.pipeline
-        shapes = np.broadcast_to(self.dataset.manifest.image_shape, (len(indices), 3))
-        return self.pipeline.draw(self.sampler.key, indices, shapes)
+    def scratch_bytes(self, frames: int = 1, sample_bytes: int | None = None) -> int:
+        """Return the memory that making this many steps together takes, besides their frames.
 
-    def scratch_bytes(self, samples: int) -> int:
-        """Return the memory that making this many samples takes, besides their response."""
-        if not self.pipeline:
+        `sample_bytes` is the most that one of their samples needs, if not the selection's most.
+        """
+        if not self.transformer:
             return 0
-        outputs = samples * math.prod(self.finish.image_shape)
-        return (
-            outputs
-            + samples * self.pipeline.draw_bytes
-            + scratch_bytes(samples, self.pipeline.largest_bytes)
+        samples = frames * self.sampler.count(self.selection.step)
+        outputs = (
+            0 if self.finish.wire == "ragged" else samples * math.prod(self.finish.image_shape)
         )
+        each_bytes = sample_bytes or self.transformer.bounds.sample_bytes
+        return outputs + self.transformer.scratch_bytes(samples, each_bytes)
+
+    def sample_bytes(self, steps: range) -> int | None:
+        return self.transformer.sample_bytes(steps) if self.transformer else None
 
     def plan(self) -> Plan:
         finish = self.finish
@@ -67,9 +67,9 @@ class Job:
             selection=self.selection,
             samples=self.sampler.samples,
             steps=self.sampler.steps,
-            image_shape=finish.image_shape,
+            image_shape=None if finish.wire == "ragged" else finish.image_shape,
             class_names=self.dataset.manifest.class_names,
             tables=finish.tables.as_lists if finish.tables else None,
-            random_ops=bool(self.pipeline and self.pipeline.random),
+            random_ops=bool(self.transformer and self.transformer.pipeline.random),
             erased_values=finish.erased_values,
         )

@@ -41,13 +41,11 @@ def resolve(
 ) -> Recipe:
     """Return the preset with these fields over it, a literal mean and std, and canonical ops."""
     recipe = _preset_for(preset, dataset, augment, "flip" in fields).override(**fields)
-    channels = dataset.manifest.image_shape[0]
+    channels = dataset.manifest.channels
     if recipe.ops:
-        pipeline = pipeline_for(recipe.ops, dataset.manifest.image_shape)
-        recipe, channels = (
-            recipe.model_copy(update={"ops": pipeline.text}),
-            pipeline.output_shape[0],
-        )
+        pipeline = pipeline_for(recipe.ops)
+        recipe = recipe.model_copy(update={"ops": pipeline.text})
+        channels = pipeline.output_channels(channels)
     if recipe.one_hot and not dataset.manifest.class_names:
         raise InvalidInput(f"one_hot=true: {dataset.name} has no labels; give one_hot=false")
     mean, std = recipe.mean, recipe.std
@@ -55,6 +53,11 @@ def resolve(
         mean, std = _CLASSIC[dataset.name]
     elif recipe.normalize != "none":
         mean, std = _measured(recipe, dataset)
+    if mean and len(mean) > channels and recipe.ops and recipe.normalize != "none":
+        raise InvalidInput(
+            f"normalize={recipe.normalize} is for {len(mean)} channels, and there is one "
+            "after ops: give mean and std"
+        )
     if mean is None or std is None:
         return recipe
     if len(mean) not in (1, channels):
@@ -71,7 +74,7 @@ def resolve(
 def _preset_for(preset: str, dataset: Dataset, augment: bool, flip_is_given: bool) -> Recipe:
     if preset not in PRESETS:
         raise InvalidInput(f"recipe={preset!r:.80} is not a preset: use {', '.join(PRESETS)}")
-    if preset == "crown-ibp" and dataset.manifest.image_shape[0] == 1:
+    if preset == "crown-ibp" and dataset.manifest.channels == 1:
         return PRESETS["plain"]
     recipe = PRESETS[preset]
     ops = recipe.ops if augment else _OPS_WITHOUT_AUGMENT.get(preset)

@@ -11,10 +11,11 @@ from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Arrays, parse
 from batchwell.recipe import Recipe
 from batchwell_service.engine.engine import Engine
+from batchwell_service.engine.kernels.images import split_channels
 from batchwell_service.engine.ops.catalogue import OPERATIONS, example
 from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.replay import describe_draws
-from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.dataset import Dataset, read_only
 
 _BASES = Recipe(flip=True, pad_crop=2), Recipe(flip=True, dequantize="uniform")
 
@@ -71,3 +72,4 @@ def compile_operations(engine: Engine) -> None:
         job = engine.job(dataset, Recipe(ops=example(name)), Selection(), "pixels")
         engine.render(job, [0])
     describe_draws(job, 0)
+    split_channels(read_only(images.reshape(-1)), images.reshape(-1).copy())

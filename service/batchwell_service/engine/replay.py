@@ -22,7 +22,7 @@ def describe_draws(job: Job, step: int) -> list[SampleDraws]:
 
 
 def _calls(job: Job, indices: Array) -> Iterator[NamedCall]:
-    finish, draws = job.finish, job.draw(indices) if job.pipeline else None
+    finish, draws = job.finish, job.transformer.draw(indices) if job.transformer else None
     if draws:
         for call in draws.calls:
             for at, row in enumerate(call.rows.tolist()):

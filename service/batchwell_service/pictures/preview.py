@@ -4,15 +4,18 @@ from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import parse
 from batchwell._tensors import as_tensor
 from batchwell.processor import Processor
+from batchwell.recipe import Recipe
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.finish.cpu import CpuBackend
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.ops.arguments import MAX_SIDE
-from batchwell_service.engine.presets import resolve
+from batchwell_service.engine.presets import PRESETS, resolve
 from batchwell_service.pictures.encoding import Grid
 from batchwell_service.pictures.inverse import invert
 from batchwell_service.store.dataset import Dataset
+
+_THUMBNAILS = "Resize(128), CenterCrop(128)"  # for images of mixed sizes
 
 
 def preview_png(engine: Engine, job: Job, grid: Grid) -> bytes:
@@ -23,15 +26,17 @@ def preview_png(engine: Engine, job: Job, grid: Grid) -> bytes:
 
 
 def preview_preset(
-    dataset: Dataset, preset: str, split: str | None, count: int, zoom: int
+    dataset: Dataset, preset: str, ops: str | None, split: str | None, count: int, zoom: int
 ) -> bytes:
     """Return a PNG of a preset's first batch, without a running service."""
+    if not (ops or dataset.manifest.image_shape or PRESETS.get(preset, Recipe()).ops):
+        ops = _THUMBNAILS
     no_cache = ByteCache(0)
     engine = Engine(CpuBackend(), no_cache, max_side=MAX_SIDE)
     selection = Selection(split=split or next(iter(dataset.manifest.splits)), batch_size=count)
     job = engine.job(
         dataset,
-        resolve(preset, {}, dataset, bool(selection.resolved().augment)),
+        resolve(preset, {"ops": ops} if ops else {}, dataset, bool(selection.resolved().augment)),
         selection,
         "values",
     )

@@ -4,104 +4,176 @@ import multiprocessing
 import os
 import signal
 import threading
+import warnings
+import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from itertools import groupby, islice
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from batchwell._protocol.wire import Array
 from batchwell.errors import BatchwellError, InvalidInput
+from batchwell_service.decoders.kept import choose_decoder
+from batchwell_service.decoders.pillow import (
+    BadImage,
+    as_levels,
+    decode,
+    has_colour,
+    ignore_warnings,
+)
 from batchwell_service.sources.contents import CHUNK_BYTES, Chunk, Encoded
-from batchwell_service.sources.image_file import BadImage, decode, has_colour
 from batchwell_service.sources.shaping import Shaping
+from batchwell_service.store.packed_writer import KeptFile
 
-Result = Array | BatchwellError
 _TASK_IMAGES = 256
 
 
-class Decoder:
-    """Turns a source's image files into chunks, and notes those that it skips."""
+class MixedSizes(InvalidInput):
+    """The images cannot go into one array."""
+
+
+class Decoded(NamedTuple):
+    """An image's CHW levels, and its file if that is to be kept."""
+
+    levels: Array
+    kept: KeptFile | None
+
+
+Result = Decoded | BatchwellError
+Task = tuple[list[Encoded], Future[list[Result]]]
+
+
+class FileDecoder:
+    """Decodes a source's image files, and notes those that it skips."""
 
     def __init__(self, shaping: Shaping, skip_bad: bool) -> None:
-        self._shaping, self._skip_bad = shaping, skip_bad
-        self._first: tuple[str, Array] | None = None
+        self.shaping, self._skip_bad = shaping, skip_bad
         self.skipped: list[str] = []  # why, for each file
         self.applied = shaping  # with CelebA's defaults, if they were used
 
-    def chunks(self, images: Callable[[], Iterator[Encoded]]) -> Generator[Chunk, None, None]:
-        mode = "RGB" if any(map(has_colour, images())) else "L"
-        with closing(self._decode_all(images(), mode)) as tasks:
-            for task, results in tasks:
-                good = [pair for pair in zip(task, results, strict=True) if self._accept(*pair)]
-                for split, run in groupby(good, lambda pair: pair[0].split):
-                    files, arrays = zip(*run, strict=True)
-                    yield Chunk(split, np.stack(arrays), np.array([file.label for file in files]))
+    def runs(
+        self, images: Callable[[], Iterator[Encoded]]
+    ) -> Generator[list[tuple[Encoded, Decoded]], None, None]:
+        """Yield the good files in order, a few MiB at a time."""
+        with warnings.catch_warnings():
+            ignore_warnings()
+            mode = "RGB" if any(has_colour(file.data) for file in images()) else "L"
+            with closing(self._decode_all(images(), mode)) as tasks:
+                for files, results in tasks:
+                    yield list(self._good(files, results))
 
-    def _accept(self, file: Encoded, result: Result) -> bool:
-        if isinstance(result, BadImage):
-            if not self._skip_bad:
+    def chunks(self, images: Callable[[], Iterator[Encoded]]) -> Generator[Chunk, None, None]:
+        """Yield the images as arrays, or raise `MixedSizes`."""
+        shape = None
+        with closing(self.runs(images)) as runs:
+            for run in runs:
+                for split, pairs in groupby(run, lambda pair: pair[0].split):
+                    files, decoded = zip(*pairs, strict=True)
+                    if shape is None:
+                        shape = decoded[0].levels.shape
+                        self.applied = self.shaping.fitted(*decode(files[0].data, "", "L").size)
+                    if any(each.levels.shape != shape for each in decoded):
+                        raise MixedSizes
+                    labels = np.array([file.label for file in files])
+                    yield Chunk(split, np.stack([each.levels for each in decoded]), labels)
+
+    def _good(
+        self, files: list[Encoded], results: list[Result]
+    ) -> Iterator[tuple[Encoded, Decoded]]:
+        for file, result in zip(files, results, strict=True):
+            if isinstance(result, Decoded):
+                yield file, result
+            elif not isinstance(result, BadImage):
+                raise result
+            elif self._skip_bad:
+                self.skipped.append(str(result))
+            else:
                 raise InvalidInput(f"{result}; mend it, or add --skip-bad")
-            self.skipped.append(str(result))
-            return False
-        if isinstance(result, BatchwellError):
-            raise result
-        if self._first is None:
-            self._first = file.name, result
-            self.applied = self._shaping.fitted(*decode(file, "L").size)
-        name, first = self._first
-        if result.shape != first.shape:
-            raise InvalidInput(
-                f"{name} is {first.shape[2]}x{first.shape[1]}, but {file.name} is "
-                f"{result.shape[2]}x{result.shape[1]}: add --size N to give them one size"
-            )
-        return True
 
     def _decode_all(
         self, files: Iterator[Encoded], mode: str
     ) -> Generator[tuple[list[Encoded], list[Result]], None, None]:
         # The first are decoded here: they give the size of a task, and may be all that there is.
+        per_task = 1
         for count, file in enumerate(files):
-            yield [file], _decode_task([file], mode, self._shaping)
-            if count >= _TASK_IMAGES and self._first:
+            yield [file], (results := _decode_task([file], mode, self.shaping))
+            if count >= _TASK_IMAGES:
+                per_task = _images_per_task(results)
                 break
         else:
             return
-        per_task = max(1, min(_TASK_IMAGES, CHUNK_BYTES // self._first[1].nbytes))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _end_with_parent)
-        under_way: deque[tuple[list[Encoded], Future[list[Result]]]] = deque()
+        pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _start_worker)
+        under_way: deque[Task] = deque()
+
+        def start(task: list[Encoded]) -> Task:
+            return task, pool.submit(_decode_task, task, mode, self.shaping)
+
         try:
             while (task := list(islice(files, per_task))) or under_way:
                 if task:
-                    under_way.append((task, pool.submit(_decode_task, task, mode, self._shaping)))
-                if not task or len(under_way) > 2 * (cores or 1):
+                    under_way.append(start(task))
+                while under_way and (not task or len(under_way) > 2 * (cores or 1)):
                     oldest, promise = under_way.popleft()
-                    yield oldest, promise.result()
+                    per_task = _images_per_task(results := promise.result())
+                    if left_over := oldest[len(results) :]:
+                        under_way.appendleft(start(left_over))
+                    yield oldest[: len(results)], results
         except BrokenProcessPool:
             raise BatchwellError("a decoding process died, perhaps for lack of memory") from None
         finally:
             pool.shutdown(cancel_futures=True)
 
 
+def _images_per_task(results: list[Result]) -> int:
+    return max(
+        1, min(_TASK_IMAGES, len(results) * CHUNK_BYTES // (sum(map(_nbytes, results)) or 1))
+    )
+
+
+def _nbytes(result: Result) -> int:
+    return result.levels.nbytes if isinstance(result, Decoded) else 0
+
+
 def _decode_task(files: list[Encoded], mode: str, shaping: Shaping) -> list[Result]:
+    """Decode the files, or only the first of them if they prove far larger than those before."""
     results: list[Result] = []
+    nbytes = 0
     for file in files:
         try:
-            results.append(shaping.apply(decode(file, mode), file.name))
+            results.append(_decode_one(file, mode, shaping))
         except BatchwellError as error:
             results.append(error)
+        if (nbytes := nbytes + _nbytes(results[-1])) > 3 * CHUNK_BYTES:
+            break
     return results
 
 
-def _end_with_parent() -> None:
+def _decode_one(file: Encoded, mode: str, shaping: Shaping) -> Decoded:
+    if not shaping.keep_files:
+        return Decoded(shaping.apply(decode(file.data, file.name, mode), file.name), None)
+    try:
+        data = file.data if isinstance(file.data, bytes) else Path(file.data).read_bytes()
+    except OSError as error:
+        raise BadImage(f"{file.name} cannot be read: {error.strerror}") from None
+    levels = as_levels(decode(data, file.name, mode))
+    crc = zlib.crc32(np.ascontiguousarray(levels.transpose(1, 2, 0)).data)
+    kept = KeptFile(file.name, data, choose_decoder(data, levels), crc)
+    return Decoded(np.ascontiguousarray(levels), kept)
+
+
+def _start_worker() -> None:
     def watch() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
+    ignore_warnings()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=watch, daemon=True).start()

@@ -45,8 +45,11 @@ def unofficial(name: str, path: Path, manifest: Manifest) -> Iterator[str]:
         count = manifest.splits[split].count if split in manifest.splits else 0
         if count != official and (count or split != "extra"):
             yield f"{split} has {count:,} images, and the official {name} has {official:,}"
-    if manifest.image_shape != entry.image_shape and not {"size", "crop"} & {*manifest.provenance}:
-        yield f"the images are {manifest.image_shape}, and {name}'s are {entry.image_shape}"
+    if manifest.image_shape != entry.image_shape and not {"size", "crop", "ops"} & {
+        *manifest.provenance
+    }:
+        found = manifest.image_shape or "of mixed sizes"
+        yield f"the images are {found}, and {name}'s are {entry.image_shape}"
     if entry.class_names and (classes := len(manifest.class_names)) > len(entry.class_names):
         yield f"there are {classes} classes, and {name} has {len(entry.class_names)}"
     other = _TWINS.get(manifest.fingerprint) or owner_of(path.resolve().name)

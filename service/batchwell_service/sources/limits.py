@@ -4,7 +4,6 @@ from pathlib import Path
 
 from batchwell.errors import TooLarge
 
-MAX_IMAGE_PIXELS = 100_000_000
 MAX_ARCHIVE_MEMBERS = 5_000_000
 _ALWAYS_ALLOWED_BYTES, _MAX_RATIO = 1 << 30, 100
 

@@ -1,4 +1,4 @@
-"""`--crop` and `--size`. Every layout goes through the same Pillow calls, so they agree."""
+"""`--crop`, `--size` and `--ops`. Every layout goes through the same calls, so they agree."""
 
 from typing import NamedTuple
 
@@ -7,26 +7,34 @@ from PIL import Image
 
 from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.sources.limits import MAX_IMAGE_PIXELS
+from batchwell_service.decoders.pillow import MAX_IMAGE_PIXELS, as_levels
+from batchwell_service.engine.ops.pipeline import pipeline_for
 
 _CELEBA_SIZE, _CELEBA_CROP, _CELEBA_SIDE = (178, 218), (40, 15, 148, 148), 64
 
 
 class Shaping(NamedTuple):
-    """The crop and the resize that an import applies to each image."""
+    """What an import does to each image."""
 
     size: int | None = None
     crop: tuple[int, ...] | None = None  # top, left, height, width
     celeba: bool = False  # whether images of CelebA's size take its defaults
+    ops: str | None = None
+    keep_files: bool = False
 
     def fitted(self, width: int, height: int) -> "Shaping":
         if self.celeba and (width, height) == _CELEBA_SIZE:
             return Shaping(self.size or _CELEBA_SIDE, self.crop or _CELEBA_CROP)
-        return Shaping(self.size, self.crop)
+        return self._replace(celeba=False)
 
     def apply(self, image: Image.Image, name: str) -> Array:
         """Return an L or RGB image as a CHW array."""
-        size, crop, _ = self.fitted(*image.size)
+        if self.ops:
+            try:
+                return pipeline_for(self.ops).apply_to_one(as_levels(image))
+            except (InvalidInput, TooLarge) as error:
+                raise type(error)(f"{name}: --{error}") from None
+        size, crop, *_ = self.fitted(*image.size)
         if crop:
             top, left, height, width = crop
             if top + height > image.height or left + width > image.width:
@@ -42,11 +50,29 @@ class Shaping(NamedTuple):
             left, top = round((width - size) / 2), round((height - size) / 2)
             image = image.resize((width, height), Image.Resampling.BILINEAR)
             image = image.crop((left, top, left + size, top + size))
-        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+        return as_levels(image)
 
     def apply_to_arrays(self, images: Array, name: str) -> Array:
         pixels = images[:, 0] if images.shape[1] == 1 else images.transpose(0, 2, 3, 1)
         return np.stack([self.apply(Image.fromarray(each), name) for each in pixels])
+
+
+def checked_shaping(
+    size: int | None, crop: tuple[int, ...] | None, ops: str | None, keep_files: bool
+) -> Shaping:
+    flags = {"--ops": ops is not None, "--keep-files": keep_files, "--size": size, "--crop": crop}
+    given = [flag for flag, value in flags.items() if value]
+    if len(given) > 1 and (ops is not None or keep_files):
+        raise InvalidInput(f"{given[0]} and {given[1]} exclude each other: give only one")
+    if ops is None:
+        return Shaping(size, crop, keep_files=keep_files)
+    pipeline = pipeline_for(ops)
+    if drawing := [each.name for each in pipeline.operations if each.random]:
+        raise InvalidInput(
+            f"--ops: {drawing[0]} is random, and would be drawn once for all epochs: give it to "
+            "the loader instead"
+        )
+    return Shaping(ops=pipeline.text)
 
 
 def parse_crop(text: str) -> tuple[int, ...]:

@@ -1,9 +1,12 @@
 """One version of a dataset, open for reading."""
 
+import itertools
 import json
 import math
+import os
 import tokenize
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,18 +16,43 @@ import numpy as np
 from batchwell._protocol.descriptions import Stats
 from batchwell._protocol.wire import Array
 from batchwell.errors import DatasetUnavailable, InvalidInput
+from batchwell_service.store.files import advise_reading
 from batchwell_service.store.manifest import FORMAT_VERSION, Manifest
+from batchwell_service.store.packed import INDEX_COLUMNS, PackedSplit
 from batchwell_service.store.summary import SplitSummary, build_manifest
+
+LARGE_IMAGE_BYTES = 1 << 16
+_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 @dataclass(frozen=True)
 class Split:
-    """One split's images, labels and statistics."""
+    """One split of format 1: images of one shape, in an array."""
 
     name: str
     images: Array  # read-only uint8 (N,C,H,W)
     labels: Array  # read-only int64 (N,)
     stats: Stats
+    path: Path | None = None  # of the file that `images` maps
+
+    def shapes(self, indices: Array) -> Array:
+        """Return the (N,3) shapes of these samples."""
+        return np.broadcast_to(self.images.shape[1:], (len(indices), 3))
+
+    @property
+    def wants_read_ahead(self) -> bool:
+        """It costs a call for each sample, so small images that fit in memory go without."""
+        large = (
+            self.images.strides[0] >= LARGE_IMAGE_BYTES or self.images.nbytes > _MEMORY_BYTES // 2
+        )
+        return large and self.path is not None
+
+    def read_ahead(self, indices: Array) -> None:
+        assert self.path
+        image_bytes = self.images.strides[0]
+        with suppress(OSError), self.path.open("rb", buffering=0) as file:  # it is only advice
+            starts = os.fstat(file.fileno()).st_size - self.images.nbytes + indices * image_bytes
+            advise_reading(file.fileno(), starts.tolist(), itertools.repeat(image_bytes))
 
 
 @dataclass(frozen=True)
@@ -33,21 +61,13 @@ class Dataset:
 
     name: str
     manifest: Manifest
-    splits: dict[str, Split]
+    splits: Mapping[str, Split | PackedSplit]
 
     @classmethod
     def open(cls, name: str, folder: Path) -> "Dataset":
         """Map a version's files into memory."""
         manifest = read_manifest(name, folder)
-        splits = {
-            split: Split(
-                split,
-                _map(folder / entry.images),
-                _map(folder / entry.labels),
-                entry.stats,
-            )
-            for split, entry in manifest.splits.items()
-        }
+        splits = {split: _open_split(folder, split, manifest) for split in manifest.splits}
         return cls(name, manifest, splits)
 
     @classmethod
@@ -66,7 +86,7 @@ class Dataset:
             splits[split] = Split(split, read_only(images), read_only(labels), summary.stats())
         return cls(name, build_manifest(summaries, class_names, provenance or {}), splits)
 
-    def split(self, name: str) -> Split:
+    def split(self, name: str) -> Split | PackedSplit:
         if name not in self.splits:
             raise InvalidInput(
                 f"split={name!r:.80}: {self.name} has the splits {', '.join(self.splits)}"
@@ -84,23 +104,39 @@ def read_manifest(name: str, folder: Path) -> Manifest:
         )
     manifest = Manifest(**fields)
     for entry in manifest.splits.values():
-        _check_npy(folder / entry.images, "uint8", (entry.count, *manifest.image_shape))
+        if entry.index:
+            _check_npy(folder / entry.index, "int64", (entry.count, INDEX_COLUMNS))
+            _check_npy(folder / entry.images, "uint8", None)
+        else:
+            _check_npy(folder / entry.images, "uint8", (entry.count, *(manifest.image_shape or ())))
         _check_npy(folder / entry.labels, "int64", (entry.count,))
     return manifest
 
 
-def _check_npy(path: Path, dtype: str, shape: tuple[int, ...]) -> None:
-    """The kernels index these arrays without bounds checks."""
+def _check_npy(path: Path, dtype: str, shape: tuple[int, ...] | None) -> None:
+    """The kernels index these arrays without bounds checks. A shape of None is any flat one."""
     with path.open("rb") as file:
         try:
             np.lib.format.read_magic(file)
             held_shape, fortran_order, held = np.lib.format.read_array_header_1_0(file)
         except (SyntaxError, tokenize.TokenError) as error:
             raise ValueError(f"{path.name} has a damaged header") from error
+        shape = shape or held_shape[:1]
         if (held, held_shape, fortran_order) != (np.dtype(dtype), shape, False):
             raise ValueError(f"{path.name} holds {held} {held_shape}, not {dtype} {shape}")
         if path.stat().st_size < file.tell() + math.prod(shape) * held.itemsize:
             raise ValueError(f"{path.name} is cut short")
+
+
+def _open_split(folder: Path, name: str, manifest: Manifest) -> Split | PackedSplit:
+    entry = manifest.splits[name]
+    images, labels = folder / entry.images, _map(folder / entry.labels)
+    if not entry.index:
+        return Split(name, _map(images), labels, entry.stats, images)
+    names = folder / entry.names if entry.names else None
+    return PackedSplit(
+        name, labels, entry.stats, manifest.channels, images, folder / entry.index, names
+    )
 
 
 def _map(path: Path) -> Array:

@@ -1,7 +1,8 @@
-"""Names that are safe as paths, and writes that survive a power cut."""
+"""Dealings with the file system: safe names, writes that survive a power cut, and read-ahead."""
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from batchwell.errors import InvalidInput
@@ -32,3 +33,10 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def advise_reading(descriptor: int, starts: Iterable[int], lengths: Iterable[int]) -> None:
+    """Have the system start to read these ranges, all at once, without waiting for them."""
+    if hasattr(os, "posix_fadvise"):  # macOS lacks it
+        for start, length in zip(starts, lengths, strict=False):
+            os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_WILLNEED)

@@ -2,31 +2,45 @@
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from batchwell._protocol.descriptions import DatasetInfo, Stats
 
-FORMAT_VERSION = 1
+DENSE_FORMAT, PACKED_FORMAT = 1, 2
+FORMAT_VERSION = PACKED_FORMAT  # the newest that this release reads
 
 
 class SplitManifest(BaseModel):
     """One split's entry in a manifest."""
 
     count: int
-    images: str  # relative path of the uint8 NCHW .npy file
+    images: str  # relative path of the uint8 .npy file: NCHW, or in format 2 flat
     labels: str  # relative path of the int64 .npy file
     stats: Stats
+    index: str | None = None  # in format 2: where each image lies, and its shape
+    names: str | None = None  # with kept files: what each was called
 
 
 class Manifest(BaseModel):
     """`manifest.json`: one version of a dataset, which never changes."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = DENSE_FORMAT
     fingerprint: str
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[int, int, int] | None  # None where shapes differ
+    channels: int
     class_names: list[str]
     splits: dict[str, SplitManifest]
     provenance: dict[str, Any]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _derive_channels(cls, fields: Any) -> Any:
+        """Format 1 need not have the key."""
+        return (
+            {**fields, "channels": fields["image_shape"][0]}
+            if fields.get("image_shape")
+            else fields
+        )
 
     def info(self, name: str) -> DatasetInfo:
         return DatasetInfo(

@@ -10,9 +10,12 @@ import { enableCopying, showSnippets } from "./snippets.js";
 
 const DEFAULT_BATCH = "24";
 const MAX_BATCH = 256;
+const THUMBNAILS = "Resize(128), CenterCrop(128)"; // gives images of mixed sizes one shape
+const MAX_SIDE = 1024;
 const POLL_MS = 700;
 
 let recipeFields = null;
+let presets = null;
 let running = null;
 let poll = null;
 
@@ -56,8 +59,9 @@ function askForToken() {
 }
 
 async function prepare() {
-  const [health, openapi, presets] = await Promise.all(["health", "openapi.json", "recipes"].map((path) => askJson(path)));
+  const [health, openapi, recipes] = await Promise.all(["health", "openapi.json", "recipes"].map((path) => askJson(path)));
   byId("health").textContent = `${health.version} on ${health.backend}`;
+  presets = recipes;
   buildEditor(openapi, presets, change);
   recipeFields = ["recipe", ...Object.keys(presets.plain)];
 }
@@ -78,7 +82,10 @@ async function show(signal) {
   }
   showAbout(info, await askJson(datasetPath(name, "stats"), { split: splits[0] }, { signal }));
   const firstSplit = splits[0] === "train" ? {} : { split: splits[0] };
-  await showBatch(name, { ...firstSplit, ...given, batch_size: given.batch_size ?? DEFAULT_BATCH }, signal);
+  const thumbnails = info.image_shape && Math.max(...info.image_shape) <= MAX_SIDE ? {} : { ops: THUMBNAILS };
+  const shaped = given.size || presets[given.recipe]?.ops ? {} : thumbnails;
+  const query = { ...firstSplit, ...shaped, ...given, batch_size: given.batch_size ?? DEFAULT_BATCH };
+  await showBatch(name, query, thumbnails, signal);
 }
 
 function download(name) {
@@ -86,7 +93,7 @@ function download(name) {
   poll = setTimeout(refresh, POLL_MS);
 }
 
-async function showBatch(name, query, signal) {
+async function showBatch(name, query, thumbnails, signal) {
   const get = (route, parameters) => ask(datasetPath(name, route), parameters, { signal });
   const plan = await (await get("plan", query)).json();
   if (plan.selection.batch_size > MAX_BATCH) throw new Error(`give a batch_size of at most ${MAX_BATCH}`);
@@ -95,7 +102,7 @@ async function showBatch(name, query, signal) {
     return createImageBitmap(await response.blob());
   };
   const [stored, served, bytes] = await Promise.all([
-    sheet(filtered(query, ([key]) => !recipeFields.includes(key))),
+    sheet({ ...filtered(query, ([key]) => !recipeFields.includes(key)), ...thumbnails }),
     sheet(query),
     get("batch", query).then((response) => response.arrayBuffer()),
   ]);

@@ -9,8 +9,8 @@ export function showList(datasets, chosen, choose) {
   const focused = list.contains(document.activeElement) && document.activeElement.value;
   const readyFirst = datasets.toSorted((a, b) => (b.state === "ready") - (a.state === "ready"));
   list.replaceChildren(
-    ...readyFirst.map(({ name, state, image_shape: shape }) => {
-      const note = element("span", { className: `quiet ${state}` }, shape?.join("×") ?? state);
+    ...readyFirst.map(({ name, state, image_shape: shape, channels }) => {
+      const note = element("span", { className: `quiet ${state}` }, shape?.join("×") ?? (channels ? "mixed sizes" : state));
       const button = element("button", { value: name, onclick: () => choose(name) }, name, note);
       button.setAttribute("aria-current", name === chosen);
       return element("li", {}, button);

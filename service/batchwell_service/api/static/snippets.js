@@ -8,6 +8,7 @@ const CONSTANTS = new Map([["true", "True"], ["false", "False"], ["none", "None"
 
 function inPython(name, value) {
   if (["split", "recipe", "fingerprint"].includes(name)) return JSON.stringify(value);
+  if (name === "ops" && value !== "none") return JSON.stringify(value);
   if (value.includes(",")) return `[${value.split(",").map((part) => inPython(name, part.trim())).join(", ")}]`;
   return CONSTANTS.get(value) ?? (NUMBER.test(value) ? value : JSON.stringify(value));
 }

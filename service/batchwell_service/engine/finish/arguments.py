@@ -73,7 +73,7 @@ class FinishArguments:
     """All that a back end needs to know about a job."""
 
     recipe: Recipe
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[int, int, int]  # with wire=ragged, the largest
     wire: Wire
     augment: bool
     key: EpochKey

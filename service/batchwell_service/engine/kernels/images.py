@@ -34,6 +34,11 @@ class Images(NamedTuple):
     def only(self, rows: Array, new_shapes: Array) -> "Images":
         return Images(self.levels, self.slots, self.shapes, rows, new_shapes)
 
+    def slot(self, row: int, nbytes: int) -> Array:
+        """Return the start of a sample's current slot, for Python to fill."""
+        start = self.slots[row, 0]
+        return self.levels[start : start + nbytes]
+
     def old_shapes(self) -> Array:
         return self.shapes.take(self.rows, 0)
 
@@ -75,24 +80,41 @@ def copy(source: Array, target: Array) -> None:
 
 
 @helper
+def _prefetch_image(levels: Array, start: int, size: int) -> None:
+    """The CPU cannot foresee a shuffle."""
+    for offset in range(start, start + min(size, _PREFETCH_BYTES), CACHE_LINE_BYTES):
+        prefetch(levels, offset)
+
+
+@helper
 def stored_image(stored: Array, rows: Array, i: int) -> Array:
-    """Return stored[rows[i]], and prefetch the next: the CPU cannot foresee a shuffle."""
-    following = stored[rows[min(i + 1, len(rows) - 1)]]
-    for offset in range(0, min(len(following), _PREFETCH_BYTES), CACHE_LINE_BYTES):
-        prefetch(following, offset)
+    """Return stored[rows[i]], and prefetch the next."""
+    _prefetch_image(stored[rows[min(i + 1, len(rows) - 1)]], 0, stored.shape[1])
     image: Array = stored[rows[i]]
     return image
 
 
 @kernel
-def copy_in(images: Images, stored: Array, rows: Array) -> None:
-    """Set each sample's image to its row of an (N, C*H*W) array."""
+def copy_in(images: Images, stored: Array, starts: Array) -> None:
+    """Fill each sample's image from its place in a flat, read-only array."""
     for i in range(len(images.rows)):
-        copy(stored_image(stored, rows, i), current(images, i)[0])
+        image = current(images, i)[0]
+        _prefetch_image(stored, starts[min(i + 1, len(starts) - 1)], len(image))
+        copy(stored[starts[i] :], image)
 
 
 @kernel
-def copy_out(images: Images, out: Array, rows: Array) -> None:
-    """Set each sample's row of an (N, C*H*W) array to its image."""
+def copy_out(images: Images, out: Array, starts: Array) -> None:
+    """Write each sample's image to its place in a flat array."""
     for i in range(len(images.rows)):
-        copy(current(images, i)[0], out[rows[i]])
+        image = current(images, i)[0]
+        copy(image, out[starts[i] : starts[i] + len(image)])
+
+
+@kernel
+def split_channels(pixels: Array, image: Array) -> None:
+    """Turn flat RGB pixels in H, W, C order into a flat image."""
+    area = len(image) // 3
+    red, green, blue = image[:area], image[area : 2 * area], image[2 * area :]
+    for at in range(len(red)):
+        red[at], green[at], blue[at] = pixels[3 * at], pixels[3 * at + 1], pixels[3 * at + 2]

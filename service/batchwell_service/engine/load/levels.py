@@ -8,8 +8,10 @@ import numpy as np
 
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.kernels.philox import EpochKey
-from batchwell_service.engine.ops.pipeline import apply_to_rows, pipeline_for
+from batchwell_service.engine.kernels.images import copy_out
+from batchwell_service.engine.load.readers import ArrayReader
+from batchwell_service.engine.ops.pipeline import NO_KEY, pipeline_for
+from batchwell_service.engine.ops.scratch import apply_calls
 from batchwell_service.store.dataset import Dataset, Split, read_only
 
 
@@ -43,18 +45,22 @@ def load_levels(
     if cached:
         (resized, done), rows = cached, indices
         if len(missing := indices[~done[indices]]):
-            _resize(stored, missing, resized, missing)
+            _resize(split, missing, resized, missing)
             done[missing] = True
     else:
         resized, rows = np.empty((len(indices), *shape), np.uint8), np.arange(len(indices))
-        _resize(stored, indices, resized, rows)
+        _resize(split, indices, resized, rows)
     return Levels(read_only(resized), rows)
 
 
-def _resize(stored: Array, rows: Array, out: Array, out_rows: Array) -> None:
-    shapes = np.broadcast_to(stored.shape[1:], (len(rows), 3))
-    pipeline = pipeline_for(f"Resize({out.shape[2:]})", stored.shape[1:])
-    apply_to_rows(pipeline.draw(EpochKey(0, 0, 0, 0), rows, shapes), stored, rows, out, out_rows)
+def _resize(split: Split, indices: Array, out: Array, rows: Array) -> None:
+    shapes, reader = split.shapes(indices), ArrayReader(split)
+    apply_calls(
+        pipeline_for(f"Resize({out.shape[2:]})").draw(NO_KEY, indices, shapes),
+        shapes,
+        lambda images, part: reader.load(images, indices[part]),
+        lambda images, part: copy_out(images, out.reshape(-1), rows[part] * out[0].size),
+    )
 
 
 def resized_shape(shape: tuple[int, int, int], size: int | None) -> tuple[int, int, int]:

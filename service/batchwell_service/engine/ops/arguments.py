@@ -34,7 +34,7 @@ def _spread(*lengths: int, to: int) -> Callable[[Any], Any]:
 
 def _ascending(bounds: tuple[float, ...]) -> tuple[float, ...]:
     if any(low > high for low, high in zip(bounds[::2], bounds[1::2], strict=True)):
-        raise ValueError("give the least first, as (min, max)")
+        raise ValueError("give the smaller first, as (min, max)")
     return bounds
 
 
@@ -110,6 +110,6 @@ def fill_levels(fill: tuple[float, ...]) -> Array:
     return np.full(3, fill, np.uint8)
 
 
-def spelled(default: Any) -> Any:
-    """Mark a default that is torchvision's spelling, and takes its type only when validated."""
-    return default
+def default(value: Any) -> Any:
+    """Return a field with torchvision's default, which takes the field's type when validated."""
+    return Field(default=value)

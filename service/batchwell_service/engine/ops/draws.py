@@ -8,7 +8,7 @@ import numpy as np
 
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels.philox import EpochKey
-from batchwell_service.engine.ops.shapes import Shapes
+from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 
 # It has the name and the arguments of a function of torchvision.transforms.functional, but takes
 # `Images` first, and an array where torchvision takes a number that differs between samples.
@@ -38,7 +38,7 @@ class Draws:
     key: EpochKey
     indices: Array  # what keys each sample's randomness
     shapes: Array  # each sample's shape after the calls so far
-    largest_bytes: Array  # and its largest size on the way
+    made_bytes: Array  # and the size of the largest image that they make of it
     calls: list[Call] = field(default_factory=list)
     # For each erasing operation, (N,4) boxes of top, left, height and width. Empty ones do nothing.
     erasures: list[Array] = field(default_factory=list)
@@ -75,5 +75,6 @@ class Samples(NamedTuple):
         draws.calls.append(call)
         if becomes is not None:
             draws.shapes[call.rows] = call.new_shapes
-            largest = np.maximum(draws.largest_bytes[call.rows], call.new_shapes.prod(1))
-            draws.largest_bytes[call.rows] = largest
+        draws.made_bytes[call.rows] = np.maximum(
+            draws.made_bytes[call.rows], image_bytes(call.new_shapes)
+        )

@@ -13,6 +13,7 @@ from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.shapes import Shapes
 
 MAX_PIXELS = 100_000_000
+_MAX_SHAPES = 1 << 14  # each choice may double the shapes that have to be checked
 
 
 class Operation(BaseModel):
@@ -37,6 +38,9 @@ class Operation(BaseModel):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         """Return the shapes that images of these may end in, or raise `ValueError` for one."""
         return shapes
+
+    def output_channels(self, channels: int) -> int:
+        return channels
 
     def shapes_on_the_way(self, shapes: Shapes) -> list[Shapes]:
         """Return the shapes of any images that are made between the input and the output."""
@@ -92,4 +96,9 @@ def trace_list(operations: Iterable[Operation], shapes: Shapes) -> list[Shapes]:
     traced = [shapes]
     for operation in operations:
         traced += map(Shapes.union, operation.trace(traced[-1]))
+        if len(traced[-1]) > _MAX_SHAPES:
+            raise TooLarge(
+                f"ops: by {operation.name}, the choices allow over {_MAX_SHAPES:,} shapes, which "
+                "is past the limit: crop or resize to one shape between them"
+            )
     return traced

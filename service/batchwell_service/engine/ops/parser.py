@@ -61,7 +61,7 @@ def _operation(node: ast.expr, depth: int) -> Operation:
             "brackets, such as RandomHorizontalFlip()"
         )
     if (name := node.func.id) not in OPERATIONS:
-        way_out = _NOT_OPERATIONS.get(name) or _nearest(name, list(OPERATIONS))
+        way_out = _NOT_OPERATIONS.get(name) or _nearest(name, list(OPERATIONS), cutoff=0.8)
         raise InvalidInput(f"ops: {name:.80} is not an operation: {way_out}")
     given: dict[str, Any] = {
         argument: _inner(name, value, depth)
@@ -72,9 +72,8 @@ def _operation(node: ast.expr, depth: int) -> Operation:
     try:
         return OPERATIONS[name](**given)
     except ValidationError as error:
-        raise InvalidInput(
-            f"ops: {name}: {explain(error)}. One that works: {example(name)}"
-        ) from None
+        first = explain(error).partition("; ")[0]  # the rest are often the same fault again
+        raise InvalidInput(f"ops: {name}: {first}. One that works: {example(name)}") from None
 
 
 def _bind(name: str, call: ast.Call) -> dict[str, ast.expr]:
@@ -128,9 +127,9 @@ def _check_erasing_is_last(operations: tuple[Operation, ...]) -> None:
                 )
 
 
-def _nearest(name: str, known: list[str]) -> str:
+def _nearest(name: str, known: list[str], cutoff: float = 0.6) -> str:
     by_lower = {each.lower(): each for each in known}
-    near = get_close_matches(name[:80].lower(), by_lower, n=1)
+    near = get_close_matches(name[:80].lower(), by_lower, n=1, cutoff=cutoff)
     listing = f"use {', '.join(known)}" if known else "it takes none"
     return f"did you mean {by_lower[near[0]]}?" if near else listing
 

@@ -1,66 +1,91 @@
-"""A list of operations, checked against the shapes that it will meet, and ready to run."""
+"""A list of operations, ready to be checked against shapes and to be drawn."""
 
+import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from batchwell._protocol.wire import Array
-from batchwell.errors import InvalidInput
 from batchwell.recipe import check_ops_length
-from batchwell_service.engine.kernels.images import Shape, copy_in, copy_out
+from batchwell_service.engine.kernels.images import copy_in, copy_out
 from batchwell_service.engine.kernels.philox import EpochKey
 from batchwell_service.engine.ops.draws import Draws, Samples
-from batchwell_service.engine.ops.operation import Operation, trace_list
+from batchwell_service.engine.ops.operation import trace_list
 from batchwell_service.engine.ops.parser import parse_ops
 from batchwell_service.engine.ops.scratch import apply_calls
-from batchwell_service.engine.ops.shapes import Shapes
+from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 from batchwell_service.engine.ops.spelling import spell_ops
 
+NO_KEY = EpochKey(0, 0, 0, 0)  # for lists that draw nothing
+
+_TRACED_TOGETHER = 512  # stored shapes, which leaves room for choices under the limit on shapes
 _DRAWING_BYTES = 1024  # the most that an operation's `draw` holds for a sample while it runs
 _CALL_BYTES = 256  # and the most that it leaves
 
 
-class Pipeline:
-    """Operations that give one shape from any of some shapes, and so cannot fail in mid-epoch."""
+class Trace(NamedTuple):
+    """What a list may make of some shapes, whatever is drawn."""
 
-    def __init__(self, text: str, shapes: Shapes) -> None:
-        self.operations: tuple[Operation, ...] = parse_ops(text)
+    outputs: Shapes
+    made_bytes: int  # the largest image that it makes
+    kernel_bytes: int  # the most that a kernel allocates for itself
+
+
+class Pipeline:
+    """The operations of a text, or none for None."""
+
+    def __init__(self, text: str | None) -> None:
+        self.operations = () if text is None else parse_ops(text)
         self.text = spell_ops(self.operations)
         check_ops_length(self.text)  # it is what the client sends from now on
         self.random = any(each.random for each in self.operations)
         self.erased_values = [getattr(each, "value") for each in self.operations if each.erases]  # noqa: B009
         steps = (getattr(each, "num_ops", 1) for outer in self.operations for each in outer.walk())
         self.draw_bytes = _DRAWING_BYTES + _CALL_BYTES * sum(steps)  # for each sample
-        *on_the_way, outputs = trace_list(self.operations, shapes)
-        self.largest_bytes = max(int(each.table.prod(1).max()) for each in (*on_the_way, outputs))
-        if len(outputs) > 1:
-            settle = "Grayscale(3)" if np.ptp(outputs.channels) else "a crop, or Resize((H, W))"
-            raise InvalidInput(
-                f"ops: the list may end in {outputs.describe(0)} or in {outputs.describe(-1)}, and "
-                f"a batch has one shape: add {settle}"
+
+    def output_channels(self, channels: int) -> int:
+        for operation in self.operations:
+            channels = operation.output_channels(channels)
+        return channels
+
+    def trace(self, shapes: Shapes) -> Trace:
+        """Raise if any draw could fail on one of these shapes, so that none does in mid-epoch."""
+        outputs, made_bytes, kernel_bytes = [], 0, 0
+        for start in range(0, len(shapes), _TRACED_TOGETHER):
+            traced = trace_list(self.operations, shapes[start : start + _TRACED_TOGETHER])
+            outputs.append(traced[-1])
+            made_bytes = max(
+                [made_bytes, *(int(image_bytes(each.table).max()) for each in traced[1:])]
             )
-        self.output_shape: Shape = tuple(outputs.table[0].tolist())
+            kernel_bytes = max(kernel_bytes, *map(_kernel_bytes, traced))
+        return Trace(Shapes.union(*outputs), made_bytes, kernel_bytes)
 
     def draw(self, key: EpochKey, indices: Array, shapes: Array) -> Draws:
         """Return what is to be done to the samples with these indices and (N,3) shapes."""
-        draws = Draws(key, indices, np.array(shapes, order="C"), shapes.prod(1))
+        draws = Draws(key, indices, np.array(shapes, order="C"), np.zeros(len(indices), np.int64))
         samples = Samples(draws, np.arange(len(indices)))
         for operation in self.operations:
             operation.draw(samples)
         return draws
 
+    def apply_to_one(self, levels: Array) -> Array:
+        """Return what a list that draws nothing makes of a CHW image."""
+        shapes, zero = Shapes(levels.shape), np.zeros(1, np.int64)
+        out = np.empty(math.prod(shape := self.trace(shapes).outputs.table[0]), np.uint8)
+        (stored := np.array(levels, order="C").reshape(-1)).flags.writeable = False
+        apply_calls(
+            self.draw(NO_KEY, zero, shapes.table),
+            shapes.table,
+            lambda images, _: copy_in(images, stored, zero),
+            lambda images, _: copy_out(images, out, zero),
+        )
+        return out.reshape(shape)
 
-@lru_cache(maxsize=256)
-def pipeline_for(text: str, shape: Shape) -> Pipeline:
-    return Pipeline(text, Shapes(shape))
+
+def _kernel_bytes(shapes: Shapes) -> int:
+    """One plane, and tables of up to 128 bytes for each row and column."""
+    return int((shapes.height * shapes.width + 128 * (shapes.height + shapes.width)).max())
 
 
-def apply_to_rows(draws: Draws, stored: Array, rows: Array, out: Array, out_rows: Array) -> None:
-    """Set out[out_rows] to what the draws make of stored[rows]. Both arrays are NCHW."""
-    flat, flat_out = stored.reshape(len(stored), -1), out.reshape(len(out), -1)
-    apply_calls(
-        draws,
-        np.broadcast_to(stored.shape[1:], (len(rows), 3)),
-        lambda images, part: copy_in(images, flat, rows[part]),
-        lambda images, part: copy_out(images, flat_out, out_rows[part]),
-    )
+pipeline_for = lru_cache(maxsize=256)(Pipeline)

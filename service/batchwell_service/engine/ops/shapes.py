@@ -7,6 +7,12 @@ import numpy as np
 from batchwell._protocol.wire import Array
 
 
+def image_bytes(shapes: Array) -> Array:
+    """Return the sizes of (N,3) shapes. `prod` is several times slower over so short an axis."""
+    sizes: Array = shapes[:, 0] * shapes[:, 1] * shapes[:, 2]
+    return sizes
+
+
 class Shapes:
     """An (N,3) table of channels, heights and widths."""
 

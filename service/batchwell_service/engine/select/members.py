@@ -10,9 +10,10 @@ from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels import philox
 from batchwell_service.engine.select.permutation import permute
 from batchwell_service.store.dataset import Dataset, Split
+from batchwell_service.store.packed import PackedSplit
 
 
-def source_split(dataset: Dataset, selection: Selection) -> Split:
+def source_split(dataset: Dataset, selection: Selection) -> Split | PackedSplit:
     if selection.split == "holdout" and selection.holdout:
         return dataset.split("train")
     if selection.split == "holdout" and "holdout" not in dataset.splits:
@@ -21,7 +22,7 @@ def source_split(dataset: Dataset, selection: Selection) -> Split:
 
 
 def find_members(
-    dataset: Dataset, split: Split, selection: Selection, cache: ByteCache
+    dataset: Dataset, split: Split | PackedSplit, selection: Selection, cache: ByteCache
 ) -> tuple[Array | None, int]:
     """Return the kept stored indices in order (None for 0, 1, 2, ...), and how many count."""
     stored = len(split.labels)

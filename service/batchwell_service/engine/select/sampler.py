@@ -1,5 +1,7 @@
 """Which stored samples each step of an epoch holds."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from batchwell._protocol.selection import Selection
@@ -23,6 +25,16 @@ class Sampler:
         self.steps = 1 if selection.positions else selection.count_steps(self.samples)
         self.key = philox.EpochKey.of(selection.seed, selection.epoch, self.split.name)
         self._check_within_epoch()
+
+    @property
+    def members_key(self) -> Hashable:
+        """Equal for two samplers of a split if they select the same samples."""
+        selection = self.selection
+        return selection.split, selection.holdout, selection.classes, self.samples
+
+    def selected(self) -> Array:
+        """Return the stored indices of all the selection's samples."""
+        return np.arange(self.samples) if self.members is None else self.members[: self.samples]
 
     def count(self, step: int) -> int:
         """Return how many samples a step holds. An empty share holds one filler."""

@@ -9,7 +9,7 @@ from batchwell._protocol.wire import Array
 from batchwell_service.engine.ops.arguments import (
     Fill,
     WarpFilter,
-    spelled,
+    default,
 )
 from batchwell_service.engine.ops.choice.policy import Policy, Primitive
 from batchwell_service.engine.ops.draws import Samples
@@ -81,13 +81,11 @@ class AutoAugment(Policy):
 
     policy: Literal["imagenet", "cifar10", "svhn"] = "imagenet"
     interpolation: WarpFilter = "nearest"
-    fill: Fill = spelled(None)
+    fill: Fill = default(None)
 
     def draw(self, samples: Samples) -> None:
-        uniforms, (primitives, probabilities, bins) = (
-            self.uniforms(samples, 5),
-            _sub_policies(self.policy),
-        )
+        uniforms = self.uniforms(samples, 5)
+        primitives, probabilities, bins = _sub_policies(self.policy)
         picks = below(uniforms[0], primitives.shape[1])
         for step, (chance, sign) in enumerate((uniforms[1:3], uniforms[3:5])):
             taken = np.where(

@@ -82,8 +82,13 @@ class Policy(Operation):
 
     strongest: ClassVar[Strongest] = Strongest()
 
+    @property
+    def _warping(self) -> dict[str, Any]:
+        """Subclasses declare these two themselves, since torchvision has them last."""
+        return self.model_dump(include={"interpolation", "fill"})
+
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        check_per_channel("fill", vars(self)["fill"], shapes)
+        check_per_channel("fill", self._warping["fill"], shapes)
         return shapes
 
     def call_primitives(
@@ -91,12 +96,12 @@ class Policy(Operation):
     ) -> None:
         """Give each sample its primitive, at the magnitude of its chosen bin and with its sign."""
         shapes, strongest = samples.shapes, self.strongest
-        is_ = primitives == np.arange(len(Primitive))[:, None]
+        gets = primitives == np.arange(len(Primitive))[:, None]
         magnitude, sign = _magnitudes(strongest, bins)[primitives, chosen], 1 - 2 * negative
         signed, factor, moves = sign * magnitude, 1 + sign * magnitude, magnitude != 0
-        warping = {name: vars(self)[name] for name in ("interpolation", "fill")}
+        warping = self._warping
 
-        along = is_[Primitive.SHEAR_X : Primitive.SHEAR_Y + 1].T
+        along = gets[Primitive.SHEAR_X : Primitive.SHEAR_Y + 1].T
         shearing: dict[str, Any] = {
             "shear": np.where(along, signed[:, None], 0),
             "translate": (0, 0),
@@ -104,27 +109,27 @@ class Policy(Operation):
         }
         samples.call(affine, when=along.any(1) & moves, angle=0.0, scale=1.0, **shearing, **warping)
 
-        side = np.where(is_[Primitive.TRANSLATE_X], shapes.width, shapes.height)
+        side = np.where(gets[Primitive.TRANSLATE_X], shapes.width, shapes.height)
         farthest = strongest.shift_pixels + strongest.shift_share * side
         pixels = sign * _spaced(0, farthest, bins, chosen).astype(np.int64)
-        shift = is_[Primitive.TRANSLATE_X : Primitive.TRANSLATE_Y + 1].T * pixels[:, None]
+        shift = gets[Primitive.TRANSLATE_X : Primitive.TRANSLATE_Y + 1].T * pixels[:, None]
         shifting: dict[str, Any] = {"shear": (0.0, 0.0), "translate": shift, "center": None}
         samples.call(affine, when=shift.any(1), angle=0.0, scale=1.0, **shifting, **warping)
 
         turning: dict[str, Any] = {"angle": signed, "expand": False, "center": None}
-        samples.call(rotate, when=is_[Primitive.ROTATE] & moves, **turning, **warping)
+        samples.call(rotate, when=gets[Primitive.ROTATE] & moves, **turning, **warping)
         samples.call(
-            adjust_brightness, when=is_[Primitive.BRIGHTNESS] & moves, brightness_factor=factor
+            adjust_brightness, when=gets[Primitive.BRIGHTNESS] & moves, brightness_factor=factor
         )
-        coloured = is_[Primitive.COLOR] & (shapes.channels == 3)
+        coloured = gets[Primitive.COLOR] & (shapes.channels == 3)
         samples.call(adjust_saturation, when=coloured & moves, saturation_factor=factor)
-        samples.call(adjust_contrast, when=is_[Primitive.CONTRAST] & moves, contrast_factor=factor)
+        samples.call(adjust_contrast, when=gets[Primitive.CONTRAST] & moves, contrast_factor=factor)
         samples.call(
-            adjust_sharpness, when=is_[Primitive.SHARPNESS] & moves, sharpness_factor=factor
+            adjust_sharpness, when=gets[Primitive.SHARPNESS] & moves, sharpness_factor=factor
         )
         bits = magnitude.astype(np.int64)
-        samples.call(posterize, when=is_[Primitive.POSTERIZE] & (bits < 8), bits=bits)
-        samples.call(solarize, when=is_[Primitive.SOLARIZE], threshold=magnitude)
-        samples.call(autocontrast, when=is_[Primitive.AUTOCONTRAST])
-        samples.call(equalize, when=is_[Primitive.EQUALIZE])
-        samples.call(invert, when=is_[Primitive.INVERT])
+        samples.call(posterize, when=gets[Primitive.POSTERIZE] & (bits < 8), bits=bits)
+        samples.call(solarize, when=gets[Primitive.SOLARIZE], threshold=magnitude)
+        samples.call(autocontrast, when=gets[Primitive.AUTOCONTRAST])
+        samples.call(equalize, when=gets[Primitive.EQUALIZE])
+        samples.call(invert, when=gets[Primitive.INVERT])

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, model_validator
 
-from batchwell_service.engine.ops.arguments import Fill, Numeric, WarpFilter, spelled
+from batchwell_service.engine.ops.arguments import Fill, Numeric, WarpFilter, default
 from batchwell_service.engine.ops.choice.policy import Bins, Policy, Primitive
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import below
@@ -20,7 +20,7 @@ class RandAugment(Policy):
     magnitude: Annotated[int, Field(ge=0), Numeric] = 9
     num_magnitude_bins: Bins = 31
     interpolation: WarpFilter = "nearest"
-    fill: Fill = spelled(None)
+    fill: Fill = default(None)
 
     @model_validator(mode="after")
     def _check_magnitude(self) -> "RandAugment":
@@ -31,10 +31,8 @@ class RandAugment(Policy):
         return self
 
     def draw(self, samples: Samples) -> None:
-        uniforms, chosen = (
-            self.uniforms(samples, 2 * self.num_ops),
-            np.full(len(samples.rows), self.magnitude),
-        )
+        uniforms = self.uniforms(samples, 2 * self.num_ops)
+        chosen = np.full(len(samples.rows), self.magnitude)
         for which, sign in zip(uniforms[::2], uniforms[1::2], strict=True):
             primitives = below(which, int(Primitive.INVERT))
             self.call_primitives(samples, primitives, chosen, self.num_magnitude_bins, sign < 0.5)

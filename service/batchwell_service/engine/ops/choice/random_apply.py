@@ -14,10 +14,15 @@ class RandomApply(Operation):
     transforms: tuple[Operation, ...]
     p: Probability = 0.5
 
+    def output_channels(self, channels: int) -> int:
+        for operation in self.transforms if self.p else ():
+            channels = operation.output_channels(channels)
+        return channels
+
     def trace(self, shapes: Shapes) -> list[Shapes]:
         traced = trace_list(self.transforms, shapes)
         outputs = [each for each, may in ((traced[-1], self.p > 0), (shapes, self.p < 1)) if may]
-        return [*traced, Shapes.union(*outputs)]
+        return [*traced[1:], Shapes.union(*outputs)]
 
     def draw(self, samples: Samples) -> None:
         chosen = samples.where(self.happens(samples, self.p))

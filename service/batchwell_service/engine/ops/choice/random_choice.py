@@ -28,6 +28,9 @@ class RandomChoice(Operation):
             self.p = None
         return self
 
+    def output_channels(self, channels: int) -> int:
+        return self.transforms[int(np.argmax(self._weights()))].output_channels(channels)
+
     def trace(self, shapes: Shapes) -> list[Shapes]:
         traces = [operation.trace(shapes) for operation in self.transforms]
         outputs = [each[-1] for each, weight in zip(traces, self._weights(), strict=True) if weight]

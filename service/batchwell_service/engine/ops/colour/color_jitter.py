@@ -15,8 +15,8 @@ from batchwell_service.engine.ops.arguments import (
     NotNegative,
     Numeric,
     Two,
+    default,
     either_way,
-    spelled,
 )
 from batchwell_service.engine.ops.draws import Function, Samples
 from batchwell_service.engine.ops.operation import Operation, below, between
@@ -59,16 +59,17 @@ class ColorJitter(Operation):
 
     example = "0.4, 0.4, 0.4, 0.1"
 
-    brightness: Factors = spelled(0)
-    contrast: Factors = spelled(0)
-    saturation: Factors = spelled(0)
-    hue: Turns = spelled(0)
+    brightness: Factors = default(0)
+    contrast: Factors = default(0)
+    saturation: Factors = default(0)
+    hue: Turns = default(0)
 
     def draw(self, samples: Samples) -> None:
         uniforms, coloured = self.uniforms(samples, 5), samples.shapes.channels == 3
-        brightness, contrast, saturation, hue = (
-            between(each, *bounds) for each, (_, bounds) in zip(uniforms, self, strict=False)
-        )
+        brightness = between(uniforms[0], *self.brightness)
+        contrast = between(uniforms[1], *self.contrast)
+        saturation = between(uniforms[2], *self.saturation)
+        hue = between(uniforms[3], *self.hue)
         steps: tuple[tuple[Function, Array, dict[str, Any]], ...] = (
             (adjust_brightness, brightness != 1, {"brightness_factor": brightness}),
             (adjust_contrast, contrast != 1, {"contrast_factor": contrast}),

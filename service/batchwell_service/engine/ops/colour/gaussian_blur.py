@@ -43,7 +43,8 @@ class GaussianBlur(Operation):
             f"kernel_size={self.kernel_size} reaches past the reflection of {{image}}: give less "
             "than twice the side",
         )
-        return [shapes.resized(shapes.height + height - 1, shapes.width + width - 1, channels=3)]
+        # The kernel holds two padded planes of float32, which is as much as four more channels.
+        return [shapes.resized(shapes.height + height - 1, shapes.width + width - 1, channels=7)]
 
     def draw(self, samples: Samples) -> None:
         sigma = between(self.uniforms(samples, 1)[0], *self.sigma)

@@ -25,6 +25,9 @@ class Grayscale(Operation):
 
     num_output_channels: Annotated[Literal[1, 3], Numeric] = 1
 
+    def output_channels(self, channels: int) -> int:
+        return self.num_output_channels
+
     def output_shapes(self, shapes: Shapes) -> Shapes:
         return shapes.resized(shapes.height, shapes.width, self.num_output_channels)
 

@@ -12,8 +12,8 @@ from batchwell_service.engine.ops.arguments import (
     Probability,
     Two,
     check_per_channel,
+    default,
     listed,
-    spelled,
 )
 from batchwell_service.engine.ops.boxes import BOX_UNIFORMS, attempted_sides, first_that_fits
 from batchwell_service.engine.ops.draws import Samples
@@ -24,6 +24,8 @@ from batchwell_service.engine.ops.shapes import Shapes
 def _numbers(value: Any) -> Any:
     if value is None or isinstance(value, str):
         raise ValueError("random values are not served: give a number, or one for each channel")
+    if not listed(value):
+        raise ValueError("give a number, or one for each channel")
     return listed(value)
 
 
@@ -36,7 +38,7 @@ class RandomErasing(Operation):
     p: Probability = 0.5
     scale: Annotated[tuple[Probability, Probability], Two, Ascending] = (0.02, 0.33)
     ratio: PositiveRange = (0.3, 3.3)
-    value: Annotated[tuple[Number, ...], BeforeValidator(_numbers)] = spelled(0)
+    value: Annotated[tuple[Number, ...], BeforeValidator(_numbers)] = default(0)
     inplace: InPlace = False
 
     def output_shapes(self, shapes: Shapes) -> Shapes:

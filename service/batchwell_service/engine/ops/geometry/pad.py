@@ -11,8 +11,8 @@ from batchwell_service.engine.ops.arguments import (
     Padding,
     PaddingMode,
     check_per_channel,
+    default,
     fill_levels,
-    spelled,
 )
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
@@ -45,7 +45,7 @@ class Pad(Operation):
     random = False
 
     padding: Padding
-    fill: Fill = spelled(0)
+    fill: Fill = default(0)
     padding_mode: PaddingMode = "constant"
 
     def output_shapes(self, shapes: Shapes) -> Shapes:

@@ -21,9 +21,9 @@ from batchwell_service.engine.ops.arguments import (
     Two,
     WarpFilter,
     check_per_channel,
+    default,
     either_way,
     fill_levels,
-    spelled,
 )
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation, between
@@ -99,7 +99,7 @@ class RandomAffine(Operation):
     scale: PositiveRange | None = None
     shear: Annotated[tuple[Number, ...], BeforeValidator(_two_or_four), Ascending] | None = None
     interpolation: WarpFilter = "nearest"
-    fill: Fill = spelled(0)
+    fill: Fill = default(0)
     center: Point | None = None
 
     def output_shapes(self, shapes: Shapes) -> Shapes:

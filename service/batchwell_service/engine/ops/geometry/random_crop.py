@@ -14,8 +14,8 @@ from batchwell_service.engine.ops.arguments import (
     PaddingMode,
     Size,
     check_per_channel,
+    default,
     fill_levels,
-    spelled,
 )
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.geometry.pad import call_pad, padded
@@ -42,10 +42,10 @@ class RandomCrop(Operation):
 
     size: Size
     padding: Annotated[Padding, BeforeValidator(lambda value: 0 if value is None else value)] = (
-        spelled(None)
+        default(None)
     )
     pad_if_needed: StrictBool = False
-    fill: Fill = spelled(0)
+    fill: Fill = default(0)
     padding_mode: PaddingMode = "constant"
 
     def shapes_on_the_way(self, shapes: Shapes) -> list[Shapes]:
@@ -66,11 +66,8 @@ class RandomCrop(Operation):
         call_pad(samples, self.padding, self.fill, self.padding_mode)
         if self.pad_if_needed:
             call_pad(samples, self._needed(samples.shapes), self.fill, self.padding_mode)
-        (down, across), shapes, (height, width) = (
-            self.uniforms(samples, 2),
-            samples.shapes,
-            self.size,
-        )
+        down, across = self.uniforms(samples, 2)
+        shapes, (height, width) = samples.shapes, self.size
         top, left = below(down, shapes.height - height + 1), below(across, shapes.width - width + 1)
         call_crop(samples, top, left, height, width)
 

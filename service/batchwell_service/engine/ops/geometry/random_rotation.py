@@ -17,7 +17,7 @@ from batchwell_service.engine.ops.arguments import (
     Point,
     WarpFilter,
     check_per_channel,
-    spelled,
+    default,
 )
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.geometry.random_affine import warp_images
@@ -70,7 +70,7 @@ class RandomRotation(Operation):
     interpolation: WarpFilter = "nearest"
     expand: StrictBool = False
     center: Point | None = None
-    fill: Fill = spelled(0)
+    fill: Fill = default(0)
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         check_per_channel("fill", self.fill, shapes)

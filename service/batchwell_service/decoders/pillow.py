@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
-from batchwell_service.sources.contents import Encoded
-from batchwell_service.sources.limits import MAX_IMAGE_PIXELS
+
+MAX_IMAGE_PIXELS = 100_000_000
 
 # By content, whatever the suffix. Pillow knows others, some of which start outside programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
@@ -30,9 +31,9 @@ class BadImage(InvalidInput):
     """A file that `--skip-bad` leaves out."""
 
 
-def has_colour(encoded: Encoded) -> bool:
+def has_colour(data: str | bytes) -> bool:
     """Whether the file is in colour and can be decoded. A grey one costs only its header."""
-    with suppress(BadImage), _opened(encoded) as image:
+    with suppress(BadImage), _opened(data, "") as image:
         palette = (image.getpalette() or []) if image.mode in ("P", "PA") else None
         if palette is not None:
             return not palette[0::3] == palette[1::3] == palette[2::3]
@@ -43,40 +44,50 @@ def has_colour(encoded: Encoded) -> bool:
     return False
 
 
-def decode(encoded: Encoded, mode: str) -> Image.Image:
-    with _opened(encoded) as file:
+def decode(data: str | bytes, name: str, mode: str) -> Image.Image:
+    """Decode a path, or a file's bytes, as L or RGB. The name is for messages."""
+    with _opened(data, name) as file:
         file.load()
         image = _eight_bits(file)
         if image.has_transparency_data:
             paper = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(paper, image.convert("RGBA"))
-        image = image.convert(mode)
+        image = image if image.mode == mode else image.convert(mode)
         with suppress(Exception):  # unreadable EXIF is ignored
             if (turn := _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
                 image = image.transpose(turn)
         return image
 
 
+def as_levels(image: Image.Image) -> Array:
+    """Return an L or RGB image as a CHW array."""
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def ignore_warnings() -> None:
+    """Pillow warns of odd metadata, and of sizes under our own limit. Neither changes a level."""
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
 @contextmanager
-def _opened(encoded: Encoded) -> Iterator[ImageFile.ImageFile]:
+def _opened(data: str | bytes, name: str) -> Iterator[ImageFile.ImageFile]:
     Image.init()
-    data = encoded.data
     try:
         # Given a name, Pillow 13 maps a raw TIFF into memory, and scrambles one that is turned.
         file = io.BytesIO(data) if isinstance(data, bytes) else open(data, "rb")  # noqa: PTH123, SIM115
-        with file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            with Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
-                if image.width * image.height > MAX_IMAGE_PIXELS:
-                    raise ValueError(_TOO_LARGE)
-                yield image
+        with file, Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise ValueError(_TOO_LARGE)
+            yield image
+    except MemoryError:
+        raise  # it says nothing about the file
     except Exception as error:  # Pillow's decoders raise nearly every kind
         known = {
             UnidentifiedImageError: "it is no image",
             Image.DecompressionBombError: _TOO_LARGE,
         }
         cause = known.get(type(error)) or getattr(error, "strerror", None) or error
-        raise BadImage(f"{encoded.name} cannot be read: {cause}") from None
+        raise BadImage(f"{name} cannot be read: {cause}") from None
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:

@@ -1,0 +1,89 @@
+"""Decodes a split's kept files. If all their levels fit in the cache, each is decoded once."""
+
+import zlib
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from batchwell._protocol.wire import Array
+from batchwell.errors import DatasetUnavailable, InvalidInput
+from batchwell_service.decoders.kept import (
+    WORKING_BYTES,
+    decode_jpeg,
+    decode_with_pillow,
+    decoder_fault,
+)
+from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.kernels.images import Images, copy_in, copy_out, split_channels
+from batchwell_service.engine.ops.scratch import buffers
+from batchwell_service.store.dataset import read_only
+from batchwell_service.store.packed import DECODER, HEIGHT, LENGTH, WIDTH, Decoder, PackedSplit
+
+_WORKING_BYTES = np.array([WORKING_BYTES[each] for each in Decoder])
+
+
+class _DecodedSplit(NamedTuple):
+    """Room for all of a split's levels, filled as its samples are first asked for."""
+
+    levels: Array
+    starts: Array
+    done: Array
+
+
+class FileReader:
+    """Checks each file against its CRC as it reads it, so damage is never served."""
+
+    def __init__(self, split: PackedSplit, split_key: Hashable, cache: ByteCache) -> None:
+        if fault := decoder_fault():
+            raise DatasetUnavailable(f"kept files cannot be served, since {fault}")
+        self._split, self._key, self._cache = split, ("decoded", split_key), cache
+
+    def load(self, images: Images, indices: Array) -> None:
+        split = self._split
+        cached = self._cache.get_if_room(
+            self._key, split.level_count + 9 * len(split.index), self._make_room
+        )
+        done = cached.done[indices] if cached else np.zeros(len(indices), bool)
+        (hits,), (misses,) = done.nonzero(), (~done).nonzero()
+        for row in misses.tolist():
+            self._decode(int(indices[row]), images, row)
+        if cached:  # two threads may decode the same sample, but they write the same bytes
+            levels, starts = cached.levels, cached.starts[indices]
+            copy_in(images.only(hits, images.shapes), read_only(levels), starts[hits])
+            copy_out(images.only(misses, images.shapes), levels, starts[misses])
+            cached.done[indices] = True
+
+    def loading_bytes(self, indices: Array) -> Array:
+        lengths, heights, widths, decoders = self._split.index[indices, LENGTH : DECODER + 1].T
+        working: Array = 2 * lengths + heights * widths * _WORKING_BYTES[decoders]
+        return working
+
+    def _make_room(self) -> _DecodedSplit:
+        split = self._split
+        sizes = split.channels * split.index[:, HEIGHT] * split.index[:, WIDTH]
+        levels = np.empty(split.level_count, np.uint8)
+        return _DecodedSplit(levels, np.cumsum(sizes) - sizes, np.zeros(len(sizes), bool))
+
+    def _decode(self, index: int, images: Images, row: int) -> None:
+        split, channels = self._split, self._split.channels
+        _, length, height, width, decoder, file_crc, levels_crc = split.index[index].tolist()
+        split.read(index, data := np.empty(length, np.uint8))
+        if zlib.crc32(data.data) != file_crc:
+            raise split.damage(index, "its bytes have changed")
+        image = images.slot(row, channels * height * width)
+        try:
+            if decoder == Decoder.PILLOW:
+                pixels = decode_with_pillow(data.tobytes(), channels)
+            else:
+                pixels = decode_jpeg(data, channels, buffers.take(len(image)))
+        except (ValueError, InvalidInput) as error:
+            raise split.damage(index, f"{error!s:.200}") from None
+        # Only JPEG is probed at start-up, and another release of Pillow may read others otherwise.
+        changed = decoder == Decoder.PILLOW and zlib.crc32(pixels.data) != levels_crc
+        if changed or pixels.shape != (height, width, channels):
+            raise split.damage(index, "it no longer decodes to the levels that were imported")
+        if channels == 1:
+            image[:] = pixels.reshape(-1)
+        else:
+            split_channels(read_only(pixels.reshape(-1)), image)

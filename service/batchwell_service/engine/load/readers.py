@@ -1,0 +1,52 @@
+"""Readers put a split's images into scratch memory. These read pixels."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from batchwell._protocol.wire import Array
+from batchwell_service.engine.kernels.images import Images, copy_in
+from batchwell_service.store.dataset import Split
+from batchwell_service.store.packed import LENGTH, PackedSplit
+
+
+class Reader(Protocol):
+    """Reads one split. Many threads may use it at once."""
+
+    def load(self, images: Images, indices: Array) -> None:
+        """Fill the images, which have the shapes of these stored samples."""
+
+    def loading_bytes(self, indices: Array) -> Array:
+        """Return the memory that loading each of these takes, besides its image."""
+
+
+class ArrayReader:
+    """Copies images from a split's array."""
+
+    def __init__(self, split: Split) -> None:
+        self._levels, self._image_bytes = (
+            split.images.reshape(-1),
+            math.prod(split.images.shape[1:]),
+        )
+
+    def load(self, images: Images, indices: Array) -> None:
+        copy_in(images, self._levels, indices * self._image_bytes)
+
+    def loading_bytes(self, indices: Array) -> Array:
+        return np.zeros(len(indices), np.int64)
+
+
+class PixelReader:
+    """Reads images of mixed shapes from their file, straight into their slots."""
+
+    def __init__(self, split: PackedSplit) -> None:
+        self._split = split
+
+    def load(self, images: Images, indices: Array) -> None:
+        lengths = self._split.index[indices, LENGTH].tolist()
+        for row, (index, length) in enumerate(zip(indices.tolist(), lengths, strict=True)):
+            self._split.read(index, images.slot(row, length))
+
+    def loading_bytes(self, indices: Array) -> Array:
+        return np.zeros(len(indices), np.int64)

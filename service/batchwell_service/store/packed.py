@@ -1,0 +1,102 @@
+"""A split of format 2: images of any shapes, end to end in one file, as levels or as kept files."""
+
+import itertools
+import json
+import os
+import weakref
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+
+from batchwell._protocol.descriptions import Stats
+from batchwell._protocol.wire import Array
+from batchwell.errors import DatasetUnavailable
+from batchwell_service.shortages import raise_if_shortage
+from batchwell_service.store.files import advise_reading
+
+# The columns of the index. The CRC-32s, of a kept file and of its HWC levels, are 0 for pixels.
+INDEX_COLUMNS = 7
+START, LENGTH, HEIGHT, WIDTH, DECODER, FILE_CRC, LEVELS_CRC = range(INDEX_COLUMNS)
+
+
+class Decoder(IntEnum):
+    """What turns an image's stored bytes into its levels."""
+
+    NONE, PILLOW, JPEG, PROGRESSIVE_JPEG = range(4)
+
+
+class PackedSplit:
+    """One split. Its images are read, not mapped, so a file that is cut short is only an error."""
+
+    wants_read_ahead = True
+
+    def __init__(
+        self,
+        name: str,
+        labels: Array,
+        stats: Stats,
+        channels: int,
+        images: Path,
+        index: Path,
+        names: Path | None,
+    ) -> None:
+        self.name, self.labels, self.stats, self.channels = name, labels, stats, channels
+        self.holds_files = names is not None
+        self._images_path, self._names_path = images, names
+        self._descriptor = os.open(images, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        with images.open("rb") as file:
+            np.lib.format.read_magic(file)
+            (nbytes,), _, _ = np.lib.format.read_array_header_1_0(file)
+            self._data_start = file.tell()
+        self.index: Array = np.load(index)
+        self._check_index(nbytes, index.name)
+        self.level_count = channels * int(self.index[:, HEIGHT] @ self.index[:, WIDTH])
+
+    def shapes(self, indices: Array | slice) -> Array:
+        """Return the (N,3) shapes of these samples."""
+        sides = self.index[indices, HEIGHT : WIDTH + 1]
+        return np.column_stack((np.full(len(sides), self.channels), sides))
+
+    def read(self, sample: int, out: Array) -> None:
+        """Fill `out` with a sample's stored bytes."""
+        start = self._data_start + int(self.index[sample, START])
+        try:
+            count = os.preadv(self._descriptor, [out.data], start)
+        except OSError as error:
+            raise_if_shortage(error)
+            raise self.damage(sample, f"it cannot be read: {error.strerror}") from None
+        if count < len(out):
+            raise self.damage(sample, "it is cut short")
+
+    def read_ahead(self, indices: Array) -> None:
+        starts, lengths = self.index[indices, START : LENGTH + 1].T
+        advise_reading(self._descriptor, (self._data_start + starts).tolist(), lengths.tolist())
+
+    def damage(self, sample: int, cause: str) -> DatasetUnavailable:
+        path, dataset = self._images_path, self._images_path.parents[1].name
+        return DatasetUnavailable(
+            f"sample {sample} of {dataset}'s {self.name}{self._source_name(sample)} is damaged in "
+            f"{path.parent.name}/{path.name} ({cause}): import {dataset} again, with --replace"
+        )
+
+    def _source_name(self, sample: int) -> str:
+        try:
+            with (self._names_path or Path(os.devnull)).open("rb") as lines:
+                return f", {json.loads(next(itertools.islice(lines, sample, None)))!r:.300},"
+        except (OSError, ValueError, StopIteration):
+            return ""
+
+    def _check_index(self, nbytes: int, file: str) -> None:
+        """The kernels go by these shapes without bounds checks."""
+        starts, lengths, heights, widths, decoders = self.index[:, : DECODER + 1].T
+        holds = [
+            np.array_equal(np.cumsum(lengths), np.append(starts[1:], nbytes)) and not starts[0],
+            (self.index[:, LENGTH : WIDTH + 1] > 0).all()
+            and max(heights.max(), widths.max()) < 2**31,
+            np.isin(decoders, list(Decoder)[1:] if self.holds_files else Decoder.NONE).all(),
+            self.holds_files or np.array_equal(lengths, self.channels * heights * widths),
+        ]
+        if not all(holds):
+            raise ValueError(f"{file} does not describe {self._images_path.name}")
