@@ -1,6 +1,8 @@
 """Images of mixed sizes and kept files: import, format 2, and serving, against Pillow."""
 
 import hashlib
+import io
+import itertools
 import json
 import os
 import re
@@ -38,7 +40,7 @@ from tests.support import layouts
 from tests.support.data import digests, make_batch, make_job, random_split, snapshot
 from tests.support.photographs import KINDS, as_imported, photograph, write_kinds
 from tests.support.processes import ROOT, ServiceProcess, run_cli
-from tests.support.replay import as_levels, draws_of, needs_pillow_13, replay
+from tests.support.replay import as_levels, as_pil, draws_of, needs_pillow_13, replay
 
 EVALUATION = "Resize(256), CenterCrop(224)"
 SMALL = "Resize(16), CenterCrop(16)"
@@ -241,6 +243,40 @@ def test_wrong_flags_store_nothing(tmp_path, kinds, flags, cause):
     assert not snapshot(tmp_path)
 
 
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize(
+    "options", [{}, {"restart_marker_blocks": 3}, {"comment": b"\xff\xc0" * 9}]
+)
+def test_a_jpeg_that_is_stopped_early_has_the_same_rows(subsampling, options):
+    noise = as_pil(random_split(1, (3, 70, 37))[0][0])
+    data = layouts.encode(noise, "JPEG", subsampling=subsampling, **options)
+    whole = np.asarray(Image.open(io.BytesIO(data)))
+    for bottom in range(1, 71):
+        rows = kept.decode_jpeg_down_to(bottom, np.frombuffer(bytearray(data), np.uint8), 3)
+        assert bottom <= len(rows) < bottom + 18
+        assert np.array_equal(rows[:bottom], whole[:bottom])
+
+
+@needs_pillow_13
+@pytest.mark.parametrize("flags", [{}, {"ops": "Pad(0)"}])
+@pytest.mark.parametrize(
+    "ops",
+    [
+        "RandomResizedCrop(9)",
+        "RandomVerticalFlip(), RandomCrop(7)",
+        "RandomCrop(30), RandomCrop(5)",
+    ],
+)
+def test_loading_only_the_rows_of_a_crop_does_not_show(tmp_path, kinds, pictures, flags, ops):
+    dataset = imported(tmp_path, kinds, **flags)
+    engines = [Engine(CpuBackend(), ByteCache(room)) for room in (0, 1 << 24)]
+    for engine, epoch in itertools.product(engines, range(4)):
+        batch = make_batch(engine, dataset, "raw", ops=ops, epoch=epoch)
+        draws = draws_of(engine, dataset, ops=ops, epoch=epoch)
+        for image, sample in zip(batch["images"], draws, strict=True):
+            assert torch.equal(image, replay(pictures[sample["index"]], sample["calls"]))
+
+
 def test_a_bad_file_is_found_at_import(tmp_path, kinds):
     source = shutil.copytree(kinds, tmp_path / "source")
     (source / "b/zz.jpg").write_bytes((source / "a/420.jpg").read_bytes()[:900])
@@ -374,9 +410,9 @@ def test_one_batch_is_decoded_on_all_threads(tmp_path, folder, monkeypatch):
 
     def decode(*given):
         together.wait()
-        return kept.decode_jpeg(*given)
+        return kept.decode_jpeg_down_to(*given)
 
-    monkeypatch.setattr(files, "decode_jpeg", decode)
+    monkeypatch.setattr(files, "decode_jpeg_down_to", decode)
     assert (
         len(make_batch(Engine(CpuBackend(), ByteCache(0), threads=3), dataset, ops=SMALL)["images"])
         == 6

@@ -21,19 +21,21 @@ class BufferPool:
 
     def __init__(self, max_idle_bytes: int, max_idle_buffers: int = 64) -> None:
         self._max_idle_bytes = max_idle_bytes
-        self._idle: deque[bytearray] = deque(maxlen=max_idle_buffers)
+        self._idle: deque[Bytes] = deque(maxlen=max_idle_buffers)
 
     def take(self, nbytes: int) -> Bytes:
         if nbytes < _SMALL:
             return np.empty(nbytes, np.uint8)
-        backing = self._find(nbytes + _ALIGNMENT) or bytearray(nbytes + _ALIGNMENT)
+        backing = self._find(nbytes + _ALIGNMENT)
+        if backing is None:  # with room to spare, so that a slightly larger request can reuse it
+            backing = np.empty(nbytes + nbytes // 8, np.uint8)
         # Every view keeps `lease` alive: numpy follows bases only as far as the last array.
-        lease = np.frombuffer(backing, np.uint8)
+        lease = np.frombuffer(backing.data, np.uint8)
         weakref.finalize(lease, self._give_back, backing).atexit = False
         start = -lease.__array_interface__["data"][0] % _ALIGNMENT
         return lease[start : start + nbytes]
 
-    def _find(self, nbytes: int) -> bytearray | None:
+    def _find(self, nbytes: int) -> Bytes | None:
         with suppress(IndexError):
             for _ in range(len(self._idle)):
                 backing = self._idle.pop()  # the latest is the likeliest to be in the CPU's cache
@@ -42,7 +44,7 @@ class BufferPool:
                 self._idle.appendleft(backing)
         return None
 
-    def _give_back(self, backing: bytearray) -> None:
+    def _give_back(self, backing: Bytes) -> None:
         self._idle.append(backing)
         with suppress(IndexError):
             while sum(map(len, self._idle.copy())) > self._max_idle_bytes:

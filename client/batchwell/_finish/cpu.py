@@ -18,6 +18,7 @@ from batchwell.recipe import Recipe
 Step = tuple[Callable[..., Array], Array]  # a ufunc, and its operand: one number, or (C,1,1)
 
 _BLOCK_ELEMENTS = 3 << 16  # stays in the CPU's cache from one step to the next
+_LARGE_PLANE_ELEMENTS = 1 << 14  # from here on, numbers as operands repay a call for each plane
 
 
 class CpuFinisher:
@@ -74,7 +75,10 @@ class NumpyLookup:
         steps = _arithmetic(recipe)
         levels = np.tile(np.arange(256, dtype=np.uint8), (1, image_shape[0], 1, 1))
         _compute(steps, levels, trial := np.empty(levels.shape, np.float32))
-        if trial.tobytes() == tables.values.tobytes():
+        self._by_plane = math.prod(image_shape[1:]) >= _LARGE_PLANE_ELEMENTS
+        if trial.tobytes() == tables.values.tobytes() and self._by_plane:
+            self._steps = steps
+        elif trial.tobytes() == tables.values.tobytes():
             # numpy takes half as long again to broadcast a row as to read a whole block.
             block = (self._rows, *image_shape)
             self._steps = [
@@ -87,7 +91,14 @@ class NumpyLookup:
         out = buffers.take(pixels.size * values.itemsize).view(values.dtype).reshape(pixels.shape)
         for start in range(0, len(pixels), self._rows):
             levels, target = pixels[start : start + self._rows], out[start : start + self._rows]
-            if self._steps is not None:
+            if self._steps is not None and self._by_plane:
+                for row, channel in np.ndindex(levels.shape[:2]):
+                    steps = [
+                        (ufunc, each[channel, 0, 0] if each.ndim else each)
+                        for ufunc, each in self._steps
+                    ]
+                    _compute(steps, levels[row, channel], target[row, channel])
+            elif self._steps is not None:
                 _compute(self._steps, levels, target)
             else:
                 for channel, table in enumerate(values):

@@ -24,17 +24,37 @@ from batchwell_service.store.packed import Decoder
 # two bytes for each coefficient. Pillow has up to five copies of four bytes.
 WORKING_BYTES = {Decoder.NONE: 0, Decoder.JPEG: 3, Decoder.PROGRESSIVE_JPEG: 9, Decoder.PILLOW: 20}
 
+_SEGMENTS_BEFORE_FRAME = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # tables, comments, metadata
+_BASELINE_FRAME = b"\xff\xc0"
+
 _PROBES = Path(__file__).parent / "probes"
 _PINNED = "1e64fdd28a0d18cd5afae92d6284d5355c81824735d90227433503d12310eb3b"
 
 
-def decode_jpeg(data: bytes | Array, channels: int, out: Array | None = None) -> Array:
+def decode_jpeg(
+    data: bytes | Array, channels: int, out: Array | None = None, strict: bool = True
+) -> Array:
     """Return (H,W,C) levels, in `out` if it is given. It runs without the GIL."""
-    colours = "RGB" if channels == 3 else "GRAY"
+    exact = {"fastdct": False, "fastupsample": False}
     levels: Array = simplejpeg.decode_jpeg(
-        data, colours, fastdct=False, fastupsample=False, buffer=out
+        data, "RGB" if channels == 3 else "GRAY", **exact, buffer=out, strict=strict
     )
     return levels
+
+
+def decode_jpeg_down_to(bottom: int, data: Array, channels: int, out: Array | None = None) -> Array:
+    """Return at least the rows above `bottom`. It may change `data`.
+
+    A baseline file is given a smaller height in its header, so that the decoder stops early. That
+    alters only the last row that it makes, whose chroma would be blended with the next one's.
+    """
+    header, at = data.data, 2
+    while at + 7 < len(header) and header[at] == 0xFF and header[at + 1] in _SEGMENTS_BEFORE_FRAME:
+        at += 2 + int.from_bytes(header[at + 2 : at + 4], "big")
+    if header[at : at + 2] == _BASELINE_FRAME:
+        height = min(int.from_bytes(header[at + 5 : at + 7], "big"), (bottom + 2 + 15) // 16 * 16)
+        header[at + 5 : at + 7] = height.to_bytes(2, "big")
+    return decode_jpeg(data, channels, out, strict=False)  # it would object to the rest of the file
 
 
 def decode_with_pillow(data: bytes, channels: int) -> Array:

@@ -72,11 +72,11 @@ class Engine:
     def render(self, job: Job, steps: Sequence[int], framed: bool = False) -> list[Bytes]:
         """Return a safetensors document for each step, after its length if `framed`."""
         frames, batches = zip(*(self._select(job, step) for step in steps), strict=True)
-        indices = np.concatenate([each["indices"] for each in batches])
-        _read_ahead(job.sampler, indices, steps[-1])
-        if job.finish.wire == "ragged":
-            _fill_ragged(job, batches)
+        _read_ahead(job.sampler, steps)
+        if job.finish.wire == "ragged" or (len(batches) == 1 and job.needs_no_finishing):
+            _write_levels(job, batches)
         else:
+            indices = np.concatenate([each["indices"] for each in batches])
             # The steps go through the middle stages together, to share what Python costs there.
             self._finish(job, batches, *self._load_and_transform(job, indices))
         return [frame if framed else frame[LENGTH_BYTES:] for frame in frames]
@@ -128,13 +128,14 @@ class Engine:
         return frame, header.views(buffer[_LEAD:])
 
 
-def _read_ahead(sampler: Sampler, indices: Array, last_step: int) -> None:
-    """The order is known, so the disk can fetch these samples and the next steps' all at once."""
+def _read_ahead(sampler: Sampler, steps: Sequence[int]) -> None:
+    """The order is known, so the disk can fetch the samples of the next steps all at once."""
     if sampler.split.wants_read_ahead:
-        following = range(last_step + 1, sampler.steps)[:_STEPS_AHEAD]
-        sampler.split.read_ahead(
-            np.concatenate([indices, *(sampler.indices(step)[0] for step in following)])
-        )
+        # In a stream, the group before this one has already asked for this one's first steps.
+        first = steps[0] + (_STEPS_AHEAD if steps[0] > sampler.selection.step else 0)
+        last = steps[-1] + _STEPS_AHEAD
+        for step in range(first, min(last + 1, sampler.steps)):
+            sampler.split.read_ahead(sampler.indices(step)[0])
 
 
 def _check_only_levels(recipe: Recipe, transformer: Transformer) -> None:
@@ -146,12 +147,16 @@ def _check_only_levels(recipe: Recipe, transformer: Transformer) -> None:
         )
 
 
-def _fill_ragged(job: Job, batches: Sequence[Arrays]) -> None:
+def _write_levels(job: Job, batches: Sequence[Arrays]) -> None:
+    """Have the ops stage write straight into the response."""
     assert job.transformer
     for batch in batches:
         draws = job.transformer.draw(np.array(batch["indices"]))
-        batch["shapes"][:] = draws.shapes
-        job.transformer.apply(draws, batch["pixels"])
+        job.transformer.apply(draws, batch["pixels"].reshape(-1))
+        if "shapes" in batch:
+            batch["shapes"][:] = draws.shapes
+        if "erased" in batch:
+            batch["erased"][:] = np.stack(draws.erasures, 1)
 
 
 def _write_labels(labels: Array, out: Array) -> None:

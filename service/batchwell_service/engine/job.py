@@ -26,6 +26,12 @@ class Job:
     def selection(self) -> Selection:
         return self.sampler.selection
 
+    @property
+    def needs_no_finishing(self) -> bool:
+        """Whether what the ops stage makes is already what the wire carries."""
+        finish = self.finish
+        return bool(self.transformer) and finish.wire == "pixels" and not any(finish.flip_and_shift)
+
     def header(self, step: int) -> Header:
         finish, recipe = self.finish, self.finish.recipe
         label_shape = (len(self.dataset.manifest.class_names),) if recipe.one_hot else ()

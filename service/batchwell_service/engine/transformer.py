@@ -79,7 +79,7 @@ class Transformer:
         apply_calls(
             draws,
             self._split.shapes(indices),
-            lambda images, part: self._reader.load(images, indices[part]),
+            lambda images, part: self._reader.load(images, indices[part], draws.rows_read[part]),
             lambda images, part: copy_out(images, out, starts[part]),
             self._workers,
             self._reader.loading_bytes(indices),

@@ -59,9 +59,9 @@ class PackedSplit:
         sides = self.index[indices, HEIGHT : WIDTH + 1]
         return np.column_stack((np.full(len(sides), self.channels), sides))
 
-    def read(self, sample: int, out: Array) -> None:
-        """Fill `out` with a sample's stored bytes."""
-        start = self._data_start + int(self.index[sample, START])
+    def read(self, sample: int, out: Array, skip: int = 0) -> None:
+        """Fill `out` with a sample's stored bytes, after the first `skip`."""
+        start = self._data_start + int(self.index[sample, START]) + skip
         try:
             count = os.preadv(self._descriptor, [out.data], start)
         except OSError as error:

@@ -12,7 +12,7 @@ from batchwell_service.engine.kernels.vectors import VECTOR_BYTES
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 _CONSTANT, _EDGE, _REFLECT, _SYMMETRIC = range(4)
 OUTSIDE = -1
-_STRIP_ROWS = 64  # few enough to stay in the CPU's first cache
+_NARROW_VECTORS = 4  # a loop along so short a row costs as much as its work, so it goes down
 
 
 @helper
@@ -35,6 +35,37 @@ def _pick_slowly(image: Array, source: int, xs: Array, blank: int, out: Array, t
 
 
 @subroutine
+def _pick_plane(
+    image: Array,
+    start: int,
+    width: int,
+    ys: Array,
+    firsts: Array,
+    picks: Array,
+    blank: int,
+    out: Array,
+    target: int,
+    new_width: int,
+) -> None:
+    """The last vector of a row runs on into the next row, so it is written before that is."""
+    blanks = len(firsts) * VECTOR_BYTES
+    if len(firsts) <= _NARROW_VECTORS:
+        for vector in range(len(firsts) - 1, -1, -1):
+            left, source = vector * VECTOR_BYTES, start + firsts[uint64(vector)]
+            for y in range(len(ys)):
+                row, chosen = source + max(ys[y], 0) * width, blanks if ys[y] == OUTSIDE else left
+                pick_levels(out, target + y * new_width + left, image, row, picks, chosen, blank)
+        return
+    for y in range(len(ys)):
+        inside, row = ys[y] != OUTSIDE, start + max(ys[y], 0) * width
+        for vector in range(len(firsts)):
+            left = vector * VECTOR_BYTES
+            chosen = left if inside else blanks
+            pick_levels(out, target + left, image, row + firsts[vector], picks, chosen, blank)
+        target += new_width
+
+
+@subroutine
 def gather(image: Array, shape: Shape, ys: Array, xs: Array, fill: Array, out: Array) -> None:
     """out[c, y, x] = image[c, ys[y], xs[x]], or fill[c] where either is OUTSIDE."""
     (channels, height, width), new_width = shape, len(xs)
@@ -43,8 +74,7 @@ def gather(image: Array, shape: Shape, ys: Array, xs: Array, fill: Array, out: A
     for vector in range(vectors):
         left = vector * VECTOR_BYTES
         firsts[vector] = _plan_vector(xs[left : left + VECTOR_BYTES], width, picks[left:])
-    blanks = vectors * VECTOR_BYTES  # where the picks for a row that is outside are
-    picks[blanks:] = OUTSIDE
+    picks[vectors * VECTOR_BYTES :] = OUTSIDE  # for rows that are outside
     if firsts.min() == OUTSIDE:  # the image is being shrunk, so vectors would span too much
         for channel in range(channels):
             for y in range(len(ys)):
@@ -54,24 +84,19 @@ def gather(image: Array, shape: Shape, ys: Array, xs: Array, fill: Array, out: A
                 )
         return
     for channel in range(channels):
-        blank, start = fill[channel], channel * height * width
-        for top in range(0, len(ys), _STRIP_ROWS):
-            strip = ys[top : top + _STRIP_ROWS]
-            # From the right, since the last vector of a row runs on into the start of the next.
-            for vector in range(vectors - 1, -1, -1):
-                left, source = vector * VECTOR_BYTES, start + firsts[uint64(vector)]
-                target = (channel * len(ys) + top) * new_width + left
-                for y in range(len(strip)):
-                    row, chosen = max(strip[y], 0), blanks if strip[y] == OUTSIDE else left
-                    pick_levels(
-                        out,
-                        target + y * new_width,
-                        image,
-                        source + row * width,
-                        picks,
-                        chosen,
-                        blank,
-                    )
+        target = channel * len(ys) * new_width
+        _pick_plane(
+            image,
+            channel * height * width,
+            width,
+            ys,
+            firsts,
+            picks,
+            fill[channel],
+            out,
+            target,
+            new_width,
+        )
 
 
 @helper

@@ -112,9 +112,9 @@ def copy_out(images: Images, out: Array, starts: Array) -> None:
 
 
 @kernel
-def split_channels(pixels: Array, image: Array) -> None:
-    """Turn flat RGB pixels in H, W, C order into a flat image."""
+def split_channels(pixels: Array, image: Array, start: int) -> None:
+    """Write flat RGB pixels to an image's three planes, from its pixel `start` on."""
     area = len(image) // 3
-    red, green, blue = image[:area], image[area : 2 * area], image[2 * area :]
-    for at in range(len(red)):
+    red, green, blue = image[start:], image[area + start :], image[2 * area + start :]
+    for at in range(len(pixels) // 3):
         red[at], green[at], blue[at] = pixels[3 * at], pixels[3 * at + 1], pixels[3 * at + 2]

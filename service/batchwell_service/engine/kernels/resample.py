@@ -1,14 +1,14 @@
 """Pillow's resize, to the bit.
 
 Each output is a weighted sum of neighbouring inputs, with weights in 22-bit fixed point. One axis
-is resized and rounded to uint8, then the other. Sixteen sums share each weight: down the image
-they are neighbouring columns, and across it they are sixteen rows, which are transposed first.
+is resized and rounded to uint8, then the other. 32 sums share each weight: down the image
+they are neighbouring columns, and across it they are 32 rows, which are transposed first.
 """
 
 import math
 
 import numpy as np
-from numpy import int32
+from numpy import int32, uint64
 
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels import math64
@@ -27,7 +27,7 @@ FILTERS = ("box", "bilinear", "bicubic", "lanczos")
 _BOX, _BILINEAR, _BICUBIC, _LANCZOS = range(4)
 _SUPPORTS = (0.5, 1.0, 2.0, 3.0)
 _WEIGHT_BITS = 22
-_LANES = 16
+_BLOCK, _LANES = 16, 32  # the side of a block that is transposed, and the sums made together
 
 # A table of taps has a row for each output: its first input, how many it has, and their weights.
 _FIRST, _COUNT, _WEIGHTS = range(3)
@@ -77,12 +77,17 @@ def _taps(kind: int, before: int, after: int) -> Array:
 def _sum_taps(
     image: Array, start: int, stride: int, taps: Array, output: int, out: Array, target: int
 ) -> None:
-    """Make sixteen neighbouring outputs from inputs that are `stride` apart."""
-    sums = start_sums(1 << _WEIGHT_BITS - 1)
-    source = start + taps[output, _FIRST] * stride
-    for tap in range(taps[output, _COUNT]):
-        sums = add_weighted(sums, image, source + tap * stride, taps[output, _WEIGHTS + tap])
-    store_sums(out, target, sums, _WEIGHT_BITS)
+    """Make 32 neighbouring outputs from inputs that are `stride` apart."""
+    row = uint64(output)
+    low = high = start_sums(1 << _WEIGHT_BITS - 1)
+    source = start + taps[row, _FIRST] * stride
+    for tap in range(uint64(taps[row, _COUNT])):
+        weight = taps[row, uint64(_WEIGHTS) + tap]
+        low = add_weighted(low, image, source, weight)
+        high = add_weighted(high, image, source + _BLOCK, weight)
+        source += stride
+    store_sums(out, target, low, _WEIGHT_BITS)
+    store_sums(out, target + _BLOCK, high, _WEIGHT_BITS)
 
 
 @subroutine
@@ -97,18 +102,19 @@ def _resize_across(
     image: Array, stride: int, height: int, width: int, taps: Array, strips: Array, out: Array
 ) -> None:
     columns, resized, new_width = strips[0], strips[1], len(taps)
-    for y in range(0, height, _LANES):
-        last = height - 1 - y
-        for x in range(0, width, _LANES):
-            transpose_block(
-                columns, (x * _LANES, _LANES, _LANES), image, (y * stride + x, stride, last)
-            )
+    for top in range(0, height, _LANES):
+        bottom = min(top + _LANES, height)
+        for y in range(top, bottom, _BLOCK):
+            for x in range(0, width, _BLOCK):
+                rows = y * stride + x, stride, bottom - 1 - y
+                transpose_block(columns, (x * _LANES + y - top, _LANES, _BLOCK), image, rows)
         for x in range(new_width):
             _sum_taps(columns, 0, _LANES, taps, x, resized, x * _LANES)
-        # From the right, since the last block of a row runs on into the start of the next.
-        for x in range((new_width - 1) // _LANES * _LANES, -1, -_LANES):
-            rows = y * new_width + x, new_width, last
-            transpose_block(out, rows, resized, (x * _LANES, _LANES, _LANES))
+        for y in range(top, bottom, _BLOCK):
+            # From the right, since the last block of a row runs on into the start of the next.
+            for x in range((new_width - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
+                rows = y * new_width + x, new_width, bottom - 1 - y
+                transpose_block(out, rows, resized, (x * _LANES + y - top, _LANES, _BLOCK))
 
 
 @kernel
@@ -130,7 +136,7 @@ def resample(images: Images, boxes: Array, kind: int) -> None:
         halfway = np.empty(
             SLACK + (new_height * width if down_first else height * new_width), np.uint8
         )
-        strips = np.empty((2, _LANES * (max(width, new_width) + _LANES)), np.uint8)
+        strips = np.empty((2, _LANES * (max(width, new_width) + _BLOCK)), np.uint8)
         for channel in range(shape[0]):
             source = plane(image, shape, channel)[top * stride + left :]
             target = plane(out, new_shape, channel)

@@ -10,7 +10,7 @@ from batchwell._protocol.wire import Array
 from batchwell.errors import DatasetUnavailable, InvalidInput
 from batchwell_service.decoders.kept import (
     WORKING_BYTES,
-    decode_jpeg,
+    decode_jpeg_down_to,
     decode_with_pillow,
     decoder_fault,
 )
@@ -39,7 +39,7 @@ class FileReader:
             raise DatasetUnavailable(f"kept files cannot be served, since {fault}")
         self._split, self._key, self._cache = split, ("decoded", split_key), cache
 
-    def load(self, images: Images, indices: Array) -> None:
+    def load(self, images: Images, indices: Array, rows_read: Array) -> None:
         split = self._split
         cached = self._cache.get_if_room(
             self._key, split.level_count + 9 * len(split.index), self._make_room
@@ -47,7 +47,8 @@ class FileReader:
         done = cached.done[indices] if cached else np.zeros(len(indices), bool)
         (hits,), (misses,) = done.nonzero(), (~done).nonzero()
         for row in misses.tolist():
-            self._decode(int(indices[row]), images, row)
+            top, bottom = (0, images.shapes[row, 1]) if cached else rows_read[row]
+            self._decode(int(indices[row]), images, row, int(top), int(bottom))
         if cached:  # two threads may decode the same sample, but they write the same bytes
             levels, starts = cached.levels, cached.starts[indices]
             copy_in(images.only(hits, images.shapes), read_only(levels), starts[hits])
@@ -65,7 +66,7 @@ class FileReader:
         levels = np.empty(split.level_count, np.uint8)
         return _DecodedSplit(levels, np.cumsum(sizes) - sizes, np.zeros(len(sizes), bool))
 
-    def _decode(self, index: int, images: Images, row: int) -> None:
+    def _decode(self, index: int, images: Images, row: int, top: int, bottom: int) -> None:
         split, channels = self._split, self._split.channels
         _, length, height, width, decoder, file_crc, levels_crc = split.index[index].tolist()
         split.read(index, data := np.empty(length, np.uint8))
@@ -76,14 +77,14 @@ class FileReader:
             if decoder == Decoder.PILLOW:
                 pixels = decode_with_pillow(data.tobytes(), channels)
             else:
-                pixels = decode_jpeg(data, channels, buffers.take(len(image)))
+                pixels = decode_jpeg_down_to(bottom, data, channels, buffers.take(len(image)))
         except (ValueError, InvalidInput) as error:
             raise split.damage(index, f"{error!s:.200}") from None
         # Only JPEG is probed at start-up, and another release of Pillow may read others otherwise.
         changed = decoder == Decoder.PILLOW and zlib.crc32(pixels.data) != levels_crc
-        if changed or pixels.shape != (height, width, channels):
+        if changed or pixels.shape[1:] != (width, channels) or not bottom <= len(pixels) <= height:
             raise split.damage(index, "it no longer decodes to the levels that were imported")
         if channels == 1:
-            image[:] = pixels.reshape(-1)
+            image[top * width : bottom * width] = pixels[top:bottom].reshape(-1)
         else:
-            split_channels(read_only(pixels.reshape(-1)), image)
+            split_channels(read_only(pixels[top:bottom].reshape(-1)), image, top * width)

@@ -55,10 +55,11 @@ def load_levels(
 
 def _resize(split: Split, indices: Array, out: Array, rows: Array) -> None:
     shapes, reader = split.shapes(indices), ArrayReader(split)
+    draws = pipeline_for(f"Resize({out.shape[2:]})").draw(NO_KEY, indices, shapes)
     apply_calls(
-        pipeline_for(f"Resize({out.shape[2:]})").draw(NO_KEY, indices, shapes),
+        draws,
         shapes,
-        lambda images, part: reader.load(images, indices[part]),
+        lambda images, part: reader.load(images, indices[part], draws.rows_read[part]),
         lambda images, part: copy_out(images, out.reshape(-1), rows[part] * out[0].size),
     )
 

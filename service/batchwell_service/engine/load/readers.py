@@ -8,14 +8,17 @@ import numpy as np
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels.images import Images, copy_in
 from batchwell_service.store.dataset import Split
-from batchwell_service.store.packed import LENGTH, PackedSplit
+from batchwell_service.store.packed import PackedSplit
 
 
 class Reader(Protocol):
     """Reads one split. Many threads may use it at once."""
 
-    def load(self, images: Images, indices: Array) -> None:
-        """Fill the images, which have the shapes of these stored samples."""
+    def load(self, images: Images, indices: Array, rows_read: Array) -> None:
+        """Fill the images, which have the shapes of these stored samples.
+
+        Rows outside each one's (top, bottom) in `rows_read` may be left as they are.
+        """
 
     def loading_bytes(self, indices: Array) -> Array:
         """Return the memory that loading each of these takes, besides its image."""
@@ -30,7 +33,7 @@ class ArrayReader:
             math.prod(split.images.shape[1:]),
         )
 
-    def load(self, images: Images, indices: Array) -> None:
+    def load(self, images: Images, indices: Array, rows_read: Array) -> None:
         copy_in(images, self._levels, indices * self._image_bytes)
 
     def loading_bytes(self, indices: Array) -> Array:
@@ -43,10 +46,12 @@ class PixelReader:
     def __init__(self, split: PackedSplit) -> None:
         self._split = split
 
-    def load(self, images: Images, indices: Array) -> None:
-        lengths = self._split.index[indices, LENGTH].tolist()
-        for row, (index, length) in enumerate(zip(indices.tolist(), lengths, strict=True)):
-            self._split.read(index, images.slot(row, length))
+    def load(self, images: Images, indices: Array, rows_read: Array) -> None:
+        samples = zip(indices.tolist(), images.shapes.tolist(), rows_read.tolist(), strict=True)
+        for row, (index, (channels, height, width), (top, bottom)) in enumerate(samples):
+            # One read, from the first plane's top to the last one's bottom, beats one for each.
+            image = images.slot(row, ((channels - 1) * height + bottom) * width)
+            self._split.read(index, image[top * width :], skip=top * width)
 
     def loading_bytes(self, indices: Array) -> Array:
         return np.zeros(len(indices), np.int64)

@@ -39,6 +39,7 @@ class Draws:
     indices: Array  # what keys each sample's randomness
     shapes: Array  # each sample's shape after the calls so far
     made_bytes: Array  # and the size of the largest image that they make of it
+    rows_read: Array  # (N,2): the top and the bottom of what they read of the stored image
     calls: list[Call] = field(default_factory=list)
     # For each erasing operation, (N,4) boxes of top, left, height and width. Empty ones do nothing.
     erasures: list[Array] = field(default_factory=list)
@@ -56,6 +57,11 @@ class Samples(NamedTuple):
 
     def where(self, chosen: Array) -> "Samples":
         return Samples(self.draws, self.rows[chosen])
+
+    def will_read_only(self, top: Array, bottom: Array) -> None:
+        """Say that the next call reads only these rows, so that a first one loads no others."""
+        first = self.draws.made_bytes[self.rows] == 0
+        self.draws.rows_read[self.rows[first]] = np.stack((top, bottom), 1)[first]
 
     def call(
         self,

@@ -63,7 +63,8 @@ class Pipeline:
 
     def draw(self, key: EpochKey, indices: Array, shapes: Array) -> Draws:
         """Return what is to be done to the samples with these indices and (N,3) shapes."""
-        draws = Draws(key, indices, np.array(shapes, order="C"), np.zeros(len(indices), np.int64))
+        nothing_made, every_row = np.zeros(len(indices), np.int64), shapes[:, [1]] * (0, 1)
+        draws = Draws(key, indices, np.array(shapes, order="C"), nothing_made, every_row)
         samples = Samples(draws, np.arange(len(indices)))
         for operation in self.operations:
             operation.draw(samples)

@@ -32,6 +32,7 @@ def call_crop(samples: Samples, top: Array, left: Array, height: int, width: int
     before = samples.shapes
     after = before.resized(height, width)
     window = {"top": top, "left": left, "height": height, "width": width}
+    samples.will_read_only(top, top + height)
     samples.call(crop, when=after.differ_from(before), becomes=after, **window)
 
 

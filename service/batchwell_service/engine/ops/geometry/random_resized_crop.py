@@ -64,6 +64,7 @@ class RandomResizedCrop(Operation):
         changes = after.differ_from(shapes) | (height < shapes.height) | (width < shapes.width)
         window = {"top": top, "left": left, "height": height, "width": width}
         resizing = {"size": self.size, "interpolation": self.interpolation}
+        samples.will_read_only(top, top + height)
         samples.call(resized_crop, when=changes, becomes=after, **window, **resizing)
 
     def _central_boxes(self, shapes: Shapes) -> Array:
