@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import itertools
 import os
 import pickle
 import shutil
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+import batchwell
 from benchmarks import harness
 from benchmarks.contenders import Work
 from benchmarks.harness import MIB, Trainer
@@ -57,14 +59,47 @@ def write_imagenet_pickles(folder: Path, count: int) -> Path:
     return folder
 
 
+def repeat_photographs(photos: Path, folder: Path, count: int) -> Path:
+    files = sorted(photos.resolve().glob("*/*"))
+    for number in range(count):
+        file = files[number % len(files)]
+        (folder / file.parent.name).mkdir(parents=True, exist_ok=True)
+        (folder / file.parent.name / f"{number}{file.suffix}").symlink_to(file)
+    return folder
+
+
+def photographs(photos: Path, scratch: Path) -> None:
+    home = scratch / "home"
+    for count in (25_000, 100_000):
+        source = repeat_photographs(photos, scratch / str(count), count)
+        seconds, peak = timed_import(home, f"photos{count}", source)
+        print(f"{count:,} photographs: {seconds:.0f} s, {peak / MIB:.0f} MiB of private memory")
+    (stored,) = home.glob("datasets/photos100000/*/train-images.npy")
+    with ServiceProcess(home, cache_bytes=0) as service, stored.open("rb") as file:
+        options = {"recipe": "imagenet", "batch_size": 64}
+        loader = batchwell.Client(service.url).loader("photos100000", **options)
+        for page_cache in ("cold", "warm") * 2:  # the same 12,800 images each time
+            if page_cache == "cold":
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            loader.set_epoch(0)
+            start = time.perf_counter()
+            images = sum(len(batch.images) for batch in itertools.islice(loader, 200))
+            print(
+                f"{page_cache} page cache: {images / (time.perf_counter() - start):,.0f} images/s"
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar10", type=Path, help="its .bin files; else noise of its size")
-    files = parser.parse_args().cifar10
+    parser.add_argument("--photos", type=Path, help="class folders of JPEGs, to measure instead")
+    args = parser.parse_args()
     print(harness.machine())
     with tempfile.TemporaryDirectory() as temporary:
         scratch, home = Path(temporary), Path(temporary, "home")
-        files = files or harness.write_noise_like_cifar10(scratch / "noise")
+        if args.photos:
+            return photographs(args.photos, scratch)
+        files = args.cifar10 or harness.write_noise_like_cifar10(scratch / "noise")
         rounds = [
             (timed_import(home, "cifar10", files)[0], read_hash_write(files, scratch / "copy"))
             for _ in range(5)
