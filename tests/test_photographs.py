@@ -277,6 +277,18 @@ def test_loading_only_the_rows_of_a_crop_does_not_show(tmp_path, kinds, pictures
             assert torch.equal(image, replay(pictures[sample["index"]], sample["calls"]))
 
 
+def test_an_image_too_thin_for_the_ops_can_be_skipped(tmp_path, folder):
+    for height in (2, 900):
+        photograph(height, 4000).save(folder / f"{height}.png")
+    with pytest.raises(InvalidInput, match=r"2\.png: --ops: Resize makes.*--skip-bad"):
+        imported(tmp_path, folder, ops="Resize(256)")
+    assert imported(tmp_path, folder, ops="Resize(256)", skip_bad=True).manifest.image_shape == (
+        3,
+        256,
+        1137,
+    )
+
+
 def test_a_bad_file_is_found_at_import(tmp_path, kinds):
     source = shutil.copytree(kinds, tmp_path / "source")
     (source / "b/zz.jpg").write_bytes((source / "a/420.jpg").read_bytes()[:900])

@@ -5,7 +5,6 @@ CMYK, or where EXIF turns the image. Such files, and every other format, stay wi
 """
 
 import hashlib
-import io
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -13,19 +12,18 @@ from pathlib import Path
 import numpy as np
 import PIL
 import simplejpeg
-from PIL import Image
 
 from batchwell._protocol.wire import Array
 from batchwell.errors import BatchwellError
 from batchwell_service.decoders import pillow
 from batchwell_service.store.packed import Decoder
 
-# What a decoder holds for each pixel. libjpeg-turbo has the RGB result, and for a progressive file
-# two bytes for each coefficient. Pillow has up to five copies of four bytes.
-WORKING_BYTES = {Decoder.NONE: 0, Decoder.JPEG: 3, Decoder.PROGRESSIVE_JPEG: 9, Decoder.PILLOW: 20}
+# What a decoder holds for each pixel. libjpeg-turbo has the RGB result, and for a file of several
+# scans two bytes for each coefficient. Pillow took 24 bytes for a turned WebP with transparency.
+WORKING_BYTES = {Decoder.NONE: 0, Decoder.JPEG: 3, Decoder.PROGRESSIVE_JPEG: 9, Decoder.PILLOW: 28}
 
 _SEGMENTS_BEFORE_FRAME = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # tables, comments, metadata
-_BASELINE_FRAME = b"\xff\xc0"
+_BASELINE_FRAME, _START_OF_SCAN = b"\xff\xc0", b"\xff\xda"
 
 _PROBES = Path(__file__).parent / "probes"
 _PINNED = "1e64fdd28a0d18cd5afae92d6284d5355c81824735d90227433503d12310eb3b"
@@ -48,13 +46,18 @@ def decode_jpeg_down_to(bottom: int, data: Array, channels: int, out: Array | No
     A baseline file is given a smaller height in its header, so that the decoder stops early. That
     alters only the last row that it makes, whose chroma would be blended with the next one's.
     """
-    header, at = data.data, 2
-    while at + 7 < len(header) and header[at] == 0xFF and header[at + 1] in _SEGMENTS_BEFORE_FRAME:
-        at += 2 + int.from_bytes(header[at + 2 : at + 4], "big")
+    header, at = data.data, _frame_start(data.data)
     if header[at : at + 2] == _BASELINE_FRAME:
         height = min(int.from_bytes(header[at + 5 : at + 7], "big"), (bottom + 2 + 15) // 16 * 16)
         header[at + 5 : at + 7] = height.to_bytes(2, "big")
     return decode_jpeg(data, channels, out, strict=False)  # it would object to the rest of the file
+
+
+def _frame_start(header: memoryview) -> int:
+    at = 2
+    while at + 7 < len(header) and header[at] == 0xFF and header[at + 1] in _SEGMENTS_BEFORE_FRAME:
+        at += 2 + int.from_bytes(header[at + 2 : at + 4], "big")
+    return at
 
 
 def decode_with_pillow(data: bytes, channels: int) -> Array:
@@ -66,8 +69,8 @@ def choose_decoder(data: bytes, levels: Array) -> Decoder:
     """Return the fastest decoder that gives these CHW levels for a file."""
     with suppress(ValueError):  # not a JPEG, or one that libjpeg-turbo finds fault with
         if np.array_equal(decode_jpeg(data, len(levels)), levels.transpose(1, 2, 0)):
-            progressive = Image.open(io.BytesIO(data), formats=["JPEG"]).info.get("progressive")
-            return Decoder.PROGRESSIVE_JPEG if progressive else Decoder.JPEG
+            scans = data.count(_START_OF_SCAN, _frame_start(memoryview(data)))
+            return Decoder.PROGRESSIVE_JPEG if scans > 1 else Decoder.JPEG
     return Decoder.PILLOW
 
 

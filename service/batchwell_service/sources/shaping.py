@@ -7,7 +7,7 @@ from PIL import Image
 
 from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.decoders.pillow import MAX_IMAGE_PIXELS, as_levels
+from batchwell_service.decoders.pillow import MAX_IMAGE_PIXELS, BadImage, as_levels
 from batchwell_service.engine.ops.pipeline import pipeline_for
 
 _CELEBA_SIZE, _CELEBA_CROP, _CELEBA_SIDE = (178, 218), (40, 15, 148, 148), 64
@@ -32,8 +32,10 @@ class Shaping(NamedTuple):
         if self.ops:
             try:
                 return pipeline_for(self.ops).apply_to_one(as_levels(image))
-            except (InvalidInput, TooLarge) as error:
-                raise type(error)(f"{name}: --{error}") from None
+            except TooLarge as error:  # a very thin image, which --skip-bad may leave out
+                raise BadImage(f"{name}: --{error}") from None
+            except InvalidInput as error:
+                raise InvalidInput(f"{name}: --{error}") from None
         size, crop, *_ = self.fitted(*image.size)
         if crop:
             top, left, height, width = crop
