@@ -55,7 +55,7 @@ def main(name: str = "cuda:0", sizes: tuple[int, ...] = (256, 8192), seconds: fl
         for recipe in ("crown-ibp", "realnvp"):
             for size in sizes:
                 job = make_job(cpu, dataset, recipe, batch_size=size)
-                indices = torch.tensor(job.sampler.indices(0)[0], device=device)
+                indices = torch.tensor(job.sampler.indices(0), device=device)
                 rates = [
                     size * measure(work)
                     for work in (

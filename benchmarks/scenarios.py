@@ -10,10 +10,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 import batchwell
-from benchmarks.contenders import Work
+from benchmarks.contenders import Work, remote
 from benchmarks.harness import MIB, Trainer, alternate, private_bytes
 from tests.support.data import put, random_split
 from tests.support.processes import ISOLATED, ServiceProcess
@@ -47,6 +48,36 @@ def resizing(service: ServiceProcess, base: Work) -> Rows:
     work = replace(base, recipe="standard", dataset="digits")
     result = _pair(service, Trainer("remote", replace(work, size=32)), Trainer("remote", work))
     return [("MNIST's shape at `size=32`, against 28", result, "0.5x")]
+
+
+def choosing(service: ServiceProcess, base: Work) -> Rows:
+    with ExitStack() as stack:
+        plain, *others = (
+            stack.enter_context(Trainer("remote", replace(base, choosing=each)))
+            for each in (None, *remote.CHOICES)
+        )
+        alternate([plain, *others], 7, 1, service.process.pid)
+    rows = []
+    for name, trainer in zip(remote.CHOICES, others, strict=True):
+        share = statistics.median(np.divide(trainer.rates, plain.rates))
+        result = f"{share:.0%}, the median over rounds: {trainer.summary} against {plain.summary}"
+        rows.append((f"{name}, against a plain loader", result, "80%"))
+    waits: dict[int, list[float]] = {0: [], 40_000_000: []}
+    for _ in range(30):
+        for step, seconds in waits.items():
+            loader = batchwell.Client(base.url).loader(
+                "cifar10", endless=True, batch_size=256, step=step
+            )
+            start, batches = time.perf_counter(), iter(loader)
+            next(batches)
+            seconds.append(time.perf_counter() - start)
+            del batches
+            time.sleep(0.02)
+    first, far = (f"{1000 * statistics.median(each):.1f} ms" for each in waits.values())
+    return [
+        *rows,
+        ("An endless loader's step 40,000,000", f"{far}, against {first} for step 0", "as quick"),
+    ]
 
 
 def crowd(service: ServiceProcess, base: Work) -> Rows:
@@ -136,7 +167,7 @@ def _on_a_slow_link(home: Path) -> Rows:
     return rows
 
 
-ALL = (small_batches_and_datasets, resizing, gigabit, crowd, resuming, memory)
+ALL = (small_batches_and_datasets, resizing, choosing, gigabit, crowd, resuming, memory)
 
 if __name__ == "__main__":
     Path(sys.argv[2]).write_text(json.dumps(_on_a_slow_link(Path(sys.argv[1]))))

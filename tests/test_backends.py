@@ -231,3 +231,12 @@ def test_after_ops_it_finishes_their_output_as_it_would_a_stored_image(backend, 
         (i, j, h, w, v) = dict(sample["calls"])["erase"].values()
         image[:, i : i + h, j : j + w] = torch.tensor(v)
     torch.testing.assert_close(make_batch(backend, dataset, **erasing), expected, rtol=0, atol=0)
+
+
+def test_a_list_keys_by_place_and_an_endless_batch_by_each_samples_epoch(backend):
+    images, recipe = random_split(4)[0], Recipe(flip=True, pad_crop=2, dtype="uint8")
+    options = {"indices": [3, 3, 1], "shuffle": False, "endless": True, "view": 2, "seed": 5}
+    batch = make_batch(backend, dataset_of(images), recipe, batch_size=7, **options)
+    samples = [(options["indices"][n % 3], n % 3, spec.view_seed(5, 2), n // 3) for n in range(7)]
+    expected = [spec.augmented(images[index], recipe, *key) for index, *key in samples]
+    assert np.array_equal(batch["images"], expected)

@@ -84,3 +84,13 @@ def test_the_resnet_trains_on_photographs_and_resumes_under_torchrun(tmp_path):
             printed = torchrun(2, ROOT / "examples/imagenet.py", *flags, *more, url=service.url)
             assert re.findall(r"epoch (\d): .* right of (\d+)", printed) == [(str(epoch), "3")]
             assert torch.load(tmp_path / "saved.pt")["loader"]["epoch"] == epoch
+
+
+def test_padded_batches_gather_over_three_ranks_and_count_each_sample_once(service):
+    seen = json.loads(torchrun(3, TRAINERS / "gathers_padded.py", url=service.url))
+    assert sorted(seen) == list(range(101))
+
+
+def test_a_short_loader_that_lightning_cycles_warns_once_unless_it_is_endless(service, tmp_path):
+    printed = run_python(TRAINERS / "with_lightning_cycling.py", url=service.url, cwd=tmp_path)
+    assert json.loads(printed.splitlines()[-1]) == [[24, 12, 1], [24, 24, 0]]

@@ -18,6 +18,7 @@ def unpickled(name):
     return pickle.loads((FIXTURES / "pickles-0.1.0" / f"{name}.pickle").read_bytes())
 
 
+@pytest.mark.filterwarnings("ignore:each pass over")
 def test_every_batch_has_the_bytes_that_it_had(tmp_path):
     lines = (FIXTURES / "golden-batches.txt").read_text().splitlines()
     golden.import_datasets(tmp_path)

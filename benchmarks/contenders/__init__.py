@@ -49,6 +49,7 @@ class Work:
     dataset: str = "cifar10"
     size: int | None = None
     framework: str = "torch"
+    choosing: str | None = None  # one of `remote.CHOICES`
     photos: str | None = None  # a folder of JPEG files for each class
     side: int | None = None  # if set, they are decoded and resized to it beforehand
 

@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from batchwell._net.fetcher import BatchFetcher
 from batchwell._net.replicas import Replicas
 from batchwell._protocol.wire import Array
 from batchwell._samples import likelihood
 from batchwell._samples.export import export
 from batchwell._samples.postprocess import postprocess
 from batchwell._tensors import as_array, require_torch
+from batchwell._views import Views
 from batchwell.errors import InvalidInput
 from batchwell.pictures import Picture
 
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 class RemoteSplit:
     """A selection of a served split under a recipe: the base of `Loader` and `Dataset`."""
 
-    def __init__(self, replicas: Replicas, fetcher: BatchFetcher, invertible: bool = True) -> None:
-        self._invertible = invertible
-        self._replicas, self._fetcher, self._plan = replicas, fetcher, fetcher.plan
+    def __init__(self, replicas: Replicas, views: Views) -> None:
+        self._replicas, self._views, self._plan = replicas, views, views.each[0].fetcher.plan
+        self._invertible = invertible = views.invertible
         self.name = self._plan.dataset
         self.fingerprint = self._plan.fingerprint
         self.recipe = self._plan.recipe
@@ -87,6 +87,6 @@ class RemoteSplit:
     def _require_invertible(self) -> None:
         if not self._invertible:
             raise InvalidInput(
-                "some of this dataset's transform runs outside the service, which cannot undo it: "
-                "use a dataset whose recipe has just the steps that make the values"
+                "the service cannot undo steps that run outside it, nor views whose values are "
+                "made in different ways: use a dataset with just the steps that make the values"
             )

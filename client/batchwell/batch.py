@@ -13,11 +13,11 @@ class Batch:
     for as long as they are kept.
     """
 
-    images: Any
+    images: Any  # with several views, a list of them, and so is log_det
     labels: Any  # -1 where unlabelled
     log_det: Any
     indices: Any  # each sample's index in the stored split
-    mask: Any  # false for the filler of a rank that the last step left empty
+    mask: Any  # false for the fillers of the last step
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.images, self.labels))
@@ -35,9 +35,9 @@ class Batch:
         """Return the batch as torch tensors on a device."""
         import torch
 
-        return Batch(
-            **{
-                name: torch.as_tensor(tensor).to(device, non_blocking=non_blocking)
-                for name, tensor in vars(self).items()
-            }
-        )
+        def move(field: Any) -> Any:
+            if isinstance(field, list):
+                return list(map(move, field))
+            return torch.as_tensor(field).to(device, non_blocking=non_blocking)
+
+        return Batch(**{name: move(field) for name, field in vars(self).items()})

@@ -6,36 +6,33 @@ import math
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from pydantic import TypeAdapter, ValidationError
+import safetensors.numpy
 
 from batchwell._finish.destination import Destination
 from batchwell._net.connection import ConnectionSettings, checked_url
-from batchwell._net.fetcher import BatchFetcher, dataset_path
+from batchwell._net.fetcher import dataset_path
 from batchwell._net.replicas import Endpoints, Replicas
 from batchwell._net.response import Response
-from batchwell._protocol.descriptions import DatasetInfo, OperationInfo, Stats
+from batchwell._planner import Planner, get_json, has_views, selection_of
+from batchwell._protocol.descriptions import DatasetInfo, Stats
+from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.parameters import refuse_unknown
 from batchwell._protocol.plan import Plan
-from batchwell._protocol.selection import Selection
 from batchwell._select.sharding import Sharding
 from batchwell._tensors import require_torch
-from batchwell._transforms.division import Division
+from batchwell._views import View, Views
 from batchwell.dataset import Dataset
-from batchwell.errors import InvalidInput, NotFound, ProtocolError, TooLarge, explain
+from batchwell.errors import InvalidInput
 from batchwell.loader import Loader
-from batchwell.options import DatasetOptions, LoaderOptions, SampleOptions
+from batchwell.options import DatasetOptions, LoaderOptions, MemberOptions, SampleOptions
 from batchwell.recipe import Recipe
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from batchwell.processor import Processor
-
-Model = TypeVar("Model")
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -84,130 +81,86 @@ class Client:
 
     def datasets(self) -> list[dict[str, Any]]:
         """Describe every dataset that the service holds or can fetch."""
-        return [info.model_dump() for info in self._get(list[DatasetInfo], "/datasets", {})]
+        return [
+            info.model_dump()
+            for info in get_json(self._replicas, list[DatasetInfo], "/datasets", {})
+        ]
 
     def stats(self, name: str, split: str = "train") -> dict[str, list[float]]:
         """Return each channel's `mean`, `std` and `image_std`, over pixels in [0,1]."""
-        return self._get(Stats, dataset_path(name, "stats"), {"split": split}).model_dump()
+        return get_json(
+            self._replicas, Stats, dataset_path(name, "stats"), {"split": split}
+        ).model_dump()
+
+    def labels(self, name: str, **options: Unpack[MemberOptions]) -> dict[str, Any]:
+        """Return the `labels` and the stored `indices` of a selection, as numpy arrays."""
+        _check_options(options, MemberOptions)
+        query = {key: value for key, value in options.items() if key != "indices"}
+        path, lists = dataset_path(name, "labels"), pack_lists(options)
+        return safetensors.numpy.load(self._replicas.fetch(path, query, Response.read, lists))
 
     def loader(self, name: str, **options: Unpack[LoaderOptions]) -> Loader:
         """Return an iterable of batches, in place of a `DataLoader`."""
         _check_options(options, LoaderOptions)
-        depth = options.get("prefetch", 4)
+        depth, advance = options.get("prefetch", 4), options.get("advance")
         if not isinstance(depth, int) or not 0 <= depth <= 1024:
             raise InvalidInput(f"prefetch={depth!r}: give a number of batches from 0 to 1024")
         distributed = options.get("distributed")
         if distributed is None:
             distributed = (options.get("split") or "train") == "train"
         sharding = Sharding(options.get("rank"), options.get("world_size"), distributed)
-        selection = Selection.pick({**options, "rank": None, "world_size": None})
-        fetcher = self._whole_fetcher(name, options, sharding.apply(selection))
-        _warn_of_borrowed_ops(options, fetcher.plan)
-        destination = Destination(
-            fetcher.plan, options.get("framework", "torch"), options.get("device")
-        )
-        return Loader(self._replicas, fetcher, destination, sharding, depth)
+        selection = selection_of({**options, "rank": None, "world_size": None})
+        if advance not in (None, True, False):
+            raise InvalidInput(f"advance={advance!r}: give True or False")
+        if selection.endless and advance is False:
+            raise InvalidInput("endless and advance=False exclude each other: give only one")
+        fetchers = Planner(self._replicas, name, options, sharding.apply(selection)).whole()
+        _warn_of_borrowed_ops(options, fetchers[0].plan)
+        framework, device = options.get("framework", "torch"), options.get("device")
+        views = [View(each, Destination(each.plan, framework, device)) for each in fetchers]
+        return Loader(self._replicas, Views(views, has_views(options)), sharding, depth, advance)
 
     def dataset(self, name: str, **options: Unpack[DatasetOptions]) -> Dataset:
         """Return a map-style dataset, in place of torchvision's. It never shards or shuffles."""
         _check_options(options, DatasetOptions)
-        selection, local = Selection.pick({**options, "batch_size": 1}), None
-        if options.get("transform") is None:
-            fetcher = self._fetcher(name, options, selection)
-        else:
-            plan = partial(self._fetcher, name, selection=selection)
-            fetcher, local = self._divide(name, options).longest(plan)
-        _warn_of_borrowed_ops(options, fetcher.plan)
-        destination = Destination(fetcher.plan, options.get("framework", "torch"))
-        if local and local.image != "PIL" and destination.framework != "torch":
-            raise InvalidInput("steps of the transform run here on tensors: give framework='torch'")
-        return Dataset(self._replicas, fetcher, destination, options.get("log_det", False), local)
+        selection, views = selection_of({**options, "batch_size": 1}), []
+        for fetcher, local in Planner(self._replicas, name, options, selection).divided():
+            destination = Destination(fetcher.plan, options.get("framework", "torch"))
+            if local and local.image != "PIL" and destination.framework != "torch":
+                raise InvalidInput(
+                    "steps of the transform run here on tensors: give framework='torch'"
+                )
+            views.append(View(fetcher, destination, local))
+        _warn_of_borrowed_ops(options, views[0].fetcher.plan)
+        return Dataset(
+            self._replicas, Views(views, has_views(options)), options.get("log_det", False)
+        )
 
     def processor(self, name: str, **options: Unpack[SampleOptions]) -> Processor:
         """Return a recipe, resolved for a dataset, as a torch module that needs no service."""
         _check_options(options, SampleOptions)
-        selection = Selection.pick({**options, "batch_size": 1})
+        if has_views(options):
+            raise InvalidInput("a processor is of one view: give one transform, and no views")
+        planner = Planner(self._replicas, name, options, selection_of({**options, "batch_size": 1}))
         try:
-            recipe = self._whole_fetcher(name, options, selection).plan.recipe
+            recipe = planner.whole()[0].plan.recipe
         except InvalidInput:
             if any(options.get(each) for each in ("ops", "size", "transform")):
                 raise
             # Images of mixed sizes have no plan without ops, but their values have a recipe.
-            cropped = self._fetcher(name, {**options, "ops": "CenterCrop(1)"}, selection)
-            recipe = cropped.plan.recipe.override(ops=None)
+            recipe = planner.plan({**options, "ops": "CenterCrop(1)"}).plan.recipe.override(
+                ops=None
+            )
         require_torch("a processor")
         from batchwell.processor import Processor
 
         return Processor(recipe)
-
-    def _divide(self, name: str, options: Mapping[str, Any]) -> Division:
-        # Unlike the dataset's description, its statistics wait for a download and take a version.
-        query = {
-            "split": options.get("split") or "train",
-            "fingerprint": options.get("fingerprint"),
-        }
-        if query["split"] == "holdout" and options.get("holdout"):
-            query["split"] = "train"
-        query = {key: value for key, value in query.items() if value}
-        channels = len(self._get(Stats, dataset_path(name, "stats"), query).mean)
-        try:
-            operations = self._get(dict[str, OperationInfo], "/ops", {})
-        except NotFound:
-            raise InvalidInput("transform needs a service of version 0.2 or later") from None
-        return Division(options, operations, channels)
-
-    def _whole_fetcher(
-        self, name: str, options: Mapping[str, Any], selection: Selection
-    ) -> BatchFetcher:
-        if options.get("transform") is None:
-            return self._fetcher(name, options, selection)
-        return self._divide(name, options).whole(partial(self._fetcher, name, selection=selection))
-
-    def _fetcher(self, name: str, options: Mapping[str, Any], selection: Selection) -> BatchFetcher:
-        wire = options.get("wire") or "auto"
-        query = {**_recipe_query(options), **selection.changed()}
-        if options.get("fingerprint"):
-            query["fingerprint"] = options["fingerprint"]
-        path, as_pixels = dataset_path(name, "plan"), {**query, "wire": "pixels"}
-        if wire == "ragged":
-            return BatchFetcher(self._get(Plan, path, {**query, "wire": wire}), "ragged")
-        try:
-            plan = self._get(Plan, path, as_pixels if wire == "pixels" else query)
-        except TooLarge:
-            if wire != "auto":
-                raise
-            with suppress(InvalidInput):  # it may fit as pixels
-                if not (plan := self._get(Plan, path, as_pixels)).recipe.has_unknown_fields:
-                    return BatchFetcher(plan, "pixels")
-            raise
-        if plan.recipe.has_unknown_fields:  # only the service can finish what those fields ask for
-            return BatchFetcher(plan, "values")
-        compact = wire == "auto" and plan.tables is not None and plan.recipe.dtype != "uint8"
-        return BatchFetcher(plan, "pixels" if wire == "pixels" or compact else "values")
-
-    def _get(self, model: type[Model], path: str, query: Mapping[str, Any]) -> Model:
-        def read(response: Response) -> Model:
-            try:
-                return TypeAdapter(model).validate_json(response.read())
-            except ValidationError as error:
-                raise ProtocolError(f"the answer is not batchwell's: {explain(error)}") from None
-
-        return self._replicas.fetch(path, query, read)
 
 
 def _check_options(options: Mapping[str, Any], known: type) -> None:
     refuse_unknown(options, known.__annotations__)
     if (wire := options.get("wire") or "auto") not in ("auto", "values", "pixels"):
         raise InvalidInput(f"wire={wire!r}: use 'auto', 'values' or 'pixels'")
-
-
-def _recipe_query(options: Mapping[str, Any]) -> dict[str, Any]:
-    base, fields = options.get("recipe") or "plain", Recipe.among(options)
-    if isinstance(base, Recipe):
-        return base.override(**fields).changed()
-    if not isinstance(base, str):
-        raise InvalidInput(f"recipe={base!r}: give a preset's name, or a batchwell.Recipe")
-    return {"recipe": base, **fields}  # only the service knows what a preset's fields are
 
 
 def _warn_of_borrowed_ops(options: Mapping[str, Any], plan: Plan) -> None:

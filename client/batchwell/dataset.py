@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._finish.destination import Destination
-from batchwell._net.fetcher import BatchFetcher
 from batchwell._net.replicas import Replicas
 from batchwell._protocol.selection import MAX_POSITIONS
 from batchwell._remote_split import RemoteSplit
-from batchwell._transforms.local import LocalSteps
+from batchwell._views import View, Views
+from batchwell.batch import Batch
 from batchwell.errors import TooLarge
 
 _REQUEST_ELEMENTS = 8 << 20
@@ -27,18 +26,10 @@ class Dataset(RemoteSplit):
     Make one with `Client.dataset`.
     """
 
-    def __init__(
-        self,
-        replicas: Replicas,
-        fetcher: BatchFetcher,
-        destination: Destination,
-        log_det: bool = False,
-        local: LocalSteps | None = None,
-    ) -> None:
-        super().__init__(replicas, fetcher, invertible=not (local and local.steps))
-        self._local = local
-        self._destination, self._log_det = destination, log_det
-        self._is_random = self._plan.is_random
+    def __init__(self, replicas: Replicas, views: Views, log_det: bool = False) -> None:
+        super().__init__(replicas, views)
+        self._log_det = log_det
+        self._is_random = any(view.fetcher.plan.is_random for view in views.each)
         elements = math.prod(self._plan.image_shape or _TYPICAL_PHOTOGRAPH)
         self._per_request = max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // elements))
 
@@ -78,23 +69,30 @@ class Dataset(RemoteSplit):
     def _fetch(self, positions: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
         fields = {**_UNSHARDED, "positions": positions, "epoch": self._random_epoch()}
         try:
-            arrays = self._fetcher.fetch(
-                self._replicas, self._plan.selection.model_copy(update=fields)
-            )
+            batch = self._views.join([self._fetch_view(view, fields) for view in self._views.each])
         except TooLarge:  # these images happen to be large
             if not (half := len(positions) // 2):
                 raise
             return itertools.chain(self._fetch(positions[:half]), self._fetch(positions[half:]))
-        batch = self._destination.cpu_finisher.finish(arrays)
+        images, log_dets = (
+            map(list, zip(*each, strict=True)) if self._views.listed else each
+            for each in (batch.images, batch.log_det)
+        )
         labels = batch.labels if self.recipe.one_hot else batch.labels.tolist()
-        images = map(self._local, batch.images) if self._local else batch.images
-        return zip(images, labels, *([batch.log_det] if self._log_det else []), strict=True)
+        return zip(images, labels, *([log_dets] if self._log_det else []), strict=True)
+
+    def _fetch_view(self, view: View, fields: dict[str, Any]) -> Batch:
+        selection = view.fetcher.plan.selection.model_copy(update=fields)
+        batch = view.destination.cpu_finisher.finish(view.fetcher.fetch(self._replicas, selection))
+        if view.local:
+            batch.images = map(view.local, batch.images)
+        return batch
 
     def _random_epoch(self) -> int:
         """Draw from the global generator as torchvision does, and only if something is random."""
         if not self._is_random:
             return 0
-        if self._destination.framework == "numpy":
+        if self._views.each[0].destination.framework == "numpy":
             return int(np.random.randint(2**32, dtype=np.int64))
         import torch
 

@@ -45,6 +45,12 @@ class DatasetUnavailable(BatchwellError):
     status = 424
 
 
+class ListNeeded(BatchwellError):
+    """The replica does not hold the list that a hash names. The client then posts it."""
+
+    status = 428
+
+
 class Busy(BatchwellError):
     """The service is preparing the dataset or is overloaded. The same request will work later."""
 
@@ -73,7 +79,14 @@ class AlreadyExists(InvalidInput, FileExistsError):
 
 def error_for(status: int, detail: str) -> BatchwellError:
     """Return the error that an HTTP status stands for."""
-    for kind in (Unauthorized, NotFound, FingerprintMismatch, TooLarge, DatasetUnavailable):
+    for kind in (
+        Unauthorized,
+        NotFound,
+        FingerprintMismatch,
+        TooLarge,
+        DatasetUnavailable,
+        ListNeeded,
+    ):
         if kind.status == status:
             return kind(detail)
     return InvalidInput(detail) if status == 422 else BatchwellError(f"HTTP {status}: {detail}")

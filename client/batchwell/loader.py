@@ -3,19 +3,19 @@
 import os
 import time
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from batchwell._finish.destination import Destination
-from batchwell._net.fetcher import BatchFetcher
 from batchwell._net.prefetch import prefetch
 from batchwell._net.replicas import Replicas
 from batchwell._protocol.selection import Selection
 from batchwell._remote_split import RemoteSplit
-from batchwell._select.cursor import Cursor, Position
+from batchwell._select.cursor import Cursor
+from batchwell._select.position import Position
 from batchwell._select.sharding import Sharding
+from batchwell._views import View, Views
 from batchwell.batch import Batch
 from batchwell.dataset import Dataset
 
@@ -41,22 +41,24 @@ class Loader(RemoteSplit):
     batch_sampler = None  # Lightning reads it on any evaluation loader that has a `sampler`
 
     def __init__(
-        self,
-        replicas: Replicas,
-        fetcher: BatchFetcher,
-        destination: Destination,
-        sharding: Sharding,
-        depth: int,
+        self, replicas: Replicas, views: Views, sharding: Sharding, depth: int, advance: bool | None
     ) -> None:
-        super().__init__(replicas, fetcher)
-        self._destination, self._sharding, self._depth = destination, sharding, depth
-        self._cursor = Cursor(fetcher.plan)
-        self.batch_size = fetcher.plan.selection.batch_size
+        super().__init__(replicas, views)
+        self._sharding, self._depth = sharding, depth
+        self._cursor = Cursor(views, advance)
+        self.batch_size = self._plan.selection.batch_size
         self.stats = LoaderStats()
 
     def __len__(self) -> int:
         """The steps of a whole epoch, also when the next pass resumes partway through one."""
+        if self._plan.selection.endless:
+            raise TypeError(
+                "an endless loader has no len(): count steps, or use len(loader.dataset)"
+            )
         return self._sharded().count_steps(self._plan.samples)
+
+    def __bool__(self) -> bool:
+        return self._plan.selection.endless or len(self) > 0
 
     def __iter__(self) -> Iterator[Batch]:
         # A generator: nothing here runs until the first `next`.
@@ -79,7 +81,11 @@ class Loader(RemoteSplit):
     @cached_property
     def dataset(self) -> Dataset:
         """The same samples, unsharded and in stored order."""
-        return Dataset(self._replicas, self._fetcher, self._destination.on_cpu())
+        views = [
+            View(each.fetcher.without_order(), each.destination.on_cpu())
+            for each in self._views.each
+        ]
+        return Dataset(self._replicas, Views(views, self._views.listed))
 
     @property
     def sampler(self) -> "Loader":
@@ -105,16 +111,26 @@ class Loader(RemoteSplit):
     def _run(
         self, sharded: Selection, start: Position
     ) -> Generator[tuple[Batch, Position], None, None]:
-        """Yield each batch to the epoch's end, with the position after it."""
-        samples = self._plan.samples
+        """Yield each batch to the epoch's end, or for ever, with the position after it."""
+        samples, position = self._plan.samples, start
         rest = sharded.model_copy(update=start._asdict())
-        pid, offset, steps_left = os.getpid(), start.offset, rest.count_steps(samples)
-        finisher, replicas = self._destination.finisher(), self._replicas.for_one_pass()
-        finished = (finisher.finish(arrays) for arrays in self._fetcher.stream(replicas, rest))
-        with closing(prefetch(finished, self._depth, replicas.interrupt)) as batches:
+        pid, steps_left = os.getpid(), rest.count_steps(samples)
+        with ExitStack() as stack:
+            views = [self._open_view(view, rest, stack) for view in self._views.each]
             while steps_left and os.getpid() == pid:
                 steps_left -= 1
-                offset = offset + sharded.global_batch_size if steps_left else samples
-                yield finisher.hand_over(next(batches)), Position(start.epoch, offset)
+                offset = position.offset + sharded.global_batch_size
+                position = Position(
+                    position.epoch, offset if steps_left or rest.endless else samples
+                )
+                position = position.wrapped(samples) if rest.endless else position
+                yield self._views.join([next(batches) for batches in views]), position
         if steps_left:  # a forked child, which has no prefetch thread and must not read the socket
-            yield from self._run(sharded, Position(start.epoch, offset))
+            yield from self._run(sharded, position)
+
+    def _open_view(self, view: View, rest: Selection, stack: ExitStack) -> Iterator[Batch]:
+        finisher, replicas = view.destination.finisher(), self._replicas.for_one_pass()
+        selection = rest.model_copy(update={"view": view.fetcher.plan.selection.view})
+        finished = (finisher.finish(arrays) for arrays in view.fetcher.stream(replicas, selection))
+        ahead = stack.enter_context(closing(prefetch(finished, self._depth, replicas.interrupt)))
+        return map(finisher.hand_over, ahead)

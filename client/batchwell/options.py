@@ -26,17 +26,25 @@ class RecipeOptions(TypedDict, total=False):
     std: Sequence[float] | float | None
     dtype: DType
     one_hot: bool
-    transform: Callable[[Any], Any] | None
-    fingerprint: str | None
+    transform: Callable[[Any], Any] | Sequence[Callable[[Any], Any]] | None
 
 
-class SampleOptions(RecipeOptions, total=False):
-    """What loaders, datasets and processors all take."""
+class MemberOptions(TypedDict, total=False):
+    """Which of a dataset's samples are selected."""
 
     split: str
     holdout: int
-    classes: Sequence[int] | None
+    classes: Sequence[int | str] | None
     limit: int | None
+    indices: Any  # a list, an array or a tensor
+    fingerprint: str | None
+
+
+class SampleOptions(RecipeOptions, MemberOptions, total=False):
+    """What loaders, datasets and processors all take."""
+
+    view: int
+    views: int | None
     augment: bool | None
     seed: int
     wire: Literal["auto", "values", "pixels"]
@@ -60,6 +68,11 @@ class LoaderOptions(SampleOptions, total=False):
     offset: int
     step: int
     drop_last: bool
+    pad_last: bool
+    weights: Any  # a list, an array, a tensor or "balanced"
+    epoch_size: int | None
+    endless: bool
+    advance: bool | None
     distributed: bool | None
     device: Any
     prefetch: int

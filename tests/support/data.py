@@ -6,8 +6,10 @@ import numpy as np
 import safetensors.torch
 
 from batchwell import Recipe
+from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.selection import Selection
 from batchwell_service.engine.presets import resolve
+from batchwell_service.engine.select.lists import read_lists
 from batchwell_service.store.dataset import Dataset
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
@@ -39,8 +41,13 @@ def make_job(engine, dataset, recipe="plain", wire="values", **options):
     fields = Recipe.among(options)
     if isinstance(recipe, Recipe):
         recipe, fields = "plain", {**recipe.changed(), **fields}
-    selection = Selection.pick(options).resolved()
-    return engine.job(dataset, resolve(recipe, fields, dataset, selection.augment), selection, wire)
+    body = pack_lists(options)
+    lists = read_lists(body, engine.cache) if body else {}
+    hashes = {f"{name}_hash": each.hash for name, each in lists.items()}
+    selection = Selection.pick({**options, **dict.fromkeys(lists), **hashes}).resolved()
+    return engine.job(
+        dataset, resolve(recipe, fields, dataset, selection.augment), selection, wire, lists
+    )
 
 
 def make_batch(engine, dataset, recipe="plain", wire="values", **options):
@@ -56,7 +63,13 @@ def snapshot(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
+def _bytes_of(field):
+    return b"".join(
+        np.asarray(each).tobytes() for each in (field if isinstance(field, list) else [field])
+    )
+
+
 def digests(batches):
     """Return a short value for each batch that changes with any of its bytes."""
-    parts = ([np.asarray(tensor).tobytes() for tensor in b.as_dict().values()] for b in batches)
+    parts = ([_bytes_of(field) for field in b.as_dict().values()] for b in batches)
     return [hashlib.sha256(b"".join(each)).hexdigest()[:16] for each in parts]

@@ -1,6 +1,8 @@
 """docs/determinism.md, written out in plain Python. It shares no code with the service."""
 
+import bisect
 import hashlib
+import itertools
 import math
 from fractions import Fraction
 
@@ -83,3 +85,16 @@ def unit_values(levels, recipe, *sample):
         normals = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1).ravel()
         x = x + recipe.gaussian * normals[: q.size]
     return x.reshape(levels.shape)
+
+
+def view_seed(seed, view):
+    return operation_seed(seed, "view", view) if view else seed
+
+
+def weighted_draws(weights, count, seed, epoch, split="train"):
+    running = list(itertools.accumulate(weight / max(weights) for weight in weights))
+    pairs = (words(2, 7, place, seed, epoch, split) for place in range(count))
+    return [
+        bisect.bisect_right(running, (high << 21 | low >> 11) / 2**53 * running[-1])
+        for high, low in pairs
+    ]

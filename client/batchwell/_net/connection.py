@@ -18,7 +18,7 @@ import httpx
 
 from batchwell._net.response import NetworkFault, Response, refusal
 from batchwell._protocol.parameters import spell
-from batchwell.errors import BatchwellError, InvalidInput
+from batchwell.errors import BatchwellError, InvalidInput, ListNeeded
 from batchwell.version import __version__
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -36,6 +36,10 @@ class ConnectionSettings:
     token: str | None = field(repr=False)
     timeout: float
     verify: bool | str
+
+
+class OnDemand(bytes):
+    """A body that the query names by its hash, and that is sent only to a replica that lacks it."""
 
 
 def checked_url(url: str) -> str:
@@ -69,6 +73,10 @@ class Connection:
 
     @contextmanager
     def ask(self, path: str, query: Mapping[str, Any], body: bytes | None) -> Iterator[Response]:
+        if isinstance(body, OnDemand):
+            with suppress(ListNeeded), self.ask(path, query, None) as known:
+                yield known
+                return
         response, spelled = None, {name: spell(value) for name, value in query.items()}
         try:
             request = self._http.build_request(

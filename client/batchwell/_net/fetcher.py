@@ -6,11 +6,13 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+import safetensors.numpy
 
 from batchwell._buffers import buffers
-from batchwell._net.connection import Connection
+from batchwell._net.connection import Connection, OnDemand
 from batchwell._net.replicas import Replicas
 from batchwell._net.response import Response
+from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.plan import Plan, Wire
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Arrays, Header, batch_header, parse, ragged_header, read_frames
@@ -20,6 +22,10 @@ from batchwell.errors import ProtocolError
 _STREAM_BYTES = 256 << 20
 _SLACK_BYTES = 256 << 20  # for tensors that a newer service adds to a batch
 _MAX_RAGGED_LEVELS = 4 << 30
+_NO_ORDER = {
+    **dict.fromkeys(("weights", "weights_hash", "epoch_size")),
+    **dict.fromkeys(("endless", "pad_last"), False),
+}
 
 
 def dataset_path(name: str, route: str) -> str:
@@ -29,25 +35,26 @@ def dataset_path(name: str, route: str) -> str:
 class BatchFetcher:
     """Asks for the batches of one plan, pinned to its recipe and its version of the data."""
 
-    def __init__(self, plan: Plan, wire: Wire) -> None:
+    def __init__(self, plan: Plan, wire: Wire, lists: bytes | None = None) -> None:
         self.plan = plan
         self.wire = wire
+        self._lists = OnDemand(lists) if lists else None
 
     def stream(self, replicas: Replicas, selection: Selection) -> Generator[Arrays, None, None]:
         """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
         steps, step = selection.count_steps(self.plan.samples), 0
-        frame_bytes = self._header(min(selection.batch_size, self.plan.samples)).document_bytes
+        frame_bytes = self._header(selection.rows(0, self.plan.samples)).document_bytes
         query = {**self._query(selection), "count": max(2, _STREAM_BYTES // frame_bytes)}
         path = dataset_path(self.plan.dataset, "stream")
 
         def attempt(connection: Connection) -> Iterator[Arrays]:
             nonlocal step
             while (asked := step) < steps:
-                with connection.ask(path, {**query, "step": step}, None) as response:
+                with connection.ask(path, {**query, "step": step}, self._lists) as response:
                     for frame in read_frames(
                         response.fill, buffers.take, frame_bytes + _SLACK_BYTES
                     ):
-                        count = len(selection.share(step, self.plan.samples)) or 1
+                        count = selection.rows(step, self.plan.samples)
                         arrays = self._checked(parse(frame), count)
                         step += 1
                         yield arrays
@@ -73,7 +80,19 @@ class BatchFetcher:
 
         path = dataset_path(self.plan.dataset, "batch")
         positions = ",".join(map(str, selection.positions or ()))
-        return replicas.fetch(path, {**self._query(selection), "positions": positions}, read)
+        return replicas.fetch(
+            path, {**self._query(selection), "positions": positions}, read, self._lists
+        )
+
+    def without_order(self) -> "BatchFetcher":
+        """Return one for the selected samples by position, without what shapes an epoch."""
+        plan = self.plan
+        selection = plan.selection.model_copy(update=_NO_ORDER)
+        update = {"selection": selection, "samples": plan.selected or plan.samples}
+        indices = self._lists and safetensors.numpy.load(bytes(self._lists)).get("indices")
+        return BatchFetcher(
+            plan.model_copy(update=update), self.wire, pack_lists({"indices": indices})
+        )
 
     def _query(self, selection: Selection) -> dict[str, Any]:
         pinned = {"fingerprint": self.plan.fingerprint, "wire": self.wire}

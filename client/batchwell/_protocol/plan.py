@@ -24,11 +24,12 @@ class Plan(BaseModel):
     fingerprint: str
     recipe: Annotated[Recipe, BeforeValidator(Recipe.from_plan)]
     selection: Selection
-    samples: int
-    steps: int
+    samples: int  # in an epoch
+    steps: int | None  # None if it is endless
     image_shape: tuple[int, int, int] | None  # None with wire=ragged
     class_names: list[str]
     tables: Tables | None
+    selected: int | None = None  # how many samples weighted draws are made from
     random_ops: bool = False
     erased_values: list[list[float]] = []  # for each erasing operation, one for each channel
 

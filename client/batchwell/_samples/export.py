@@ -45,6 +45,8 @@ def _parts(samples: Any) -> Iterator[Array]:
     whole = is_tensor(samples) or isinstance(samples, np.ndarray | Batch)
     shape = None
     for batch in [samples] if whole else samples:
+        if isinstance(batch, Batch) and isinstance(batch.images, list):
+            raise InvalidInput("a batch has several views: give one of them, as batch.images[0]")
         images = batch.images[batch.mask] if isinstance(batch, Batch) else batch
         images = images if is_tensor(images) else as_array(images)
         images = images[None] if images.ndim == 3 else images

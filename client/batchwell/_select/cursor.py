@@ -4,9 +4,10 @@
     ----------  --------------------------  ------------------------------  -----------------------
     continuing  a new loader, a loaded      at the position. If no step is  at the position if that
                 state, a pass that raised   left there, as after a pass     is in e, else at e, 0
-    passed      a pass that began, whether  at 0 of the next epoch on       at e, 0
-                it ended or was left early  train or with random ops, else
-                                            of the same epoch
+    passed      a pass that began, whether  at 0 of the next epoch with     at e, 0
+                it ended or was left early  `advance`, else of the same one
+
+An endless loader is always continuing, and ignores `set_epoch`.
 
 A saved state holds the position. If `set_epoch` has named another epoch than that of a pass under
 way, it holds the start of the next pass instead.
@@ -14,22 +15,17 @@ way, it holds the start of the next pass instead.
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Count, Selection
+from batchwell._select.position import Position
+from batchwell._select.repeats import RepeatWatch
+from batchwell._views import Views
 from batchwell.errors import StateMismatch, explain
 
 STATE_VERSION = 1
-
-
-class Position(NamedTuple):
-    """A place in training, which means the same at any batch size and world size."""
-
-    epoch: int
-    offset: int  # samples that all ranks together have consumed
 
 
 class _State(BaseModel):
@@ -46,26 +42,41 @@ class _State(BaseModel):
 class Cursor:
     """A loader's position. Methods take the selection as sharded now, which sets a step's size."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, views: Views, advance: bool | None) -> None:
+        self._plan, self._views = views.each[0].fetcher.plan, views
+        selection, random_ops = (
+            self._plan.selection,
+            any(each.fetcher.plan.random_ops for each in views.each),
+        )
+        by_default = selection.split == "train" or random_ops or selection.weighted
+        self._advances = by_default if advance is None else advance
+        self._repeats = RepeatWatch(
+            self._plan, watch_second_pass=advance is None and not by_default
+        )
         self._reached: Position | None = None  # None until a pass or a state moves it
         self._continues = True  # "continuing" in the table above, or else "passed"
         self._named_epoch: int | None = None
         self._loads = self._open_passes = 0
 
     def name_epoch(self, epoch: int) -> None:
-        self._named_epoch = Selection(epoch=epoch).epoch
+        if not self._plan.selection.endless:
+            self._named_epoch = Selection(epoch=epoch).epoch
 
     @contextmanager
     def a_pass(self, sharded: Selection) -> Iterator[tuple[Position, Callable[[Position], None]]]:
         """Give where the pass starts, and a function for it to say where it has got to."""
-        loads = self._loads
+        loads, start = self._loads, self._next_start(sharded)
+        if not sharded.endless:
+            self._repeats.note_pass(
+                start, named=self._named_epoch is not None, resumed=self._continues
+            )
 
         def reach(position: Position) -> None:
+            self._repeats.note_position(start, position)
             if self._loads == loads:  # an iterator from before a load must not undo it
                 self._reached, self._continues = position, False
 
-        reach(start := self._next_start(sharded))
+        reach(start)
         self._named_epoch = None
         self._open_passes += 1
         try:
@@ -107,23 +118,24 @@ class Cursor:
     def _position(self, sharded: Selection) -> Position:
         first = self._plan.selection
         skipped = first.offset + first.step * sharded.global_batch_size
-        return self._reached or Position(first.epoch, skipped)
+        position = self._reached or Position(first.epoch, skipped)
+        return position.wrapped(self._plan.samples) if first.endless else position
 
     def _next_start(self, sharded: Selection) -> Position:
         position, named = self._position(sharded), self._named_epoch
         if named is not None:
             return position if self._continues and named == position.epoch else Position(named, 0)
         steps_left = sharded.model_copy(update=position._asdict()).count_steps(self._plan.samples)
-        if self._continues and steps_left:
+        if sharded.endless or (self._continues and steps_left):
             return position
-        return Position(position.epoch + (sharded.split == "train" or self._plan.random_ops), 0)
+        return Position(position.epoch + self._advances, 0)
 
     def _identity(self) -> dict[str, Any]:
         """Defaults are left out, so that a field added later does not void an old state."""
         return {
             "fingerprint": self._plan.fingerprint,
             "recipe": self._plan.recipe.changed(),
-            "selection": self._plan.selection.identity(),
+            "selection": {**self._plan.selection.identity(), **self._views.identity()},
         }
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 from urllib.parse import urlencode
 
+import safetensors.numpy
 from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
 
@@ -22,37 +23,48 @@ from batchwell_service.api.query import (
     StreamOptions,
     VersionOption,
     WireOption,
+    takes_lists,
 )
 from batchwell_service.api.service import Service
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.replay import describe_draws
+from batchwell_service.engine.select.sampler import Sampler
 
 router = APIRouter(tags=["batches"])
 
 OCTETS = "application/octet-stream"
 _BATCH = Query(PresetOption, Recipe, Selection, WireOption, VersionOption)
 _STREAM = Query(PresetOption, Recipe, Selection, WireOption, VersionOption, StreamOptions)
+_LABELS = Query(
+    Selection,
+    VersionOption,
+    only=("split", "holdout", "classes", "limit", "indices_hash", "fingerprint"),
+)
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
 _CALLS_BYTES = 256  # of JSON for a sample's resize, flip and shift
 _OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON
 
 
-@router.get("/datasets/{name}/plan", **_BATCH.documented())
+@takes_lists(
+    router,
+    "/datasets/{name}/plan",
+    _BATCH.documented(),
+)
 async def plan(name: str, request: Request) -> Plan:
     """The request with everything resolved. It refuses what /batch would."""
     service = Service.of(request)
-    job = await service.job(name, _BATCH.read(request))
+    job = await service.job(request, name, _BATCH.read(request))
     agent = request.headers.get("user-agent", "")
     check_client_can_follow(agent, job.finish.recipe, job.finish.wire)
     checked_batch_bytes(job, service.settings)
     return job.plan()
 
 
-@router.get("/datasets/{name}/batch", response_class=Response, **_BATCH.documented(OCTETS))
+@takes_lists(router, "/datasets/{name}/batch", _BATCH.documented(OCTETS), response_class=Response)
 async def batch(name: str, request: Request) -> Response:
     """One safetensors document: images, labels, indices, mask and log_det."""
     service, given = Service.of(request), _BATCH.read(request)
-    job = await service.job(name, given)
+    job = await service.job(request, name, given)
     step, nbytes = job.selection.step, checked_batch_bytes(job, service.settings)
     sample_bytes = await service.sample_bytes(job, range(step, step + 1))
     await Lease.of(request).reserve(nbytes + job.scratch_bytes(1, sample_bytes))
@@ -60,12 +72,12 @@ async def batch(name: str, request: Request) -> Response:
     return Response(document.data, media_type=OCTETS, headers=_headers(service, job, given, step))
 
 
-@router.get("/datasets/{name}/stream", response_class=Response, **_STREAM.documented(OCTETS))
+@takes_lists(router, "/datasets/{name}/stream", _STREAM.documented(OCTETS), response_class=Response)
 async def stream(name: str, request: Request) -> Response:
     """Batches from step on, each after its length as 8 little-endian bytes."""
     service, given = Service.of(request), _STREAM.read(request)
     count = StreamOptions.pick(given).count
-    job = await service.job(name, given)
+    job = await service.job(request, name, given)
     if job.selection.positions:
         raise InvalidInput("positions makes a single batch: ask /batch for it")
     if job.finish.wire == "ragged":
@@ -86,11 +98,13 @@ async def stream(name: str, request: Request) -> Response:
     return await Frames(steps, frame_bytes, memory, render, Lease.of(request), headers).begin()
 
 
-@router.get("/datasets/{name}/draws", response_model=list[SampleDraws], **_BATCH.documented())
+@takes_lists(
+    router, "/datasets/{name}/draws", _BATCH.documented(), response_model=list[SampleDraws]
+)
 async def draws(name: str, request: Request) -> Response:
     """What /batch does to each sample, as calls of torchvision.transforms.functional."""
     service = Service.of(request)
-    job = await service.job(name, _BATCH.read(request))
+    job = await service.job(request, name, _BATCH.read(request))
     checked_batch_bytes(job, service.settings)
     step = job.selection.step
     nbytes = job.sampler.count(step) * (
@@ -100,6 +114,24 @@ async def draws(name: str, request: Request) -> Response:
     await Lease.of(request).reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
     text = await service.compute_picture(lambda: to_json(describe_draws(job, step)))
     return Response(text, media_type="application/json")
+
+
+@takes_lists(router, "/datasets/{name}/labels", _LABELS.documented(OCTETS), response_class=Response)
+async def labels(name: str, request: Request) -> Response:
+    """The labels and the stored indices of a selection, as one safetensors document."""
+    service, given = Service.of(request), _LABELS.read(request)
+    lists = await service.lists(request, given)
+    selection, dataset = Selection.pick(given), await service.dataset(name, given)
+    sampler = await service.compute(Sampler, dataset, selection, service.engine.cache, lists)
+    nbytes = 16 * sampler.member_count
+    check_response(nbytes, service.settings, "/labels", "give a limit")
+    await Lease.of(request).reserve(3 * nbytes)  # the arrays, and the library's two copies
+
+    def document() -> bytes:
+        indices = sampler.selected()
+        return safetensors.numpy.save({"labels": sampler.split.labels[indices], "indices": indices})
+
+    return Response(await service.compute(document), media_type=OCTETS)
 
 
 def _headers(service: Service, job: Job, given: dict[str, str], last_step: int) -> dict[str, str]:

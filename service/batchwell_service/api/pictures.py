@@ -18,6 +18,7 @@ from batchwell_service.api.query import (
     PresetOption,
     Query,
     VersionOption,
+    takes_lists,
 )
 from batchwell_service.api.service import Service, recipe_for
 from batchwell_service.api.uploads import read_body
@@ -40,12 +41,14 @@ _MAX_ZIP_IMAGES = 100_000  # each costs a call to the PNG encoder, however small
 _ZIP_BYTES_PER_IMAGE = 200  # the headers of a PNG and of a zip member
 
 
-@router.get("/datasets/{name}/preview", response_class=Response, **_PREVIEW.documented("image/png"))
+@takes_lists(
+    router, "/datasets/{name}/preview", _PREVIEW.documented("image/png"), response_class=Response
+)
 async def preview(name: str, request: Request) -> Response:
     """A batch through the inverse of its recipe, as a PNG grid."""
     service, given = Service.of(request), _PREVIEW.read(request)
     grid = Grid(**GridOptions.pick(given).model_dump())
-    job = await service.job(name, given)
+    job = await service.job(request, name, given)
     nbytes, count = (
         checked_batch_bytes(job, service.settings),
         job.sampler.count(job.selection.step),

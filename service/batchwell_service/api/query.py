@@ -1,14 +1,17 @@
 """Query strings, read and documented from the same models that the client uses."""
 
-from typing import Any, Literal
+from collections.abc import Callable, Collection
+from typing import Any, Literal, TypeVar
 
-from fastapi import Request
+from fastapi import APIRouter, Request
 from pydantic import Field
 
 from batchwell._protocol.parameters import Parameters, refuse_unknown
 from batchwell._protocol.plan import Wire
 from batchwell.errors import InvalidInput
 from batchwell_service.api.errors import ERROR_RESPONSES
+
+Route = TypeVar("Route", bound=Callable[..., Any])
 
 
 class VersionOption(Parameters):
@@ -76,9 +79,10 @@ class Query:
     tell from given values, and keep the last of a repeated parameter without a word.
     """
 
-    def __init__(self, *groups: type[Parameters]) -> None:
+    def __init__(self, *groups: type[Parameters], only: Collection[str] | None = None) -> None:
         self._groups = groups
         self._names = [name for group in groups for name in group.model_fields]
+        self._names = [name for name in self._names if only is None or name in only]
 
     def read(self, request: Request) -> dict[str, str]:
         given: dict[str, str] = {}
@@ -93,7 +97,12 @@ class Query:
 
     def documented(self, *media_types: str, **operation: Any) -> dict[str, Any]:
         """Return the arguments of a route's decorator that describe it in OpenAPI."""
-        parameters = [each for group in self._groups for each in _describe(group)]
+        parameters = [
+            each
+            for group in self._groups
+            for each in _describe(group)
+            if each["name"] in self._names
+        ]
         responses = dict(ERROR_RESPONSES)
         if media_types:
             responses[200] = {"content": {kind: {"schema": BINARY} for kind in media_types}}
@@ -120,3 +129,22 @@ def _describe(group: type[Parameters]) -> list[dict[str, Any]]:
             }
         )
     return parameters
+
+
+def takes_lists(
+    router: APIRouter, path: str, documented: dict[str, Any], **options: Any
+) -> Callable[[Route], Route]:
+    """Register a route for GET, and for POST with `indices` or `weights` as its body."""
+    body = {
+        "required": True,
+        "description": "A safetensors document with indices (int64), weights (float64), or both",
+        "content": {"application/octet-stream": {"schema": BINARY}},
+    }
+    posted = {**documented, "openapi_extra": {**documented["openapi_extra"], "requestBody": body}}
+
+    def register(route: Route) -> Route:
+        router.get(path, **documented, **options)(route)
+        router.post(path, **posted, **options)(route)
+        return route
+
+    return register

@@ -17,12 +17,14 @@ from batchwell.recipe import Recipe, check_ops_length
 from batchwell_service.api.budget import Budget
 from batchwell_service.api.metrics import Metrics
 from batchwell_service.api.query import PresetOption, VersionOption, WireOption
+from batchwell_service.api.uploads import read_body
 from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.devices import choose_backend
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.presets import resolve
+from batchwell_service.engine.select.lists import Lists, read_lists
 from batchwell_service.settings import Settings
 from batchwell_service.store.dataset import Dataset
 
@@ -84,14 +86,25 @@ class Service:
             await asyncio.sleep(_POLL_SECONDS)
         return await self.compute(self.library.get, name, fingerprint)
 
-    async def job(self, name: str, given: Mapping[str, str]) -> Job:
+    async def lists(self, request: Request, given: dict[str, str]) -> Lists:
+        """Return the lists that a POST brings, and add their hashes to its parameters."""
+        if request.method != "POST":
+            return {}
+        body = await read_body(request, self.settings)
+        lists = await self.compute(read_lists, body, self.engine.cache)
+        for name, each in lists.items():
+            given.setdefault(f"{name}_hash", each.hash)
+        return lists
+
+    async def job(self, request: Request, name: str, given: dict[str, str]) -> Job:
         check_ops_length(given.get("ops", ""))  # before any wait for the dataset or a thread
+        lists = await self.lists(request, given)
         selection, wire = Selection.pick(given), WireOption.pick(given).wire
         dataset = await self.dataset(name, given)
 
         def build() -> Job:
             recipe = recipe_for(dataset, given, bool(selection.resolved().augment))
-            return self.engine.job(dataset, recipe, selection, wire)
+            return self.engine.job(dataset, recipe, selection, wire, lists)
 
         return await self.compute(build)
 

@@ -43,6 +43,15 @@ class ByteCache:
         """
         return self._get(key, nbytes, build, self._in_use_seconds)
 
+    def peek(self, key: Hashable) -> Any:
+        """Return a value if it is there, and else None."""
+        with self._lock:
+            if (entry := self._entries.get(key)) is None:
+                return None
+            self._entries.move_to_end(key)
+            entry.used_at = time.monotonic()
+        return entry.promise.result()
+
     def clear(self) -> None:
         with self._lock:
             self._entries.clear()

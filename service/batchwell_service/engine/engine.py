@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, chain, groupby
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from batchwell_service.engine.finish.tables import checked_tables
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.load.levels import Levels, load_levels, resized_shape
 from batchwell_service.engine.ops.scratch import Workers, buffers
-from batchwell_service.engine.select.sampler import Sampler
+from batchwell_service.engine.select.lists import Lists
+from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.engine.transformer import Transformer
 from batchwell_service.store.dataset import Dataset, Split, read_only
 
@@ -41,9 +43,16 @@ class Engine:
             Workers(ThreadPoolExecutor(threads, "decode"), threads) if threads > 1 else None
         )
 
-    def job(self, dataset: Dataset, recipe: Recipe, selection: Selection, wire: Wire) -> Job:
+    def job(
+        self,
+        dataset: Dataset,
+        recipe: Recipe,
+        selection: Selection,
+        wire: Wire,
+        lists: Lists | None = None,
+    ) -> Job:
         """Check a request with a resolved recipe. No memory is taken for its batches yet."""
-        sampler = Sampler(dataset, selection, self.cache)
+        sampler = Sampler(dataset, selection, self.cache, lists)
         split, transformer = sampler.split, None
         if isinstance(split, Split) and not recipe.ops and wire != "ragged":
             image_shape = resized_shape(split.images.shape[1:], recipe.size)
@@ -51,6 +60,8 @@ class Engine:
             transformer = Transformer(dataset, sampler, recipe, self.cache, self._workers)
             if wire == "ragged":
                 _check_only_levels(recipe, transformer)
+                if selection.endless:
+                    raise InvalidInput("wire=ragged and endless exclude each other: give only one")
                 image_shape = tuple(transformer.bounds.outputs.table[-1].tolist())
             else:
                 image_shape = transformer.settled_shape(dataset.name)
@@ -71,53 +82,69 @@ class Engine:
 
     def render(self, job: Job, steps: Sequence[int], framed: bool = False) -> list[Bytes]:
         """Return a safetensors document for each step, after its length if `framed`."""
-        frames, batches = zip(*(self._select(job, step) for step in steps), strict=True)
         _read_ahead(job.sampler, steps)
-        if job.finish.wire == "ragged" or (len(batches) == 1 and job.needs_no_finishing):
-            _write_levels(job, batches)
-        else:
-            indices = np.concatenate([each["indices"] for each in batches])
-            # The steps go through the middle stages together, to share what Python costs there.
-            self._finish(job, batches, *self._load_and_transform(job, indices))
+        frames, runs = zip(*(self._select(job, step) for step in steps), strict=True)
+        # All the rows of one epoch go through the stages together, to share what Python costs.
+        for _, grouped in groupby(chain(*runs), lambda each: each[0].key):
+            together = list(grouped)
+            if job.needs_no_finishing and len(together) == 1:
+                _write_levels(job, *together[0])
+            elif job.finish.wire == "ragged":
+                for each in together:
+                    _write_levels(job, *each)
+            else:
+                self._make(job, together)
         return [frame if framed else frame[LENGTH_BYTES:] for frame in frames]
 
-    def _load_and_transform(self, job: Job, indices: Array) -> tuple[Levels, Array | None]:
+    def _select(self, job: Job, step: int) -> tuple[Bytes, list[tuple[Run, Arrays]]]:
+        """Return a step's frame, with indices, mask and labels filled, and its rows by run."""
+        frame, tensors = self._empty_frame(job.header(step))
+        runs, real = job.sampler.runs(step), job.sampler.count_real(step)
+        for run in runs:
+            tensors["indices"][run.rows] = run.indices
+        tensors["mask"][:real], tensors["mask"][real:] = True, False
+        _write_labels(job.sampler.split.labels[tensors["indices"]], tensors["labels"])
+        if len(runs) == 1:
+            return frame, [(runs[0], tensors)]
+        return frame, [
+            (run, {name: each[run.rows] for name, each in tensors.items()}) for run in runs
+        ]
+
+    def _make(self, job: Job, runs: list[tuple[Run, Arrays]]) -> None:
+        """Load, transform and finish some runs of one epoch."""
+        key, ends = runs[0][0].key, list(accumulate(len(run.indices) for run, _ in runs))
+        indices = np.concatenate([run.indices for run, _ in runs])
+        counters = np.concatenate([run.counters for run, _ in runs])
+        levels, boxes = self._load_and_transform(job, Run(slice(None), key, indices, counters))
+        parts = list(
+            zip(map(slice, [0, *ends], ends), (tensors for _, tensors in runs), strict=True)
+        )
+        images = "pixels" if job.finish.wire == "pixels" else "images"
+        self.backend.finish(
+            job.finish if key == job.finish.key else replace(job.finish, key=key),
+            [
+                Unfinished(levels.part(part), counters[part], each[images], each.get("log_det"))
+                for part, each in parts
+            ],
+        )
+        if boxes is None:
+            return
+        for part, tensors in parts:
+            if "erased" in tensors:  # the trainer makes the values, and so erases too
+                tensors["erased"][:] = boxes[part]
+            else:
+                erase_boxes(job.finish, boxes[part], tensors["images"])
+
+    def _load_and_transform(self, job: Job, run: Run) -> tuple[Levels, Array | None]:
         """Return the samples' levels after any `ops`, and the boxes that are to be erased."""
-        split, shape = job.sampler.split, job.finish.image_shape
+        split, shape, count = job.sampler.split, job.finish.image_shape, len(run.indices)
         if not job.transformer:
             assert isinstance(split, Split)
-            return load_levels(job.dataset, split, indices, shape, self.cache), None
-        draws, out = job.transformer.draw(indices), buffers.take(len(indices) * math.prod(shape))
-        job.transformer.apply(draws, out)
-        levels = Levels(read_only(out.reshape(-1, *shape)), np.arange(len(indices)))
+            return load_levels(job.dataset, split, run.indices, shape, self.cache), None
+        draws, out = job.transformer.draw(run), buffers.take(count * math.prod(shape))
+        job.transformer.apply(draws, run.indices, out)
+        levels = Levels(read_only(out.reshape(-1, *shape)), np.arange(count))
         return levels, np.stack(draws.erasures, 1) if draws.erasures else None
-
-    def _finish(
-        self, job: Job, batches: Sequence[Arrays], levels: Levels, boxes: Array | None
-    ) -> None:
-        ends = list(accumulate(len(each["indices"]) for each in batches))
-        parts = list(map(slice, [0, *ends], ends))
-        images = "pixels" if job.finish.wire == "pixels" else "images"
-        unfinished = [
-            Unfinished(levels.part(part), each["indices"], each[images], each.get("log_det"))
-            for each, part in zip(batches, parts, strict=True)
-        ]
-        self.backend.finish(job.finish, unfinished)
-        if boxes is not None:
-            for batch, part in zip(batches, parts, strict=True):
-                if "erased" in batch:  # the trainer makes the values, and so erases too
-                    batch["erased"][:] = boxes[part]
-                else:
-                    erase_boxes(job.finish, boxes[part], batch["images"])
-
-    def _select(self, job: Job, step: int) -> tuple[Bytes, Arrays]:
-        """Return a step's frame and its tensors, of which indices, mask and labels are filled."""
-        frame, tensors = self._empty_frame(job.header(step))
-        indices, real = job.sampler.indices(step)
-        tensors["indices"][:] = indices
-        tensors["mask"][:] = real
-        _write_labels(job.sampler.split.labels[indices], tensors["labels"])
-        return frame, tensors
 
     def _empty_frame(self, header: Header) -> tuple[Bytes, Arrays]:
         """Return a frame with its length and header written, and views of its tensors."""
@@ -135,7 +162,7 @@ def _read_ahead(sampler: Sampler, steps: Sequence[int]) -> None:
         first = steps[0] + (_STEPS_AHEAD if steps[0] > sampler.selection.step else 0)
         last = steps[-1] + _STEPS_AHEAD
         for step in range(first, min(last + 1, sampler.steps)):
-            sampler.split.read_ahead(sampler.indices(step)[0])
+            sampler.split.read_ahead(sampler.indices(step))
 
 
 def _check_only_levels(recipe: Recipe, transformer: Transformer) -> None:
@@ -147,16 +174,15 @@ def _check_only_levels(recipe: Recipe, transformer: Transformer) -> None:
         )
 
 
-def _write_levels(job: Job, batches: Sequence[Arrays]) -> None:
+def _write_levels(job: Job, run: Run, tensors: Arrays) -> None:
     """Have the ops stage write straight into the response."""
     assert job.transformer
-    for batch in batches:
-        draws = job.transformer.draw(np.array(batch["indices"]))
-        job.transformer.apply(draws, batch["pixels"].reshape(-1))
-        if "shapes" in batch:
-            batch["shapes"][:] = draws.shapes
-        if "erased" in batch:
-            batch["erased"][:] = np.stack(draws.erasures, 1)
+    draws = job.transformer.draw(run)
+    job.transformer.apply(draws, run.indices, tensors["pixels"].reshape(-1))
+    if "shapes" in tensors:
+        tensors["shapes"][:] = draws.shapes
+    if "erased" in tensors:
+        tensors["erased"][:] = np.stack(draws.erasures, 1)
 
 
 def _write_labels(labels: Array, out: Array) -> None:

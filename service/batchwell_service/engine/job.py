@@ -36,7 +36,7 @@ class Job:
         finish, recipe = self.finish, self.finish.recipe
         label_shape = (len(self.dataset.manifest.class_names),) if recipe.one_hot else ()
         if finish.wire == "ragged" and self.transformer:
-            shapes = self.transformer.draw(self.sampler.indices(step)[0]).shapes
+            shapes = self.transformer.draw(self.sampler.runs(step)[0]).shapes
             return ragged_header(len(shapes), int(image_bytes(shapes).sum()), label_shape)
         return batch_header(
             self.sampler.count(step),
@@ -72,7 +72,8 @@ class Job:
             recipe=finish.recipe,
             selection=self.selection,
             samples=self.sampler.samples,
-            steps=self.sampler.steps,
+            steps=None if self.selection.endless else self.sampler.steps,
+            selected=self.sampler.member_count,
             image_shape=None if finish.wire == "ragged" else finish.image_shape,
             class_names=self.dataset.manifest.class_names,
             tables=finish.tables.as_lists if finish.tables else None,

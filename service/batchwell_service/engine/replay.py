@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 
 from batchwell._protocol.descriptions import SampleDraws
-from batchwell._protocol.wire import Array
 from batchwell_service.engine.finish.cpu_kernel import draw_flips_and_shifts
 from batchwell_service.engine.job import Job
+from batchwell_service.engine.select.sampler import Run
 
 NamedCall = tuple[int, str, dict[str, Any]]  # a row of the batch, a function and its arguments
 
 
 def describe_draws(job: Job, step: int) -> list[SampleDraws]:
-    indices, _ = job.sampler.indices(step)
-    samples = [SampleDraws(index=index, calls=[]) for index in indices.tolist()]
-    for row, function, arguments in _calls(job, indices):
-        samples[row].calls.append((function, arguments))
+    samples = [SampleDraws(index=index, calls=[]) for index in job.sampler.indices(step).tolist()]
+    for run in job.sampler.runs(step):
+        for row, function, arguments in _calls(job, run):
+            samples[run.rows.start + row].calls.append((function, arguments))
     return samples
 
 
-def _calls(job: Job, indices: Array) -> Iterator[NamedCall]:
-    finish, draws = job.finish, job.transformer.draw(indices) if job.transformer else None
+def _calls(job: Job, run: Run) -> Iterator[NamedCall]:
+    finish, draws = job.finish, job.transformer.draw(run) if job.transformer else None
     if draws:
         for call in draws.calls:
             for at, row in enumerate(call.rows.tolist()):
@@ -32,9 +32,9 @@ def _calls(job: Job, indices: Array) -> Iterator[NamedCall]:
                 yield row, call.function.__name__, arguments
     elif finish.image_shape != job.dataset.manifest.image_shape:
         resizing = {"size": list(finish.image_shape[1:]), "interpolation": "bilinear"}
-        yield from ((row, "resize", resizing) for row in range(len(indices)))
+        yield from ((row, "resize", resizing) for row in range(len(run.indices)))
 
-    moves = draw_flips_and_shifts(indices, finish.key, finish.flip_and_shift)
+    moves = draw_flips_and_shifts(run.counters, run.key, finish.flip_and_shift)
     for row, (mirror, *shift) in enumerate(moves.tolist()):
         if mirror:
             yield row, "hflip", {}

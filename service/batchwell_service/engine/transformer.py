@@ -16,7 +16,7 @@ from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.ops.scratch import Workers, apply_calls, sample_bytes, scratch_bytes
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
-from batchwell_service.engine.select.sampler import Sampler
+from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.store.dataset import LARGE_IMAGE_BYTES, Dataset, Split
 
 # Checking a list against all of ImageNet's shapes takes too long to do for every request.
@@ -69,12 +69,12 @@ class Transformer:
             f"ops: a batch has one shape, and the list may end in {some}: add {settle}"
         )
 
-    def draw(self, indices: Array) -> Draws:
-        return self.pipeline.draw(self._sampler.key, indices, self._split.shapes(indices))
+    def draw(self, run: Run) -> Draws:
+        return self.pipeline.draw(run.key, run.counters, self._split.shapes(run.indices))
 
-    def apply(self, draws: Draws, out: Array) -> None:
+    def apply(self, draws: Draws, indices: Array, out: Array) -> None:
         """Write the drawn samples' images end to end into a flat array."""
-        indices, sizes = draws.indices, image_bytes(draws.shapes)
+        sizes = image_bytes(draws.shapes)
         starts = np.cumsum(sizes) - sizes
         apply_calls(
             draws,
@@ -90,7 +90,7 @@ class Transformer:
         if isinstance(self._split, Split):
             return self.bounds.sample_bytes
         return self._measure(
-            np.concatenate([self._sampler.indices(step)[0] for step in steps])
+            np.concatenate([self._sampler.indices(step) for step in steps])
         ).sample_bytes
 
     def scratch_bytes(self, samples: int, each_bytes: int) -> int:

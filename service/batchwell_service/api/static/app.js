@@ -113,7 +113,7 @@ async function showBatch(name, query, thumbnails, signal) {
   showValues(plan, batch);
   showSnippets(plan.dataset, query);
   const { step, epoch } = plan.selection;
-  showStepper("step", step, plan.steps, `batch ${count(step + 1)} of ${count(plan.steps)}`);
+  showStepper("step", step, plan.steps ?? 2 ** 32, `batch ${count(step + 1)}${plan.steps ? ` of ${count(plan.steps)}` : ""}`);
   showStepper("epoch", epoch, 2 ** 32, `epoch ${count(epoch)}`);
   invertSamplesWith({ dataset: name, ...filtered(query, ([key]) => recipeFields.includes(key)) });
   byId("view").hidden = false;

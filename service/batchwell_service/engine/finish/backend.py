@@ -15,7 +15,7 @@ class Unfinished(NamedTuple):
     """One batch's levels, and the views of the response that a back end fills from them."""
 
     levels: Levels
-    indices: Array  # what keys each sample's randomness
+    counters: Array  # what keys each sample's randomness
     images: Array  # values, or levels with wire=pixels
     log_det: Array | None  # None with wire=pixels
 

@@ -13,7 +13,7 @@ from numpy import uint64
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels.jit import helper, kernel
 
-ORDER, HOLDOUT, SHIFT, FLIP, UNIFORM, GAUSSIAN, OPERATION = range(7)
+ORDER, HOLDOUT, SHIFT, FLIP, UNIFORM, GAUSSIAN, OPERATION, WEIGHTED = range(8)
 
 REACH_BITS = 16  # the reach of a shift is a fixed-point number of pixels
 MAX_NORMAL = 5.7682  # sqrt(-2 ln 2^-24), rounded up: no Gaussian value is larger
@@ -38,7 +38,13 @@ class EpochKey(NamedTuple):
 
     def for_operation(self, name: str, use: int) -> "EpochKey":
         """Return the key of one use of one kind of operation, which no other use shares."""
-        text = f"{self.seed_high << 32 | self.seed_low} {name} {use}"
+        return self._derived(f"{name} {use}")
+
+    def for_view(self, view: int) -> "EpochKey":
+        return self._derived(f"view {view}") if view else self
+
+    def _derived(self, purpose: str) -> "EpochKey":
+        text = f"{self.seed_high << 32 | self.seed_low} {purpose}"
         seed = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")
         return self._replace(seed_low=seed & 0xFFFFFFFF, seed_high=seed >> 32)
 
@@ -86,6 +92,16 @@ def uniforms(key: EpochKey, indices: Array, count: int) -> Array:
             for at in range(4):
                 out[4 * block + at, sample] = np.int64(words[at]) * 2.0**-32
     return out[:count]
+
+
+@kernel
+def fractions(key: EpochKey, places: Array) -> Array:
+    """Return the number in [0,1), of 53 bits, by which the sample at each place is drawn."""
+    out = np.empty(len(places))
+    for at in range(len(places)):
+        high, low, _, _ = random_block(key, WEIGHTED, places[at], 0)
+        out[at] = np.int64(high << uint64(21) | low >> uint64(11)) * 2.0**-53
+    return out
 
 
 def shift_reach(pad_crop: int, translate: float, side: int) -> int:

@@ -36,7 +36,7 @@ class Draws:
     """All that is to be done to a batch. Operations add to it through `Samples`."""
 
     key: EpochKey
-    indices: Array  # what keys each sample's randomness
+    counters: Array  # what keys each sample's randomness
     shapes: Array  # each sample's shape after the calls so far
     made_bytes: Array  # and the size of the largest image that they make of it
     rows_read: Array  # (N,2): the top and the bottom of what they read of the stored image

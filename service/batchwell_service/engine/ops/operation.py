@@ -71,7 +71,7 @@ class Operation(BaseModel):
 
     def uniforms(self, samples: Samples, count: int) -> Array:
         """Return `count` rows of numbers in [0,1), with one for each sample. Call it once."""
-        return philox.uniforms(self.key(samples), samples.draws.indices[samples.rows], count)
+        return philox.uniforms(self.key(samples), samples.draws.counters[samples.rows], count)
 
     def happens(self, samples: Samples, probability: float) -> Array:
         """Return true for this share of the samples. It takes the place of `uniforms`."""

@@ -61,11 +61,11 @@ class Pipeline:
             kernel_bytes = max(kernel_bytes, *map(_kernel_bytes, traced))
         return Trace(Shapes.union(*outputs), made_bytes, kernel_bytes)
 
-    def draw(self, key: EpochKey, indices: Array, shapes: Array) -> Draws:
-        """Return what is to be done to the samples with these indices and (N,3) shapes."""
-        nothing_made, every_row = np.zeros(len(indices), np.int64), shapes[:, [1]] * (0, 1)
-        draws = Draws(key, indices, np.array(shapes, order="C"), nothing_made, every_row)
-        samples = Samples(draws, np.arange(len(indices)))
+    def draw(self, key: EpochKey, counters: Array, shapes: Array) -> Draws:
+        """Return what is to be done to the samples with these counters and (N,3) shapes."""
+        nothing_made, every_row = np.zeros(len(counters), np.int64), shapes[:, [1]] * (0, 1)
+        draws = Draws(key, counters, np.array(shapes, order="C"), nothing_made, every_row)
+        samples = Samples(draws, np.arange(len(counters)))
         for operation in self.operations:
             operation.draw(samples)
         return draws

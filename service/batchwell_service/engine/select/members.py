@@ -1,5 +1,9 @@
 """Which stored samples a selection keeps: `holdout`, then `classes`, then `limit`."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from difflib import get_close_matches
+
 import numpy as np
 
 from batchwell._protocol.parameters import spell
@@ -21,6 +25,35 @@ def source_split(dataset: Dataset, selection: Selection) -> Split | PackedSplit:
     return dataset.split(selection.split)
 
 
+def class_ids(dataset: Dataset, classes: Sequence[int | str]) -> tuple[int, ...]:
+    """Return the classes' ids. A URL splits a name that holds commas, so parts are joined."""
+    names, ids, at = dataset.manifest.class_names, list[int](), 0
+    by_name: dict[str, list[int]] = defaultdict(list)
+    if any(isinstance(each, str) for each in classes):
+        for number, name in enumerate(names):
+            by_name[name].append(number)
+    most_parts = 1 + max((name.count(",") for name in by_name), default=0)
+    while at < len(classes):
+        if isinstance(first := classes[at], int) and first < len(names):
+            ids.append(first)
+            at += 1
+            continue
+        for count in range(min(most_parts, len(classes) - at), 0, -1):
+            if isinstance(first, str) and (found := by_name.get(spell(classes[at : at + count]))):
+                ids += found
+                at += count
+                break
+        else:
+            known = f"the class ids 0..{len(names) - 1}" if names else "no labels"
+            near = (
+                get_close_matches(first[:80], names[:10_000], n=1) if isinstance(first, str) else []
+            )
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            asked = repr(first) if isinstance(first, str) else spell(classes)
+            raise InvalidInput(f"classes={asked:.80}: {dataset.name} has {known}{hint}")
+    return tuple(ids)
+
+
 def find_members(
     dataset: Dataset, split: Split | PackedSplit, selection: Selection, cache: ByteCache
 ) -> tuple[Array | None, int]:
@@ -29,10 +62,6 @@ def find_members(
     holdout = selection.holdout if split.name == "train" else 0
     if holdout >= stored:
         raise InvalidInput(f"holdout={holdout} must be less than the {stored} samples of train")
-    class_count = len(dataset.manifest.class_names)
-    if selection.classes and max(selection.classes) >= class_count:
-        known = f"the class ids 0..{class_count - 1}" if class_count else "no labels"
-        raise InvalidInput(f"classes={spell(selection.classes):.80}: {dataset.name} has {known}")
 
     def build() -> Array:
         everything = np.arange(stored)

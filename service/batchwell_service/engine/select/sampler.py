@@ -1,6 +1,7 @@
-"""Which stored samples each step of an epoch holds."""
+"""Which stored samples each step holds, and what keys the randomness of each."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,49 +10,146 @@ from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, NotFound
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels import philox
-from batchwell_service.engine.select.members import find_members, source_split
+from batchwell_service.engine.select.lists import Lists, find_list, running_sum
+from batchwell_service.engine.select.members import class_ids, find_members, source_split
 from batchwell_service.engine.select.permutation import permute
 from batchwell_service.store.dataset import Dataset
 
 
-class Sampler:
-    """One rank's steps through one epoch of a selection. Any step is computed without the rest."""
+class Run(NamedTuple):
+    """The neighbouring rows of a batch that are of one epoch. Only an endless batch has several."""
 
-    def __init__(self, dataset: Dataset, selection: Selection, cache: ByteCache) -> None:
-        self.selection = selection = selection.resolved()
-        self.split = source_split(dataset, selection)
+    rows: slice
+    key: philox.EpochKey  # of their augmentation and noise
+    indices: Array  # in the stored split
+    counters: Array  # each one's word of the Philox counter: its stored index, or its place
+
+
+class Sampler:
+    """One rank's steps through a selection. Any step is computed without the rest."""
+
+    def __init__(
+        self, dataset: Dataset, selection: Selection, cache: ByteCache, posted: Lists | None = None
+    ) -> None:
+        selection = selection.resolved()
+        if selection.classes:
+            selection = selection.model_copy(
+                update={"classes": class_ids(dataset, selection.classes)}
+            )
+        self.selection, self.split = selection, source_split(dataset, selection)
         # The members are stored indices, or None for 0, 1, 2, ...
-        self.members, self.samples = find_members(dataset, self.split, selection, cache)
+        self._members, self.member_count = self._find_members(dataset, posted or {}, cache)
+        self._running_weights = self._find_weights(dataset, posted or {}, cache)
+        self.samples = selection.epoch_size or self.member_count
         self.steps = 1 if selection.positions else selection.count_steps(self.samples)
-        self.key = philox.EpochKey.of(selection.seed, selection.epoch, self.split.name)
+        self._order_key = philox.EpochKey.of(selection.seed, selection.epoch, self.split.name)
+        self.key = self._order_key.for_view(selection.view)
         self._check_within_epoch()
 
     @property
     def members_key(self) -> Hashable:
         """Equal for two samplers of a split if they select the same samples."""
         selection = self.selection
-        return selection.split, selection.holdout, selection.classes, self.samples
+        return (
+            selection.split,
+            selection.holdout,
+            selection.classes,
+            selection.indices_hash,
+            self.member_count,
+        )
 
     def selected(self) -> Array:
         """Return the stored indices of all the selection's samples."""
-        return np.arange(self.samples) if self.members is None else self.members[: self.samples]
+        return (
+            np.arange(self.member_count)
+            if self._members is None
+            else self._members[: self.member_count]
+        )
 
     def count(self, step: int) -> int:
-        """Return how many samples a step holds. An empty share holds one filler."""
-        return len(self.selection.positions or self.selection.share(step, self.samples)) or 1
+        """Return how many samples a step holds, fillers included."""
+        return self.selection.rows(step, self.samples)
 
-    def indices(self, step: int) -> tuple[Array, bool]:
-        """Return a step's stored indices, and False if they are only the filler."""
-        selection, real = self.selection, True
+    def count_real(self, step: int) -> int:
+        """Return how many of a step's samples are not fillers. They come first."""
+        return len(self.selection.positions or self.selection.share(step, self.samples))
+
+    def indices(self, step: int) -> Array:
+        return np.concatenate([run.indices for run in self.runs(step)])
+
+    def runs(self, step: int) -> list[Run]:
+        selection, count = self.selection, self.count(step)
         if selection.positions:
-            positions = np.array(selection.positions)
+            return [self._run(slice(0, count), 0, np.array(selection.positions))]
+        share = selection.share(step, self.samples)
+        if not selection.endless:
+            places = np.zeros(count, np.int64)  # a filler is the epoch's first sample
+            places[: len(share)] = np.arange(share.start, share.stop, share.step)
+            return [self._run(slice(0, count), 0, places)]
+        runs, row = [], 0
+        while row < count:
+            later, first = divmod(share[row], self.samples)
+            places = np.arange(
+                first, min(first + (count - row) * share.step, self.samples), share.step
+            )
+            runs.append(self._run(slice(row, row := row + len(places)), later, places))
+        return runs
+
+    def _run(self, rows: slice, later: int, places: Array) -> Run:
+        """Return the samples at these places of the order, `later` epochs after the selection's."""
+        selection, key, order_key = self.selection, self.key, self._order_key
+        if later:
+            key, order_key = (
+                each._replace(epoch=selection.epoch + later) for each in (key, order_key)
+            )
+        if (running := self._running_weights) is not None:
+            # The product is below the total, so the first sum above it has a weight over 0.
+            positions = running.searchsorted(
+                philox.fractions(order_key, places) * running[-1], "right"
+            )
+        elif selection.shuffle and not selection.positions:
+            places = positions = permute(places, self.samples, order_key, philox.ORDER)
         else:
-            share = selection.share(step, self.samples)
-            real = bool(share)
-            positions = np.arange(share.start, share.stop, share.step) if real else np.arange(1)
-            if selection.shuffle:
-                positions = permute(positions, self.samples, self.key, philox.ORDER)
-        return (positions if self.members is None else self.members[positions]), real
+            positions = places
+        indices = positions if self._members is None else self._members[positions]
+        return Run(
+            rows, key, indices, places if selection.weighted or selection.indices_hash else indices
+        )
+
+    def _find_members(
+        self, dataset: Dataset, posted: Lists, cache: ByteCache
+    ) -> tuple[Array | None, int]:
+        if not (digest := self.selection.indices_hash):
+            return find_members(dataset, self.split, self.selection, cache)
+        listed, stored = find_list("indices", digest, posted, cache), len(self.split.labels)
+        if listed.largest >= stored:
+            raise InvalidInput(
+                f"indices[{listed.entries.argmax()}] is {listed.largest}, and {self.split.name} "
+                f"has {stored} samples: use 0..{stored - 1}"
+            )
+        return listed.entries, len(listed.entries)
+
+    def _find_weights(self, dataset: Dataset, posted: Lists, cache: ByteCache) -> Array | None:
+        if self.selection.weights:
+            key = "balanced", dataset.manifest.fingerprint, self.members_key
+            return cache.get(key, 8 * self.member_count, self._balance)
+        if not (digest := self.selection.weights_hash):
+            return None
+        running = find_list("weights", digest, posted, cache).entries
+        if len(running) != self.member_count:
+            raise InvalidInput(
+                f"weights has {len(running)} entries, and the selection has {self.member_count} "
+                "samples: give one for each"
+            )
+        return running
+
+    def _balance(self) -> Array:
+        labels = self.split.labels[self.selected()]
+        if labels.min() < 0:
+            raise InvalidInput(
+                "weights=balanced: the selection has unlabelled samples; give a list"
+            )
+        return running_sum(1 / np.bincount(labels)[labels])
 
     def _check_within_epoch(self) -> None:
         selection = self.selection

@@ -74,12 +74,14 @@ class CudaBackend:
         launch = self._launches.get(key, _TABLE_BYTES, lambda: Launch(arguments, self._device))
         split = self._resident_split(batches[0].levels)
         with self._streams() as streams:
-            for number, (levels, host_indices, host_out, host_log_det) in enumerate(batches):
+            for number, (levels, counters, host_out, host_log_det) in enumerate(batches):
                 with streams[number % len(streams)]():
-                    rows = indices = self._to_device(host_indices)
+                    indices = self._to_device(counters)
                     if (images := split) is None:
                         images = self._to_device(levels.images[levels.rows])
                         rows = torch.arange(len(indices), device=self._device)
+                    else:
+                        rows = self._to_device(levels.rows)
                     out, log_det = launch.run(arguments, images, rows, indices)
                     as_bits(host_out).copy_(out, non_blocking=True)
                     if host_log_det is not None:

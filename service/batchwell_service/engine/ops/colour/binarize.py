@@ -42,7 +42,7 @@ class Binarize(Operation):
     example = ""
 
     def draw(self, samples: Samples) -> None:
-        key, indices = self.key(samples), samples.draws.indices[samples.rows]
+        key, indices = self.key(samples), samples.draws.counters[samples.rows]
         counter = np.full((len(indices), 3), (0, key.epoch, philox.OPERATION << 24 | key.split_id))
         counter[:, 0] = indices
         samples.call(binarize, key=(key.seed_low, key.seed_high), counter=counter)
