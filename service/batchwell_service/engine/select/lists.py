@@ -10,6 +10,7 @@ from batchwell._protocol.lists import LIST_DTYPES, check_length
 from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, ListNeeded
 from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.select.weights import running_sum
 
 _TAGS = {"indices": "I64", "weights": "F64"}
 
@@ -56,11 +57,6 @@ def find_list(name: str, digest: str, posted: Lists, cache: ByteCache) -> Sample
     if found.hash != digest:
         raise InvalidInput(f"{name}_hash is not the SHA-256 of the posted {name}: leave it out")
     return found
-
-
-def running_sum(weights: Array) -> Array:
-    """They are scaled first, so that the sum cannot overflow."""
-    return np.cumsum(weights / weights.max())
 
 
 def _checked(name: str, entries: Array) -> Array:

@@ -10,9 +10,10 @@ from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, NotFound
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels import philox
-from batchwell_service.engine.select.lists import Lists, find_list, running_sum
+from batchwell_service.engine.select.lists import Lists, find_list
 from batchwell_service.engine.select.members import class_ids, find_members, source_split
 from batchwell_service.engine.select.permutation import permute
+from batchwell_service.engine.select.weights import draw, running_sum
 from batchwell_service.store.dataset import Dataset
 
 
@@ -103,10 +104,7 @@ class Sampler:
                 each._replace(epoch=selection.epoch + later) for each in (key, order_key)
             )
         if (running := self._running_weights) is not None:
-            # The product is below the total, so the first sum above it has a weight over 0.
-            positions = running.searchsorted(
-                philox.fractions(order_key, places) * running[-1], "right"
-            )
+            positions = draw(running, order_key, places)
         elif selection.shuffle and not selection.positions:
             places = positions = permute(places, self.samples, order_key, philox.ORDER)
         else:
