@@ -75,8 +75,8 @@ def main(name: str = "cuda:0", sizes: tuple[int, ...] = (256, 8192), seconds: fl
                 )
                 rows.append([recipe, size, *(f"{rate:,.0f}" for rate in rates), *shares])
     print(f"{machine()}, Triton {triton.__version__}; the card copies {bandwidth / 1e9:,.0f} GB/s")
-    targets = ["kernel / torch (target 5x)", "of copy bandwidth (target 50% at 8192)"]
-    print(table(["images/s", "batch", *_COLUMNS, *targets], rows))
+    ratios = ["kernel / torch", "of copy bandwidth"]
+    print(table(["images/s", "batch", *_COLUMNS, *ratios], rows))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What matters beside raw speed. Each function returns rows of (case, result, target)."""
+"""What matters beside raw speed. Each function returns rows of (case, result)."""
 
 import json
 import statistics
@@ -19,7 +19,7 @@ from benchmarks.harness import MIB, Trainer, alternate, private_bytes
 from tests.support.data import put, random_split
 from tests.support.processes import ISOLATED, ServiceProcess
 
-Rows = list[tuple[str, str, str]]
+Rows = list[tuple[str, str]]
 
 _GIGABIT_RATE = 1e9 / 8 / 3072
 
@@ -32,14 +32,14 @@ def _pair(service: ServiceProcess, ours: Trainer, theirs: Trainer) -> str:
 
 def small_batches_and_datasets(service: ServiceProcess, base: Work) -> Rows:
     rows = []
-    for case, contender, size, target in (
-        ("Batch 32", "remote", 32, "5x"),
-        ("`client.dataset` in a DataLoader", "remote_dataset", 256, "3x"),
+    for case, contender, size in (
+        ("Batch 32", "remote", 32),
+        ("`client.dataset` in a DataLoader", "remote_dataset", 256),
     ):
         for recipe in ("crown-ibp", "realnvp"):
             work = replace(base, recipe=recipe, batch_size=size)
             result = _pair(service, Trainer(contender, work), Trainer("dataloader", work))
-            rows.append((f"{case}, `{recipe}`, against torchvision", result, target))
+            rows.append((f"{case}, `{recipe}`, against torchvision", result))
     return rows
 
 
@@ -47,7 +47,7 @@ def resizing(service: ServiceProcess, base: Work) -> Rows:
     put(service.home, "digits", {"train": random_split(60_000, (1, 28, 28))})
     work = replace(base, recipe="standard", dataset="digits")
     result = _pair(service, Trainer("remote", replace(work, size=32)), Trainer("remote", work))
-    return [("MNIST's shape at `size=32`, against 28", result, "0.5x")]
+    return [("MNIST's shape at `size=32`, against 28", result)]
 
 
 def choosing(service: ServiceProcess, base: Work) -> Rows:
@@ -61,7 +61,7 @@ def choosing(service: ServiceProcess, base: Work) -> Rows:
     for name, trainer in zip(remote.CHOICES, others, strict=True):
         share = statistics.median(np.divide(trainer.rates, plain.rates))
         result = f"{share:.0%}, the median over rounds: {trainer.summary} against {plain.summary}"
-        rows.append((f"{name}, against a plain loader", result, "80%"))
+        rows.append((f"{name}, against a plain loader", result))
     waits: dict[int, list[float]] = {0: [], 40_000_000: []}
     for _ in range(30):
         for step, seconds in waits.items():
@@ -76,7 +76,7 @@ def choosing(service: ServiceProcess, base: Work) -> Rows:
     first, far = (f"{1000 * statistics.median(each):.1f} ms" for each in waits.values())
     return [
         *rows,
-        ("An endless loader's step 40,000,000", f"{far}, against {first} for step 0", "as quick"),
+        ("An endless loader's step 40,000,000", f"{far}, against {first} for step 0"),
     ]
 
 
@@ -102,7 +102,7 @@ def crowd(service: ServiceProcess, base: Work) -> Rows:
             f"{total / alone:.0%} of one in total ({total:,.0f} against {alone:,.0f}); "
             f"the slowest gets {min(slowest):.0%} of the mean"
         )
-        rows.append((f"32 trainers at once, `{recipe}`", result, "70%; 50%"))
+        rows.append((f"32 trainers at once, `{recipe}`", result))
     return rows
 
 
@@ -119,7 +119,7 @@ def resuming(_service: ServiceProcess, base: Work) -> Rows:
             time.sleep(0.02)
     first, *resumed = (f"{1000 * statistics.median(each):.1f}" for each in waits.values())
     result = f"{', '.join(resumed)} ms, against {first} ms at the start"
-    return [("First batch after a resume at sample 256, 25,000 and 49,000", result, "as quick")]
+    return [("First batch after a resume at sample 256, 25,000 and 49,000", result)]
 
 
 def memory(service: ServiceProcess, _base: Work) -> Rows:
@@ -134,7 +134,7 @@ def memory(service: ServiceProcess, _base: Work) -> Rows:
         f"{max(extra[:20]):.0f} MiB in epochs 1 to 20 and {max(extra[20:]):.0f} MiB up to 200, "
         f"over {idle / MIB:.0f} MiB idle"
     )
-    return [("The service's extra private memory with one trainer", result, "100 MiB, flat")]
+    return [("The service's extra private memory with one trainer", result)]
 
 
 def gigabit(service: ServiceProcess, _base: Work) -> Rows:
@@ -163,7 +163,7 @@ def _on_a_slow_link(home: Path) -> Rows:
             with Trainer("remote", Work(recipe, 256, service.url, "")) as trainer:
                 alternate([trainer], 3, 4, service.process.pid)
             result = f"{trainer.median / _GIGABIT_RATE:.1%} of the link: {trainer.summary}"
-            rows.append((f"1 Gbit/s, `{recipe}`", result, f"95% of {_GIGABIT_RATE:,.0f}"))
+            rows.append((f"1 Gbit/s, `{recipe}`", result))
     return rows
 
 

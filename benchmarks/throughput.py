@@ -134,7 +134,7 @@ def main() -> None:
             rates[f"{recipe}, images/s"] = {name: each.median for name, each in trainers.items()}
         chosen = [each for each in scenarios.ALL if args.only in (None, each.__name__)]
         rows = [row for scenario in chosen for row in scenario(service, base)]
-        sections.append(table(["Case", "Result", "Target"], rows))
+        sections.append(table(["Case", "Result"], rows))
         print(sections[-1])
     if args.photos and not args.only:
         sections += race_photos(args.photos, args.peers)
