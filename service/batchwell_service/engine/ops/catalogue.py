@@ -16,7 +16,7 @@ def _find() -> Iterator[type[Operation]]:
             for _, member in inspect.getmembers(
                 importlib.import_module(found.name), inspect.isclass
             ):
-                if issubclass(member, Operation) and "example" in vars(member):
+                if "example" in vars(member) and issubclass(member, Operation):
                     yield member
 
 
