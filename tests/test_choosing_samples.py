@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+from enum import Enum
 from itertools import islice
 
 import numpy as np
@@ -144,11 +145,24 @@ def test_weighted_draws_are_the_documented_ones_and_pass_a_chi_square_test(clien
     assert len(loader.dataset) == 23
 
 
-def test_balanced_draws_each_class_equally_often(client):
+@pytest.mark.parametrize(
+    "weights", ["balanced", np.str_("balanced"), Enum("Weights", {"B": "balanced"}, type=str).B]
+)
+def test_balanced_draws_each_class_equally_often(client, weights):
     indices = [0, 10, 20, 0, 10, 1, 11, 2]  # five of class 0, two of class 1 and one of class 2
-    options = {"indices": indices, "weights": "balanced", "epoch_size": 9000, "batch_size": 9000}
-    (batch,) = client.loader("tiny", **options)
-    assert stats.chisquare(np.bincount(batch.labels)).pvalue > 1e-3
+    options = {"weights": weights, "epoch_size": 9000, "batch_size": 9000}
+    for listed in (indices, indices[::-1]):  # each has cached weights of its own
+        (batch,) = client.loader("tiny", indices=listed, **options)
+        assert stats.chisquare(np.bincount(batch.labels)).pvalue > 1e-3
+
+
+def test_views_with_nothing_random_warn(client):
+    options = {"split": "test", "flip": True, "views": np.int64(2)}
+    with pytest.warns(UserWarning, match="views are equal.*augment=True") as caught:
+        client.loader("tiny", **options)
+    assert [each.filename for each in caught] == [__file__]
+    (batch,) = client.loader("tiny", **options, augment=True)
+    assert not torch.equal(*batch.images)
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 50])
@@ -276,7 +290,7 @@ def test_a_look_at_some_images_between_named_epochs_does_not_warn(client):
         ({}, {"weights": "balanced"}, "weights="),
         ({}, {"endless": True}, "endless="),
         ({}, {"view": 1}, "view="),
-        ({"views": 2}, {"views": 3}, "views="),
+        ({"views": 2, "flip": True}, {"views": 3}, "views="),
     ],
 )
 def test_a_state_compares_what_chooses_the_samples(client, saved, change, cause):
@@ -311,6 +325,8 @@ def test_a_state_compares_what_chooses_the_samples(client, saved, change, cause)
         ({"endless": True, "advance": False}, "endless and advance"),
         ({"drop_last": True, "pad_last": True}, "drop_last and pad_last"),
         ({"views": 2, "view": 1}, "view excludes views"),
+        ({"transform": [transforms.Pad(1), transforms.ToTensor()]}, "view 0: .*Compose joins"),
+        ({"indices": np.where(np.ones(5))}, "shape .1, 5.: give a flat"),
         ({"views": 0}, "views=0"),
         ({"views": 3, "transform": [transforms.ToTensor()] * 2}, "transform has 2"),
     ],

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from torchvision.transforms import functional
+from torchvision.transforms import RandomResizedCrop, functional
 
 from batchwell_service.engine.ops.catalogue import OPERATIONS
 from tests.support.data import dataset_of, make_batch, make_job
@@ -219,3 +219,12 @@ def test_it_has_torchvisions_arguments_and_defaults(http, name):
 )
 def test_more_distributions(engine, ops):
     assert_follows_torchvision(engine, ops)
+
+
+@pytest.mark.parametrize("shape", [(3, 12, 7), (3, 7, 12)])
+def test_a_resized_crop_that_never_fits_takes_torchvisions_centre(engine, shape):
+    images = textured(1, shape)
+    (sample,) = draws_of(engine, dataset_of(images), ops="RandomResizedCrop(4, (2, 2), (1, 1))")
+    box = dict(sample["calls"])["resized_crop"]
+    theirs = RandomResizedCrop.get_params(as_pil(images[0]), (2, 2), (1, 1))
+    assert tuple(box[side] for side in ("top", "left", "height", "width")) == theirs

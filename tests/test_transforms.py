@@ -16,7 +16,7 @@ import batchwell
 from batchwell.transforms import AdmCrop, Binarize, Cutout
 from tests.support.data import digests
 from tests.support.processes import run_python
-from tests.support.replay import as_transform
+from tests.support.replay import as_transform, needs_pillow_13
 from tests.test_operations import CASES, lists_of
 
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
@@ -96,7 +96,10 @@ FIXED = {
     "v1 on levels": ([v1.PILToTensor(), v1.Resize(5)], 1),
     "refused argument": ([v1.Pad(1), v1.Resize(5, InterpolationMode.HAMMING), *VALUES], 1),
     "negative padding": ([v1.Pad(-1), *VALUES], 0),
-    "nearest on levels": ([v2.ToImage(), v2.Resize(5, "nearest"), v2.ToPureTensor()], 1),
+    "nearest on levels": (
+        [v2.ToImage(), v2.Resize(5, InterpolationMode.NEAREST), v2.ToPureTensor()],
+        1,
+    ),
     "no antialias": ([v2.ToImage(), v2.Resize(3, antialias=False)], 1),
     "fill by type": ([v2.Pad(1, {Image.Image: 7, "others": 0}), v2.PILToTensor()], 0),
     "unknown inside": (
@@ -110,7 +113,10 @@ FIXED = {
 }
 
 
-@pytest.mark.parametrize("case", FIXED)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(each, marks=needs_pillow_13) if "bicubic" in each else each for each in FIXED],
+)
 def test_a_dataset_gives_what_torchvisions_gives(client, stored, caplog, case):
     steps, on_service = FIXED[case]
     transform = v1.Compose(steps)

@@ -1,8 +1,10 @@
 """Asks the service what a loader's or a dataset's options come to."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from numbers import Integral
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -41,7 +43,7 @@ def get_json(
 def selection_of(options: Options) -> Selection:
     """Check the options that select. Only the service hashes a list, so a stand-in marks each."""
     listed = [name for name in ("indices", "weights") if options.get(name) is not None]
-    listed = [name for name in listed if (name, type(options[name])) != ("weights", str)]
+    listed = [name for name in listed if name != "weights" or not isinstance(options[name], str)]
     others = {name: value for name, value in options.items() if name not in listed}
     return Selection.pick({**others, **{f"{name}_hash": _LIST_NOT_YET_HASHED for name in listed}})
 
@@ -63,12 +65,15 @@ class Planner:
 
     def whole(self) -> list[BatchFetcher]:
         """Return a fetcher for each view, whose transform the service must run in full."""
-        return [
-            self.plan(view)
-            if view.get("transform") is None
-            else self._divide(view).whole(self.plan)
-            for view in self._views()
-        ]
+        fetchers = [self._whole(view) for view in self._views()]
+        fixed = [each.plan.recipe for each in fetchers if not each.plan.is_random]
+        if len(set(fixed)) < len(fixed):
+            warnings.warn(
+                "these views are equal, since nothing in them is random. Give augmentation or "
+                "noise, and outside train also augment=True",
+                stacklevel=3,
+            )
+        return fetchers
 
     def divided(self) -> list[tuple[BatchFetcher, LocalSteps | None]]:
         """Return a fetcher for each view, and the steps of its transform that are left over."""
@@ -101,6 +106,19 @@ class Planner:
         compact = wire == "auto" and plan.tables is not None and plan.recipe.dtype != "uint8"
         return fetcher(plan, "pixels" if wire == "pixels" or compact else "values")
 
+    def _whole(self, view: Options) -> BatchFetcher:
+        if view.get("transform") is None:
+            return self.plan(view)
+        try:
+            return self._divide(view).whole(self.plan)
+        except InvalidInput as error:
+            if not isinstance(self._options["transform"], list | tuple):
+                raise
+            raise InvalidInput(
+                f"view {view['view']}: {error}. A list of transforms gives a view for each; "
+                "Compose joins steps"
+            ) from None
+
     def _ask(self, query: Options, wire: str | None) -> Plan:
         query = {**query, **_given({"wire": wire, "fingerprint": self._fingerprint})}
         plan = get_json(self._replicas, Plan, dataset_path(self._name, "plan"), query, self._lists)
@@ -120,9 +138,12 @@ class Planner:
                     f"views={count!r}, and transform has {len(transforms)}: give one"
                 )
             count = len(transforms)
-        if type(count) is not int or not 1 <= count <= _MAX_VIEWS:
+        if isinstance(count, bool) or not (
+            isinstance(count, Integral) and 1 <= int(count) <= _MAX_VIEWS
+        ):
             raise InvalidInput(f"views={count!r}: give from 1 to {_MAX_VIEWS}")
-        transforms = transforms if isinstance(transforms, list | tuple) else [transforms] * count
+        if not isinstance(transforms, list | tuple):
+            transforms = [transforms] * int(count)
         return [
             {**options, "transform": each, "view": view} for view, each in enumerate(transforms)
         ]

@@ -37,6 +37,8 @@ def _as_array(name: str, entries: Any) -> Array:
         array = np.asarray(entries)
     except (ValueError, TypeError, RuntimeError):
         array = np.empty((0, 0))
+    if array.ndim > 1 and array.size:
+        raise InvalidInput(f"{name} has the shape {array.shape}: give a flat list, array or tensor")
     if array.ndim != 1 or not len(array):
         raise InvalidInput(f"{name}={entries!r:.80}: give a flat list, array or tensor, not empty")
     if name == "indices" and array.dtype.kind == "b":

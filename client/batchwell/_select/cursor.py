@@ -21,6 +21,7 @@ from pydantic import BaseModel, ValidationError
 
 from batchwell._protocol.selection import Count, Selection
 from batchwell._select.position import Position
+from batchwell._select.read_ahead import warn_if_lightning_reads_ahead
 from batchwell._select.repeats import RepeatWatch
 from batchwell._views import Views
 from batchwell.errors import StateMismatch, explain
@@ -66,7 +67,9 @@ class Cursor:
     def a_pass(self, sharded: Selection) -> Iterator[tuple[Position, Callable[[Position], None]]]:
         """Give where the pass starts, and a function for it to say where it has got to."""
         loads, start = self._loads, self._next_start(sharded)
-        if not sharded.endless:
+        if sharded.endless:
+            warn_if_lightning_reads_ahead()
+        else:
             self._repeats.note_pass(
                 start, named=self._named_epoch is not None, resumed=self._continues
             )

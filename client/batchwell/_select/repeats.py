@@ -40,7 +40,8 @@ class RepeatWatch:
             self._warn(
                 f"set_epoch({start.epoch}) goes back to an epoch that this loader has already "
                 "served, as when Lightning cycles a short loader beside a long one. "
-                "Give endless=True"
+                "There, give it endless=True, and the Trainer limit_train_batches. In a loop of "
+                "your own, give advance=False, or name the epoch of every pass"
             )
         if named:
             self._last_named, self._ran_ahead_to = start.epoch, -1
