@@ -34,7 +34,7 @@ def small_batches_and_datasets(service: ServiceProcess, base: Work) -> Rows:
     rows = []
     for case, contender, size in (
         ("Batch 32", "remote", 32),
-        ("`client.dataset` in a DataLoader", "remote_dataset", 256),
+        ("`dataset.dataloader()`", "remote_dataset", 256),
     ):
         for recipe in ("crown-ibp", "realnvp"):
             work = replace(base, recipe=recipe, batch_size=size)

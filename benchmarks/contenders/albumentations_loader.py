@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks PyPI for its latest version
@@ -9,7 +10,7 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks PyPI for it
 import albumentations as a
 import cv2
 from albumentations.pytorch import ToTensorV2
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.contenders import MEAN, STD, Work, dataloader
 
@@ -66,5 +67,5 @@ class _Images(Dataset[Any]):
 
 def epochs(work: Work, setting: str) -> Iterator[int]:
     cv2.setNumThreads(0)  # as its documentation advises for workers
-    for images, _ in dataloader.endless_batches(_Images(work), work, setting):
+    for images, _ in dataloader.endless_batches(partial(DataLoader, _Images(work)), work, setting):
         yield len(images)

@@ -1,10 +1,11 @@
 """torch's DataLoader over torchvision's CIFAR-10 dataset and transforms."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 from torchvision import datasets
 
 from benchmarks.contenders import CORES, Work, torchvision_transform
@@ -18,17 +19,20 @@ def epochs(work: Work, setting: str) -> Iterator[int]:
     dataset.data, labels = work.arrays()
     dataset.targets, dataset.target_transform = labels.tolist(), None
     dataset.transform = torchvision_transform(work.recipe)
-    for images, _ in endless_batches(dataset, work, setting):
+    for images, _ in endless_batches(partial(DataLoader, dataset), work, setting):
         if work.recipe == "realnvp":  # on whole batches, as its trainers do it
             images, _ = dequantize_and_logit(images * 255)
         yield len(images)
 
 
-def endless_batches(dataset: Dataset[Any], work: Work, setting: str) -> Iterator[Any]:
+def endless_batches(make_loader: Callable[..., Any], work: Work, setting: str) -> Iterator[Any]:
     workers = int(setting.split()[0])
     torch.set_num_threads(1)
-    loader = DataLoader(
-        dataset, work.batch_size, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+    loader = make_loader(
+        batch_size=work.batch_size,
+        shuffle=True,
+        num_workers=workers,
+        persistent_workers=workers > 0,
     )
     while True:
         yield from loader

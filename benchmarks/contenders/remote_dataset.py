@@ -10,5 +10,5 @@ SETTINGS = dataloader.SETTINGS
 
 def epochs(work: Work, setting: str) -> Iterator[int]:
     dataset = batchwell.Client(work.url).dataset(work.dataset, recipe=work.recipe)
-    for images, _ in dataloader.endless_batches(dataset, work, setting):
+    for images, _ in dataloader.endless_batches(dataset.dataloader, work, setting):
         yield len(images)

@@ -3,21 +3,28 @@
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from batchwell._finish.destination import Destination
 from batchwell._net.fetcher import BatchFetcher, dataset_path
 from batchwell._net.replicas import Replicas
 from batchwell._net.response import Response
+from batchwell._protocol.axes import Axes
 from batchwell._protocol.descriptions import OperationInfo, Stats
 from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
 from batchwell._transforms.division import Division
 from batchwell._transforms.local import LocalSteps
+from batchwell._transforms.steps import no_steps
+from batchwell._transforms.watch import TransformWatch
+from batchwell._views import View, Views
 from batchwell.errors import InvalidInput, NotFound, ProtocolError, TooLarge, explain
 from batchwell.recipe import Recipe
 
@@ -26,6 +33,7 @@ Options = Mapping[str, Any]
 
 _MAX_VIEWS = 32  # each is a stream of its own
 _LIST_NOT_YET_HASHED = "0" * 64
+_NOT_KEPT = ("indices", "weights", "target_transform")
 
 
 def get_json(
@@ -58,31 +66,60 @@ class Planner:
     def __init__(
         self, replicas: Replicas, name: str, options: Options, selection: Selection
     ) -> None:
-        self._replicas, self._name, self._options = replicas, name, options
+        self.replicas, self._name = replicas, name
         self._lists, self._fingerprint = pack_lists(options), options.get("fingerprint")
+        # A dataset keeps its planner, and is pickled for workers.
+        self._options = {key: value for key, value in options.items() if key not in _NOT_KEPT}
         fields = selection.changed().items()
         self._selection = {key: value for key, value in fields if value != _LIST_NOT_YET_HASHED}
 
-    def whole(self) -> list[BatchFetcher]:
-        """Return a fetcher for each view, whose transform the service must run in full."""
-        fetchers = [self._whole(view) for view in self._views()]
-        fixed = [each.plan.recipe for each in fetchers if not each.plan.is_random]
+    @property
+    def transform(self) -> Any:
+        given = self._options.get("transform")
+        return None if given is no_steps else given
+
+    @property
+    def axes(self) -> Axes:
+        return self._options.get("axes") or "NCHW"
+
+    def with_transform(self, transform: Any, one_hot: bool) -> "Planner":
+        """Return one for the same samples and labels, with a transform in place of the recipe."""
+        planner, replaced = copy(self), {"recipe", *Recipe.model_fields}
+        planner._options = {
+            **{name: value for name, value in self._options.items() if name not in replaced},
+            "transform": no_steps if transform is None else transform,
+            "one_hot": one_hot,
+        }
+        return planner
+
+    def loader_views(self) -> Views:
+        """Plan each view, whose transform the service must run in full."""
+        views = []
+        for options in self._views():
+            fetcher = self.whole(options)
+            destination = self._destination(fetcher.plan, self.axes)
+            views.append(View(fetcher, destination, None, _watch(options, None)))
+        plans = [view.fetcher.plan for view in views]
+        fixed = [plan.recipe for plan in plans if not plan.is_random]
         if len(set(fixed)) < len(fixed):
             warnings.warn(
                 "these views are equal, since nothing in them is random. Give augmentation or "
                 "noise, and outside train also augment=True",
                 stacklevel=3,
             )
-        return fetchers
+        return Views(views, has_views(self._options))
 
-    def divided(self) -> list[tuple[BatchFetcher, LocalSteps | None]]:
-        """Return a fetcher for each view, and the steps of its transform that are left over."""
-        return [
-            (self.plan(view), None)
-            if view.get("transform") is None
-            else self._divide(view).longest(self.plan)
-            for view in self._views()
-        ]
+    def is_outdated(self, views: Views) -> bool:
+        """Whether the transform, or the list of them, was edited since it gave these views."""
+        if isinstance(transforms := self.transform, list):
+            planned = [view.watch and view.watch.transform for view in views.each]
+            if transforms != planned:
+                return True
+        return any(view.watch and view.watch.is_edited() for view in views.each)
+
+    def dataset_views(self) -> Views:
+        """Plan each view, with any steps of its transform that the service leaves over."""
+        return Views(list(map(self._dataset_view, self._views())), has_views(self._options))
 
     def plan(self, options: Options) -> BatchFetcher:
         wire = options.get("wire") or "auto"
@@ -106,7 +143,7 @@ class Planner:
         compact = wire == "auto" and plan.tables is not None and plan.recipe.dtype != "uint8"
         return fetcher(plan, "pixels" if wire == "pixels" or compact else "values")
 
-    def _whole(self, view: Options) -> BatchFetcher:
+    def whole(self, view: Options) -> BatchFetcher:
         if view.get("transform") is None:
             return self.plan(view)
         try:
@@ -119,9 +156,25 @@ class Planner:
                 "Compose joins steps"
             ) from None
 
+    def _dataset_view(self, options: Options) -> View:
+        if options.get("transform") is None:
+            fetcher, local = self.plan(options), None
+        else:
+            fetcher, local = self._divide(options).longest(self.plan)
+        if local:  # its steps expect the channels first
+            local = replace(local, channels_last=self.axes == "NHWC")
+        destination = self._destination(fetcher.plan, "NCHW" if local else self.axes)
+        if local and local.image != "PIL" and destination.framework != "torch":
+            raise InvalidInput("steps of the transform run here on tensors: give framework='torch'")
+        return View(fetcher, destination, local, _watch(options, local))
+
+    def _destination(self, plan: Plan, axes: Axes) -> Destination:
+        options = self._options
+        return Destination(plan, options.get("framework", "torch"), options.get("device"), axes)
+
     def _ask(self, query: Options, wire: str | None) -> Plan:
         query = {**query, **_given({"wire": wire, "fingerprint": self._fingerprint})}
-        plan = get_json(self._replicas, Plan, dataset_path(self._name, "plan"), query, self._lists)
+        plan = get_json(self.replicas, Plan, dataset_path(self._name, "plan"), query, self._lists)
         self._fingerprint = plan.fingerprint  # so that all views are of one version
         return plan
 
@@ -153,12 +206,17 @@ class Planner:
         split = options.get("split") or "train"
         split = "train" if split == "holdout" and options.get("holdout") else split
         query = _given({"split": split, "fingerprint": self._fingerprint})
-        stats = get_json(self._replicas, Stats, dataset_path(self._name, "stats"), query)
+        stats = get_json(self.replicas, Stats, dataset_path(self._name, "stats"), query)
         try:
-            operations = get_json(self._replicas, dict[str, OperationInfo], "/ops", {})
+            operations = get_json(self.replicas, dict[str, OperationInfo], "/ops", {})
         except NotFound:
             raise InvalidInput("transform needs a service of version 0.2 or later") from None
         return Division(options, operations, channels=len(stats.mean))
+
+
+def _watch(options: Options, local: LocalSteps | None) -> TransformWatch | None:
+    transform = options.get("transform")
+    return None if transform is None else TransformWatch(transform, local)
 
 
 def _given(query: Options) -> Options:

@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batchwell._finish.destination import Destination
+from batchwell._frameworks.pytrees import register_with_imported
 from batchwell._net.fetcher import BatchFetcher
 from batchwell._transforms.local import LocalSteps
+from batchwell._transforms.watch import TransformWatch
 from batchwell.batch import Batch
+
+if TYPE_CHECKING:
+    from batchwell.processor import Processor
 
 
 class View(NamedTuple):
@@ -16,6 +22,7 @@ class View(NamedTuple):
     fetcher: BatchFetcher
     destination: Destination
     local: LocalSteps | None = None
+    watch: TransformWatch | None = None  # None without a transform
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,13 @@ class Views:
     each: Sequence[View]
     listed: bool
 
-    @property
+    @cached_property
+    def processor(self) -> "Processor":
+        from batchwell.processor import Processor
+
+        return Processor(self.each[0].fetcher.plan.recipe)
+
+    @cached_property
     def invertible(self) -> bool:
         """Whether the first view's recipe says how every view's values are made."""
         values = {view.fetcher.plan.recipe.model_copy(update={"ops": None}) for view in self.each}
@@ -40,6 +53,7 @@ class Views:
         )
 
     def join(self, batches: Sequence[Batch]) -> Batch:
+        register_with_imported(Batch)  # JAX may have been imported since they were prefetched
         first = batches[0]
         if not self.listed:
             return first

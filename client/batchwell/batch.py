@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from batchwell._frameworks.pytrees import register_with_imported
+
 
 @dataclass(eq=False)
 class Batch:
-    """One step's samples. It unpacks and indexes as `(images, labels)`.
+    """One step's samples. It unpacks and indexes as `(images, labels)`, and by a field's name.
 
+    It is a pytree of its five fields, for torch and for JAX.
     The fields are torch tensors or numpy arrays. They are contiguous and writable, and stay valid
     for as long as they are kept.
     """
@@ -19,11 +22,14 @@ class Batch:
     indices: Any  # each sample's index in the stored split
     mask: Any  # false for the fillers of the last step
 
+    def __post_init__(self) -> None:
+        register_with_imported(Batch)
+
     def __iter__(self) -> Iterator[Any]:
         return iter((self.images, self.labels))
 
-    def __getitem__(self, index: int | slice) -> Any:
-        return (self.images, self.labels)[index]
+    def __getitem__(self, index: int | slice | str) -> Any:
+        return vars(self)[index] if isinstance(index, str) else (self.images, self.labels)[index]
 
     def __len__(self) -> int:
         return 2

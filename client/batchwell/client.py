@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import safetensors.numpy
 
-from batchwell._finish.destination import Destination
+from batchwell._frameworks.foreign_options import refuse_foreign
 from batchwell._net.connection import ConnectionSettings, checked_url
 from batchwell._net.fetcher import dataset_path
 from batchwell._net.replicas import Endpoints, Replicas
@@ -22,8 +22,7 @@ from batchwell._protocol.parameters import refuse_unknown
 from batchwell._protocol.plan import Plan
 from batchwell._select.sharding import Sharding
 from batchwell._tensors import require_torch
-from batchwell._views import View, Views
-from batchwell.dataset import Dataset
+from batchwell.dataset import Dataset, new_dataset
 from batchwell.errors import InvalidInput
 from batchwell.loader import Loader
 from batchwell.options import DatasetOptions, LoaderOptions, MemberOptions, SampleOptions
@@ -114,27 +113,20 @@ class Client:
             raise InvalidInput(f"advance={advance!r}: give True or False")
         if selection.endless and advance is False:
             raise InvalidInput("endless and advance=False exclude each other: give only one")
-        fetchers = Planner(self._replicas, name, options, sharding.apply(selection)).whole()
-        _warn_of_borrowed_ops(options, fetchers[0].plan)
-        framework, device = options.get("framework", "torch"), options.get("device")
-        views = [View(each, Destination(each.plan, framework, device)) for each in fetchers]
-        return Loader(self._replicas, Views(views, has_views(options)), sharding, depth, advance)
+        planner = Planner(self._replicas, name, options, sharding.apply(selection))
+        views = planner.loader_views()
+        _warn_of_borrowed_ops(options, views.each[0].fetcher.plan)
+        return Loader(planner, views, sharding, depth, advance)
 
     def dataset(self, name: str, **options: Unpack[DatasetOptions]) -> Dataset:
         """Return a map-style dataset, in place of torchvision's. It never shards or shuffles."""
         _check_options(options, DatasetOptions)
-        selection, views = selection_of({**options, "batch_size": 1}), []
-        for fetcher, local in Planner(self._replicas, name, options, selection).divided():
-            destination = Destination(fetcher.plan, options.get("framework", "torch"))
-            if local and local.image != "PIL" and destination.framework != "torch":
-                raise InvalidInput(
-                    "steps of the transform run here on tensors: give framework='torch'"
-                )
-            views.append(View(fetcher, destination, local))
-        _warn_of_borrowed_ops(options, views[0].fetcher.plan)
-        return Dataset(
-            self._replicas, Views(views, has_views(options)), options.get("log_det", False)
-        )
+        planner = Planner(self._replicas, name, options, selection_of({**options, "batch_size": 1}))
+        views = planner.dataset_views()
+        _warn_of_borrowed_ops(options, views.each[0].fetcher.plan)
+        dataset = new_dataset(planner, views, log_det=options.get("log_det", False))
+        dataset.target_transform = options.get("target_transform")
+        return dataset
 
     def processor(self, name: str, **options: Unpack[SampleOptions]) -> Processor:
         """Return a recipe, resolved for a dataset, as a torch module that needs no service."""
@@ -143,7 +135,7 @@ class Client:
             raise InvalidInput("a processor is of one view: give one transform, and no views")
         planner = Planner(self._replicas, name, options, selection_of({**options, "batch_size": 1}))
         try:
-            recipe = planner.whole()[0].plan.recipe
+            recipe = planner.whole(options).plan.recipe
         except InvalidInput:
             if any(options.get(each) for each in ("ops", "size", "transform")):
                 raise
@@ -158,7 +150,10 @@ class Client:
 
 
 def _check_options(options: Mapping[str, Any], known: type) -> None:
+    refuse_foreign(options, known.__annotations__)
     refuse_unknown(options, known.__annotations__)
+    if options.get("axes") not in (None, "NCHW", "NHWC"):
+        raise InvalidInput(f"axes={options['axes']!r:.80}: use 'NCHW' or 'NHWC'")
     if (wire := options.get("wire") or "auto") not in ("auto", "values", "pixels"):
         raise InvalidInput(f"wire={wire!r}: use 'auto', 'values' or 'pixels'")
 

@@ -1,19 +1,32 @@
-"""A map-style dataset, for scripts that build their own `DataLoader`."""
+"""A map-style dataset, for scripts and frameworks that build their own `DataLoader`."""
 
-import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchwell._net.replicas import Replicas
+from batchwell._frameworks.attributes import (
+    REFUSED_BY_DATASET,
+    REFUSED_BY_LOADERS_DATASET,
+    ReadOnlyList,
+    check_assignment,
+)
+from batchwell._frameworks.items import Item, Items, collate
+from batchwell._frameworks.single_fetches import SingleFetchWatch
+from batchwell._planner import Planner
 from batchwell._protocol.selection import MAX_POSITIONS
+from batchwell._protocol.wire import Arrays
 from batchwell._remote_split import RemoteSplit
+from batchwell._tensors import as_tensor, require_torch
 from batchwell._views import View, Views
 from batchwell.batch import Batch
-from batchwell.errors import TooLarge
+from batchwell.errors import InvalidInput, TooLarge
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
 
 _REQUEST_ELEMENTS = 8 << 20
 _TYPICAL_PHOTOGRAPH = (3, 375, 500)
@@ -23,63 +36,133 @@ _UNSHARDED = {"shuffle": False, "rank": 0, "world_size": 1, "offset": 0, "step":
 class Dataset(RemoteSplit):
     """Samples by position, as `(image, label)` or `(image, label, log_det)`.
 
-    Make one with `Client.dataset`.
+    Make one with `Client.dataset`. As in torchvision, `transform`, `target_transform` and `targets`
+    may be assigned or edited. A loader's dataset refuses that, since the loader would not follow.
     """
 
-    def __init__(self, replicas: Replicas, views: Views, log_det: bool = False) -> None:
-        super().__init__(replicas, views)
-        self._log_det = log_det
-        self._is_random = any(view.fetcher.plan.is_random for view in views.each)
-        elements = math.prod(self._plan.image_shape or _TYPICAL_PHOTOGRAPH)
-        self._per_request = max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // elements))
+    target_transform: Callable[[Any], Any] | None = None
+
+    def __init__(
+        self, planner: Planner, views: Views, log_det: bool = False, of_loader: bool = False
+    ) -> None:
+        self._of_loader = of_loader
+        super().__init__(planner, views)
+        self._log_det, self._samples_count = log_det, views.each[0].fetcher.plan.samples
+        self._targets: Any = None  # once a script holds them, they are the labels
+        self._single_fetches = SingleFetchWatch()
+        self.classes = list(self.class_names)
+        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        of_loader = vars(self).get("_of_loader")
+        check_assignment(name, REFUSED_BY_LOADERS_DATASET if of_loader else REFUSED_BY_DATASET)
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
-        return self._plan.samples
+        return self._samples_count
 
-    def __getitem__(self, index: int) -> tuple[Any, ...]:
-        return self.__getitems__([index])[0]
+    def __add__(self, other: Any) -> Any:
+        """Join two datasets, so that a batch takes one request of each."""
+        require_torch("adding datasets")
+        from batchwell._frameworks.torch_datasets import ConcatDataset
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        for start in range(0, len(self), self._per_request):
-            yield from self.__getitems__(range(len(self))[start : start + self._per_request])
+        return ConcatDataset([self, other])  # type: ignore[list-item]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
+    def __getitem__(self, index: int) -> Item:
+        self._single_fetches.note_single()
+        return self._fetch(self._views, (position_of(index, len(self)),))[0]
+
+    def __iter__(self) -> Iterator[Item]:
+        step = _per_request(self._views)
+        for start in range(0, len(self), step):
+            yield from self.__getitems__(range(len(self))[start : start + step])
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
         """Fetch many items at once. A `DataLoader` calls this for each batch."""
-        waiting = list(enumerate(map(self._position, indices)))
-        items: list[Any] = [None] * len(waiting)
+        self._single_fetches.note_batch()
+        views, count = self._views, len(self)
+        positions, most = tuple(position_of(index, count) for index in indices), _per_request(views)
+        if 0 < len(set(positions)) == len(positions) <= most:
+            return self._fetch(views, positions)
+        waiting = list(enumerate(positions))
+        items: dict[int, Item] = {}
         while waiting:
             # A position that is asked for twice needs two requests, to be augmented twice.
             slots: dict[int, int] = {}
             later = []
             for slot, position in waiting:
-                if position in slots or len(slots) == self._per_request:
+                if position in slots or len(slots) == most:
                     later.append((slot, position))
                 else:
                     slots[position] = slot
-            for slot, item in zip(slots.values(), self._fetch(tuple(slots)), strict=True):
-                items[slot] = item
+            items.update(zip(slots.values(), self._fetch(views, tuple(slots)), strict=True))
             waiting = later
-        return items
+        return [items[slot] for slot in range(len(positions))]
 
-    def _position(self, index: int) -> int:
-        if not -len(self) <= (index := operator.index(index)) < len(self):
-            raise IndexError(f"index {index} is outside the {len(self)} samples")
-        return index % len(self)
+    def dataloader(self, **options: Any) -> "DataLoader[Any]":
+        """Return a stock `DataLoader` with these options, which keeps each fetched batch whole."""
+        require_torch("a DataLoader")
+        from torch.utils.data import DataLoader
 
-    def _fetch(self, positions: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
-        fields = {**_UNSHARDED, "positions": positions, "epoch": self._random_epoch()}
+        if options.get("collate_fn") is None and options.get("batch_size", 1) is not None:
+            options["collate_fn"] = collate
+        return DataLoader(self, **options)  # type: ignore[arg-type]
+
+    @property
+    def transform(self) -> Any:
+        """The transform that was given. Assigning one replaces the whole recipe."""
+        return self._planner.transform
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        one_hot = self._planned.each[0].fetcher.plan.recipe.one_hot
+        planner = self._planner.with_transform(transform, one_hot)
+        self._planner, self._planned = planner, planner.dataset_views()
+
+    @property
+    def targets(self) -> Any:
+        """Each sample's class, before `one_hot` and `target_transform`."""
+        if self._targets is None:
+            labels = self._members["labels"].tolist()
+            self._targets = ReadOnlyList(labels) if self._of_loader else labels
+        return self._targets
+
+    @targets.setter
+    def targets(self, targets: Any) -> None:
+        self._check_length(targets)
+        self._targets = targets
+
+    @cached_property
+    def indices(self) -> list[int]:
+        """Each sample's index in the stored split."""
+        return ReadOnlyList(self._members["indices"].tolist())
+
+    @cached_property
+    def _members(self) -> Arrays:
+        return self._planned.each[0].fetcher.members(self._replicas)
+
+    @property
+    def _views(self) -> Views:
+        if not self._of_loader and self._planner.is_outdated(self._planned):
+            self._planned = self._planner.dataset_views()
+        return self._planned
+
+    def _fetch(self, views: Views, positions: tuple[int, ...]) -> list[Item]:
+        fields = {**_UNSHARDED, "positions": positions, "epoch": _random_epoch(views)}
         try:
-            batch = self._views.join([self._fetch_view(view, fields) for view in self._views.each])
+            batch = views.join([self._fetch_view(view, fields) for view in views.each])
         except TooLarge:  # these images happen to be large
             if not (half := len(positions) // 2):
                 raise
-            return itertools.chain(self._fetch(positions[:half]), self._fetch(positions[half:]))
+            return self._fetch(views, positions[:half]) + self._fetch(views, positions[half:])
         images, log_dets = (
-            map(list, zip(*each, strict=True)) if self._views.listed else each
+            map(list, zip(*each, strict=True)) if views.listed else each
             for each in (batch.images, batch.log_det)
         )
-        labels = batch.labels if self.recipe.one_hot else batch.labels.tolist()
-        return zip(images, labels, *([log_dets] if self._log_det else []), strict=True)
+        labels = self._labels(views.each[0], batch, positions)
+        items = zip(images, labels, *([log_dets] if self._log_det else []), strict=True)
+        whole = all(view.fetcher.wire != "ragged" and not view.local for view in views.each)
+        return Items(items, batch.images) if whole else list(items)
 
     def _fetch_view(self, view: View, fields: dict[str, Any]) -> Batch:
         selection = view.fetcher.plan.selection.model_copy(update=fields)
@@ -88,12 +171,60 @@ class Dataset(RemoteSplit):
             batch.images = map(view.local, batch.images)
         return batch
 
-    def _random_epoch(self) -> int:
-        """Draw from the global generator as torchvision does, and only if something is random."""
-        if not self._is_random:
-            return 0
-        if self._views.each[0].destination.framework == "numpy":
-            return int(np.random.randint(2**32, dtype=np.int64))
-        import torch
+    def _labels(self, view: View, batch: Batch, positions: tuple[int, ...]) -> Any:
+        one_hot = view.fetcher.plan.recipe.one_hot
+        if self._targets is None:
+            labels = batch.labels if one_hot else batch.labels.tolist()
+        else:
+            self._check_length(self._targets)
+            labels = [self._targets[position] for position in positions]
+            labels = [each.item() if getattr(each, "ndim", 1) == 0 else each for each in labels]
+            if one_hot:
+                labels = _one_hot(labels, len(self.class_names))
+                labels = as_tensor(labels) if view.destination.framework == "torch" else labels
+        return map(self.target_transform, labels) if self.target_transform else labels
 
-        return int(torch.randint(2**32, (), device="cpu"))
+    def _check_length(self, targets: Any) -> None:
+        if not hasattr(targets, "__len__") or len(targets) != len(self):
+            raise InvalidInput(
+                f"targets must have a label for each of the {len(self)} samples. To keep only some "
+                "samples, give indices= or classes="
+            )
+
+
+def new_dataset(planner: Planner, views: Views, **options: bool) -> Dataset:
+    if views.each[0].destination.framework == "numpy":
+        return Dataset(planner, views, **options)
+    from batchwell._frameworks import torch_datasets
+
+    return torch_datasets.Dataset(planner, views, **options)
+
+
+def position_of(index: int, count: int) -> int:
+    if not -count <= (index := operator.index(index)) < count:
+        raise IndexError(f"index {index} is outside the {count} samples")
+    return index % count
+
+
+def _per_request(views: Views) -> int:
+    elements = math.prod(views.each[0].fetcher.plan.image_shape or _TYPICAL_PHOTOGRAPH)
+    return max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // elements))
+
+
+def _random_epoch(views: Views) -> int:
+    """Draw from the global generator as torchvision does, and only if something is random."""
+    if not any(view.fetcher.plan.is_random for view in views.each):
+        return 0
+    if views.each[0].destination.framework == "numpy":
+        return int(np.random.randint(2**32, dtype=np.int64))
+    import torch
+
+    return int(torch.randint(2**32, (), device="cpu"))
+
+
+def _one_hot(labels: list[Any], classes: int) -> Any:
+    if not all(isinstance(label, int) and -1 <= label < classes for label in labels):
+        raise InvalidInput(
+            f"with one_hot, each of targets must be a class from -1 to {classes - 1}"
+        )
+    return np.equal.outer(labels, np.arange(classes)).astype(np.int64)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from batchwell._frameworks.attributes import REFUSED_BY_LOADER, check_assignment
 from batchwell._net.prefetch import prefetch
-from batchwell._net.replicas import Replicas
+from batchwell._planner import Planner
 from batchwell._protocol.selection import Selection
 from batchwell._remote_split import RemoteSplit
 from batchwell._select.cursor import Cursor
@@ -17,7 +18,8 @@ from batchwell._select.position import Position
 from batchwell._select.sharding import Sharding
 from batchwell._views import View, Views
 from batchwell.batch import Batch
-from batchwell.dataset import Dataset
+from batchwell.dataset import Dataset, new_dataset
+from batchwell.errors import InvalidInput
 
 
 @dataclass
@@ -41,13 +43,25 @@ class Loader(RemoteSplit):
     batch_sampler = None  # Lightning reads it on any evaluation loader that has a `sampler`
 
     def __init__(
-        self, replicas: Replicas, views: Views, sharding: Sharding, depth: int, advance: bool | None
+        self, planner: Planner, views: Views, sharding: Sharding, depth: int, advance: bool | None
     ) -> None:
-        super().__init__(replicas, views)
+        super().__init__(planner, views)
         self._sharding, self._depth = sharding, depth
         self._cursor = Cursor(views, advance)
-        self.batch_size = self._plan.selection.batch_size
         self.stats = LoaderStats()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("batch_size", "drop_last") or value != getattr(self, name):
+            check_assignment(name, REFUSED_BY_LOADER)
+            super().__setattr__(name, value)
+
+    @property
+    def batch_size(self) -> int:
+        return self._plan.selection.batch_size
+
+    @property
+    def drop_last(self) -> bool:
+        return self._plan.selection.drop_last
 
     def __len__(self) -> int:
         """The steps of a whole epoch, also when the next pass resumes partway through one."""
@@ -63,6 +77,12 @@ class Loader(RemoteSplit):
     def __iter__(self) -> Iterator[Batch]:
         # A generator: nothing here runs until the first `next`.
         asked, sharded = time.perf_counter(), self._sharded()
+        self._sharding.warn_if_jax_is_not_sharded()
+        if self._planner.is_outdated(self._views):
+            raise InvalidInput(
+                "the transform has been edited since this loader was made: make another loader, "
+                "or use client.dataset, which follows such edits"
+            )
         with (
             self._cursor.a_pass(sharded) as (start, reach),
             closing(self._run(sharded, start)) as steps,
@@ -85,7 +105,7 @@ class Loader(RemoteSplit):
             View(each.fetcher.without_order(), each.destination.on_cpu())
             for each in self._views.each
         ]
-        return Dataset(self._replicas, Views(views, self._views.listed))
+        return new_dataset(self._planner, Views(views, self._views.listed), of_loader=True)
 
     @property
     def sampler(self) -> "Loader":

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict
 
+from batchwell._protocol.axes import Axes
 from batchwell.recipe import Dequantize, DType, Normalize, Recipe
 
 
@@ -55,6 +56,8 @@ class DatasetOptions(SampleOptions, total=False):
     """The options of `Client.dataset`."""
 
     log_det: bool
+    axes: Axes
+    target_transform: Callable[[Any], Any] | None
 
 
 class LoaderOptions(SampleOptions, total=False):
@@ -75,4 +78,5 @@ class LoaderOptions(SampleOptions, total=False):
     advance: bool | None
     distributed: bool | None
     device: Any
+    axes: Axes
     prefetch: int

@@ -43,6 +43,10 @@ class Processor(torch.nn.Module):
     def forward(self, x: Tensor, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         return self.preprocess(x, generator)
 
+    def values_only(self) -> "ValuesOnly":
+        """Return a module that leaves out `log_det`, to go before a network in a `Sequential`."""
+        return ValuesOnly(self)
+
     def preprocess(
         self, x: Tensor, generator: torch.Generator | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -163,6 +167,17 @@ class Processor(torch.nn.Module):
             raise InvalidInput(
                 f"images have the shape {tuple(images.shape)}: give (B,{wanted},H,W)"
             )
+
+
+class ValuesOnly(torch.nn.Module):
+    """A processor whose output is just the values."""
+
+    def __init__(self, processor: Processor) -> None:
+        super().__init__()
+        self.processor = processor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.processor.preprocess(x)[0]
 
 
 def _widened(tensor: Tensor) -> Tensor:

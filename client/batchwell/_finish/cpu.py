@@ -9,6 +9,7 @@ import numpy as np
 
 from batchwell._buffers import buffers
 from batchwell._finish.tables import LOG_DET_UNIT, LookupTables, as_served
+from batchwell._protocol.axes import Axes, channels_last
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.wire import Array, Arrays
 from batchwell._tensors import as_tensor
@@ -24,8 +25,8 @@ _LARGE_PLANE_ELEMENTS = 1 << 14  # from here on, numbers as operands repay a cal
 class CpuFinisher:
     """Makes batches of numpy arrays or of CPU tensors."""
 
-    def __init__(self, plan: Plan, framework: str, device: Any = None) -> None:
-        self._plan, self._framework, self._device = plan, framework, device
+    def __init__(self, plan: Plan, framework: str, device: Any = None, axes: Axes = "NCHW") -> None:
+        self._plan, self._framework, self._device, self._axes = plan, framework, device, axes
         self._erased_values = as_served(plan.erased_values, plan.recipe.dtype)
 
     def finish(self, arrays: Arrays) -> Batch:
@@ -36,6 +37,8 @@ class CpuFinisher:
             arrays["log_det"] = self._lookup.log_det(pixels)
         if (boxes := arrays.pop("erased", None)) is not None:
             _erase(arrays["images"], boxes, self._erased_values)
+        if self._axes == "NHWC":
+            arrays["images"] = channels_last(arrays["images"])
         if self._framework == "numpy":
             return Batch(**arrays)
         return Batch(**{name: as_tensor(array) for name, array in arrays.items()})
@@ -47,7 +50,8 @@ class CpuFinisher:
         """Return a batch whose images are a list."""
         flat = np.split(arrays.pop("pixels"), np.cumsum(shapes.prod(1))[:-1])
         convert = as_tensor if self._framework == "torch" else np.asarray
-        images = [convert(each.reshape(shape)) for each, shape in zip(flat, shapes, strict=True)]
+        levels = [each.reshape(shape) for each, shape in zip(flat, shapes, strict=True)]
+        images = [convert(channels_last(each) if self._axes == "NHWC" else each) for each in levels]
         arrays["log_det"] = np.zeros(len(images), np.float32)
         return Batch(images, **{name: convert(array) for name, array in arrays.items()})
 

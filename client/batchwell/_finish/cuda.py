@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from batchwell._finish.tables import LOG_DET_UNIT, LookupTables, as_served
+from batchwell._protocol.axes import Axes
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.wire import Arrays
 from batchwell._tensors import as_tensor
@@ -50,7 +51,8 @@ def _inside(boxes: Tensor, images: Tensor) -> Tensor:
 class CudaFinisher:
     """Makes batches on a GPU, beside whatever the trainer is running there."""
 
-    def __init__(self, device: torch.device, plan: Plan) -> None:
+    def __init__(self, device: torch.device, plan: Plan, axes: Axes = "NCHW") -> None:
+        self._axes = axes
         # A bare "cuda" is resolved here, because each thread has a current device of its own.
         index = torch.cuda.current_device() if device.index is None else device.index
         self._device, self._stream = torch.device("cuda", index), _copy_stream(index)
@@ -67,6 +69,8 @@ class CudaFinisher:
                 tensors.update(
                     self._lookup.look_up(tensors.pop("pixels"), tensors.pop("erased", None))
                 )
+            if self._axes == "NHWC":
+                tensors["images"] = tensors["images"].movedim(1, -1).contiguous()
             return Batch(**tensors), self._stream.record_event()
 
     def hand_over(self, finished: tuple[Batch, torch.cuda.Event]) -> Batch:

@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from batchwell._finish.cpu import CpuFinisher
+from batchwell._protocol.axes import Axes
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.wire import Arrays
 from batchwell._tensors import require_torch
@@ -19,9 +20,9 @@ class Finisher(Protocol):
 
 
 class Destination:
-    """A framework and a device, checked against each other and against the recipe."""
+    """A framework, a device and axes, checked against each other and against the recipe."""
 
-    def __init__(self, plan: Plan, framework: str, device: Any = None) -> None:
+    def __init__(self, plan: Plan, framework: str, device: Any = None, axes: Axes = "NCHW") -> None:
         if framework not in ("torch", "numpy"):
             raise InvalidInput(f"framework={framework!r}: use 'torch' or 'numpy'")
         if framework == "torch":
@@ -30,12 +31,12 @@ class Destination:
             raise InvalidInput(f"device={device!r} needs framework='torch'")
         elif plan.recipe.dtype == "bfloat16":
             raise InvalidInput("dtype='bfloat16' needs framework='torch'")
-        self._plan, self.framework = plan, framework
+        self._plan, self.framework, self._axes = plan, framework, axes
         self._device = None if device is None else _checked_device(device)
-        self.cpu_finisher = CpuFinisher(plan, framework, self._device)
+        self.cpu_finisher = CpuFinisher(plan, framework, self._device, axes)
 
     def on_cpu(self) -> "Destination":
-        return Destination(self._plan, self.framework)
+        return Destination(self._plan, self.framework, axes=self._axes)
 
     def finisher(self) -> Finisher:
         """Return a finisher for one pass."""
@@ -43,7 +44,7 @@ class Destination:
             return self.cpu_finisher
         from batchwell._finish.cuda import CudaFinisher
 
-        return CudaFinisher(self._device, self._plan)
+        return CudaFinisher(self._device, self._plan, self._axes)
 
 
 def _checked_device(device: Any) -> Any:

@@ -14,7 +14,7 @@ from batchwell._net.replicas import Replicas
 from batchwell._net.response import Response
 from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.plan import Plan, Wire
-from batchwell._protocol.selection import Selection
+from batchwell._protocol.selection import MEMBER_FIELDS, Selection
 from batchwell._protocol.wire import Arrays, Header, batch_header, parse, ragged_header, read_frames
 from batchwell.errors import ProtocolError
 
@@ -83,6 +83,16 @@ class BatchFetcher:
         return replicas.fetch(
             path, {**self._query(selection), "positions": positions}, read, self._lists
         )
+
+    def members(self, replicas: Replicas) -> Arrays:
+        """Return the `labels` and the stored `indices` of the selected samples."""
+        selection = self.plan.selection.changed()
+        query = {name: value for name, value in selection.items() if name in MEMBER_FIELDS}
+        query["fingerprint"], path = (
+            self.plan.fingerprint,
+            dataset_path(self.plan.dataset, "labels"),
+        )
+        return safetensors.numpy.load(replicas.fetch(path, query, Response.read, self._lists))
 
     def without_order(self) -> "BatchFetcher":
         """Return one for the selected samples by position, without what shapes an epoch."""

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from batchwell._protocol.parameters import CommaList, Parameters
 
 MAX_POSITIONS = 512
+MEMBER_FIELDS = ("split", "holdout", "classes", "limit", "indices_hash")  # which, in no order
 
 Count = Annotated[int, Field(ge=0, lt=2**32)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**32)]

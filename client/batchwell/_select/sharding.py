@@ -1,18 +1,33 @@
 """Which rank this is. It is looked up on use, since loaders are often made before the group."""
 
 import sys
-from typing import NamedTuple
+import warnings
+from dataclasses import dataclass
 
 from batchwell._protocol.selection import Selection
 from batchwell.errors import InvalidInput
 
 
-class Sharding(NamedTuple):
+@dataclass
+class Sharding:
     """The rank and world size that a user gave, with None where `torch.distributed` decides."""
 
     rank: int | None
     world_size: int | None
     distributed: bool
+    _warned: bool = False
+
+    def warn_if_jax_is_not_sharded(self) -> None:
+        wants_shares = self.distributed if self.world_size is None else self.world_size > 1
+        if self._warned or self.rank is not None or not wants_shares or _group()[1] > 1:
+            return
+        if (processes := _count_jax_processes()) > 1:
+            self._warned = True
+            warnings.warn(
+                f"JAX has {processes} processes, and each will get the same batches. Give "
+                "rank=jax.process_index() and world_size=jax.process_count(), or distributed=False",
+                stacklevel=3,
+            )
 
     def apply(self, selection: Selection) -> Selection:
         asked_to_share = self.distributed or (self.world_size or 1) > 1
@@ -33,3 +48,12 @@ def _group() -> tuple[int, int]:
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     return 0, 1
+
+
+def _count_jax_processes() -> int:
+    """Asking JAX starts it, after which it can no longer join other processes."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    distributed = sys.modules.get("jax.distributed")
+    started = getattr(bridge, "backends_are_initialized", bool)()
+    joined = getattr(distributed, "is_initialized", bool)()
+    return sys.modules["jax"].process_count() if started or joined else 1

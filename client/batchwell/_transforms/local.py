@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from batchwell._tensors import is_tensor
+from batchwell.errors import InvalidInput
+
 
 @dataclass(frozen=True)
 class LocalSteps:
@@ -12,6 +15,7 @@ class LocalSteps:
 
     image: str  # what the service's last step would have given: PIL, tensor or tv_tensor
     steps: tuple[Any, ...]
+    channels_last: bool = False
 
     def __call__(self, served: Any) -> Any:
         if self.image == "PIL":
@@ -29,4 +33,11 @@ class LocalSteps:
             image = served
         for step in self.steps:
             image = step(image)
-        return image
+        if not self.channels_last:
+            return image
+        if not is_tensor(image) or image.ndim < 3:
+            raise InvalidInput(
+                f"axes='NHWC' needs a transform that ends in a (C,H,W) tensor, and this one gives "
+                f"{type(image).__name__}: leave axes out"
+            )
+        return image.movedim(-3, -1).contiguous()

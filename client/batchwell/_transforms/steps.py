@@ -48,6 +48,11 @@ def kind_of(step: Any) -> Kind:
     raise UnknownStep("its exact class is not one that the service knows")
 
 
+def no_steps(image: Any) -> Any:
+    """The transform that `None` stands for in a torchvision dataset."""
+    return image
+
+
 def flatten(step: Any) -> Iterator[Any]:
     """Yield the steps of nested `Compose`s in order, without any `Identity`."""
     try:
@@ -57,7 +62,7 @@ def flatten(step: Any) -> Iterator[Any]:
     if name == "Compose":
         for inner in step.transforms:
             yield from flatten(inner)
-    elif name != "Identity":
+    elif name != "Identity" and step is not no_steps:
         yield step
 
 

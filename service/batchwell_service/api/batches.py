@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from batchwell._protocol.descriptions import SampleDraws
 from batchwell._protocol.plan import Plan
-from batchwell._protocol.selection import Selection
+from batchwell._protocol.selection import MEMBER_FIELDS, Selection
 from batchwell._protocol.wire import LENGTH_BYTES
 from batchwell.errors import InvalidInput
 from batchwell.recipe import Recipe
@@ -18,6 +18,7 @@ from batchwell_service.api.frames import Frames
 from batchwell_service.api.limits import check_response, checked_batch_bytes
 from batchwell_service.api.old_clients import check_client_can_follow
 from batchwell_service.api.query import (
+    AxesOption,
     PresetOption,
     Query,
     StreamOptions,
@@ -33,13 +34,9 @@ from batchwell_service.engine.select.sampler import Sampler
 router = APIRouter(tags=["batches"])
 
 OCTETS = "application/octet-stream"
-_BATCH = Query(PresetOption, Recipe, Selection, WireOption, VersionOption)
-_STREAM = Query(PresetOption, Recipe, Selection, WireOption, VersionOption, StreamOptions)
-_LABELS = Query(
-    Selection,
-    VersionOption,
-    only=("split", "holdout", "classes", "limit", "indices_hash", "fingerprint"),
-)
+_OF_A_BATCH = (PresetOption, Recipe, Selection, WireOption, AxesOption, VersionOption)
+_BATCH, _STREAM = Query(*_OF_A_BATCH), Query(*_OF_A_BATCH, StreamOptions)
+_LABELS = Query(Selection, VersionOption, only=(*MEMBER_FIELDS, "fingerprint"))
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
 _CALLS_BYTES = 256  # of JSON for a sample's resize, flip and shift
 _OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON

@@ -4,6 +4,7 @@ import safetensors.numpy
 from fastapi import APIRouter, Request, Response
 from torch import Tensor
 
+from batchwell._protocol.axes import Axes, channels_last
 from batchwell._protocol.selection import Selection
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell.processor import Processor
@@ -13,6 +14,7 @@ from batchwell_service.api.budget import Lease
 from batchwell_service.api.limits import check_response, checked_batch_bytes, checked_grid_pixels
 from batchwell_service.api.query import (
     BINARY,
+    AxesOption,
     GridOptions,
     PostprocessOptions,
     PresetOption,
@@ -33,7 +35,9 @@ from batchwell_service.settings import Settings
 router = APIRouter(tags=["pictures"])
 
 _PREVIEW = Query(PresetOption, Recipe, Selection, GridOptions, VersionOption)
-_POSTPROCESS = Query(PostprocessOptions, PresetOption, Recipe, GridOptions, VersionOption)
+_POSTPROCESS = Query(
+    PostprocessOptions, PresetOption, Recipe, GridOptions, AxesOption, VersionOption
+)
 _MEDIA_TYPES = {"png": "image/png", "npz": OCTETS, "zip": "application/zip", "safetensors": OCTETS}
 _BODY = {"required": True, "content": {OCTETS: {"schema": BINARY}}}
 _WORKING_COPIES = 4  # of a picture: the levels, the sheet, Pillow's copy and the file
@@ -75,16 +79,16 @@ async def postprocess(request: Request) -> Response:
     if "dataset" not in given:
         raise InvalidInput("dataset is missing: add ?dataset=NAME, so that the recipe can resolve")
     options, grid = PostprocessOptions.pick(given), Grid(**GridOptions.pick(given).model_dump())
-    dataset = await service.dataset(options.dataset, given)
+    axes, dataset = AxesOption.pick(given).axes, await service.dataset(options.dataset, given)
     recipe = await service.compute_picture(recipe_for, dataset, given)
     await service.compute_picture(checked_tables, recipe, len(recipe.mean or [0]))
     body = await read_body(request, service.settings)
-    samples = await service.compute_picture(read_samples, body, service.settings.max_side)
+    samples = await service.compute_picture(read_samples, body, service.settings.max_side, axes)
     del body
     nbytes = _checked_response_bytes(samples, options, grid, service.settings)
     await Lease.of(request).reserve(_WORKING_COPIES * nbytes, for_pictures=True)
     return await service.compute_picture(
-        _respond, service.engine.backend, samples, recipe, options, grid
+        _respond, service.engine.backend, samples, recipe, options, grid, axes
     )
 
 
@@ -104,7 +108,12 @@ def _checked_response_bytes(
 
 
 def _respond(
-    backend: Backend, samples: Tensor, recipe: Recipe, options: PostprocessOptions, grid: Grid
+    backend: Backend,
+    samples: Tensor,
+    recipe: Recipe,
+    options: PostprocessOptions,
+    grid: Grid,
+    axes: Axes,
 ) -> Response:
     floats = options.format == "safetensors"
     inverted = backend.with_memory(
@@ -112,7 +121,9 @@ def _respond(
     )
     images = inverted.images.numpy()
     if floats:
-        content = safetensors.numpy.save({"images": images})
+        content = safetensors.numpy.save(
+            {"images": channels_last(images) if axes == "NHWC" else images}
+        )
     else:
         content = {"png": grid.png, "npz": as_npz, "zip": as_zip}[options.format](images)
     headers = {

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 from fastapi import APIRouter, Request
 from pydantic import Field
 
+from batchwell._protocol.axes import Axes
 from batchwell._protocol.parameters import Parameters, refuse_unknown
 from batchwell._protocol.plan import Wire
 from batchwell.errors import InvalidInput
@@ -34,6 +35,13 @@ class WireOption(Parameters):
     wire: Wire = "values"
     """pixels sends augmented uint8 levels, for the client to look up in the plan's tables.
     ragged sends levels of any shapes."""
+
+
+class AxesOption(Parameters):
+    """Chooses where images have their channels."""
+
+    axes: Axes = "NCHW"
+    """NHWC has the channels last. The plan's image_shape stays C,H,W."""
 
 
 class StreamOptions(Parameters):

@@ -16,7 +16,7 @@ from batchwell.errors import Busy
 from batchwell.recipe import Recipe, check_ops_length
 from batchwell_service.api.budget import Budget
 from batchwell_service.api.metrics import Metrics
-from batchwell_service.api.query import PresetOption, VersionOption, WireOption
+from batchwell_service.api.query import AxesOption, PresetOption, VersionOption, WireOption
 from batchwell_service.api.uploads import read_body
 from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.engine.cache import ByteCache
@@ -100,11 +100,11 @@ class Service:
         check_ops_length(given.get("ops", ""))  # before any wait for the dataset or a thread
         lists = await self.lists(request, given)
         selection, wire = Selection.pick(given), WireOption.pick(given).wire
-        dataset = await self.dataset(name, given)
+        axes, dataset = AxesOption.pick(given).axes, await self.dataset(name, given)
 
         def build() -> Job:
             recipe = recipe_for(dataset, given, bool(selection.resolved().augment))
-            return self.engine.job(dataset, recipe, selection, wire, lists)
+            return self.engine.job(dataset, recipe, selection, wire, lists, axes)
 
         return await self.compute(build)
 

@@ -8,6 +8,7 @@ from itertools import accumulate, chain, groupby
 
 import numpy as np
 
+from batchwell._protocol.axes import Axes, channels_last
 from batchwell._protocol.plan import Wire
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import LENGTH_BYTES, Array, Arrays, Bytes, Header, pack_length
@@ -27,6 +28,7 @@ from batchwell_service.engine.transformer import Transformer
 from batchwell_service.store.dataset import Dataset, Split, read_only
 
 _STEPS_AHEAD = 2
+_MOVED_BYTES = 256 << 10  # at a time, so that the copy stays in the CPU's cache
 _LEAD = 64  # room for a frame's length that keeps the document aligned
 
 
@@ -50,6 +52,7 @@ class Engine:
         selection: Selection,
         wire: Wire,
         lists: Lists | None = None,
+        axes: Axes = "NCHW",
     ) -> Job:
         """Check a request with a resolved recipe. No memory is taken for its batches yet."""
         sampler = Sampler(dataset, selection, self.cache, lists)
@@ -60,6 +63,8 @@ class Engine:
             transformer = Transformer(dataset, sampler, recipe, self.cache, self._workers)
             if wire == "ragged":
                 _check_only_levels(recipe, transformer)
+                if axes != "NCHW":
+                    raise InvalidInput("wire=ragged and axes exclude each other: give only one")
                 if selection.endless:
                     raise InvalidInput("wire=ragged and endless exclude each other: give only one")
                 image_shape = tuple(transformer.bounds.outputs.table[-1].tolist())
@@ -78,7 +83,7 @@ class Engine:
             raise InvalidInput("wire=pixels cannot carry a recipe with noise: use wire=values")
         augment = bool(sampler.selection.augment)
         finish = FinishArguments(recipe, image_shape, wire, augment, sampler.key, tables, erased)
-        return Job(dataset, sampler, transformer, finish)
+        return Job(dataset, sampler, transformer, finish, axes)
 
     def render(self, job: Job, steps: Sequence[int], framed: bool = False) -> list[Bytes]:
         """Return a safetensors document for each step, after its length if `framed`."""
@@ -94,11 +99,17 @@ class Engine:
                     _write_levels(job, *each)
             else:
                 self._make(job, together)
+        if job.axes == "NHWC":
+            for _, tensors in chain(*runs):
+                _move_channels_last(tensors[job.finish.images_name])
         return [frame if framed else frame[LENGTH_BYTES:] for frame in frames]
 
     def _select(self, job: Job, step: int) -> tuple[Bytes, list[tuple[Run, Arrays]]]:
         """Return a step's frame, with indices, mask and labels filled, and its rows by run."""
         frame, tensors = self._empty_frame(job.header(step))
+        if job.axes == "NHWC":  # the stages write C,H,W into the same bytes
+            name = job.finish.images_name
+            tensors[name] = tensors[name].reshape(-1, *job.finish.image_shape)
         runs, real = job.sampler.runs(step), job.sampler.count_real(step)
         for run in runs:
             tensors["indices"][run.rows] = run.indices
@@ -119,7 +130,7 @@ class Engine:
         parts = list(
             zip(map(slice, [0, *ends], ends), (tensors for _, tensors in runs), strict=True)
         )
-        images = "pixels" if job.finish.wire == "pixels" else "images"
+        images = job.finish.images_name
         self.backend.finish(
             job.finish if key == job.finish.key else replace(job.finish, key=key),
             [
@@ -183,6 +194,13 @@ def _write_levels(job: Job, run: Run, tensors: Arrays) -> None:
         tensors["shapes"][:] = draws.shapes
     if "erased" in tensors:
         tensors["erased"][:] = np.stack(draws.erasures, 1)
+
+
+def _move_channels_last(images: Array) -> None:
+    rows = max(1, _MOVED_BYTES // images[0].nbytes)
+    for start in range(0, len(images), rows):
+        part = images[start : start + rows]
+        part[:] = channels_last(part).reshape(part.shape)
 
 
 def _write_labels(labels: Array, out: Array) -> None:

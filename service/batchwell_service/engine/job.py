@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from batchwell._protocol.axes import Axes
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Header, batch_header, ragged_header
@@ -21,6 +22,7 @@ class Job:
     sampler: Sampler
     transformer: Transformer | None  # None if an array is served without `ops`
     finish: FinishArguments
+    axes: Axes = "NCHW"
 
     @property
     def selection(self) -> Selection:
@@ -38,9 +40,10 @@ class Job:
         if finish.wire == "ragged" and self.transformer:
             shapes = self.transformer.draw(self.sampler.runs(step)[0]).shapes
             return ragged_header(len(shapes), int(image_bytes(shapes).sum()), label_shape)
+        channels, height, width = finish.image_shape
         return batch_header(
             self.sampler.count(step),
-            finish.image_shape,
+            (height, width, channels) if self.axes == "NHWC" else finish.image_shape,
             recipe.dtype,
             label_shape,
             finish.wire,

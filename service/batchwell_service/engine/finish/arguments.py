@@ -80,6 +80,11 @@ class FinishArguments:
     tables: LookupTables | None  # None for a recipe with noise
     erased_values: list[list[float]]  # for each erasing operation, one for each channel
 
+    @property
+    def images_name(self) -> str:
+        """The tensor of a batch that holds the images."""
+        return "images" if self.wire == "values" else "pixels"
+
     @cached_property
     def flip_and_shift(self) -> FlipAndShift:
         if not self.augment:

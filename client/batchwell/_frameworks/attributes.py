@@ -1,0 +1,77 @@
+"""Attributes that scripts assign on torch's loaders and torchvision's datasets.
+
+Python accepts any assignment, and the service would never hear of it. So each of these names is
+either honoured by its class or refused here. Any other name is the script's own.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, NoReturn, TypeVar, overload
+
+from batchwell.errors import InvalidInput
+
+Value = TypeVar("Value")
+
+
+def advice_by_name(advice_by_names: Mapping[str, str]) -> dict[str, str]:
+    return {name: advice for names, advice in advice_by_names.items() for name in names.split()}
+
+
+_MAKE_A_LOADER = "a loader is fixed when it is made. Make another, or use dataset.dataloader()"
+
+REFUSED_BY_DATASET = advice_by_name(
+    {
+        "data train_data test_data samples imgs images filename filenames files root loader "
+        "extensions image_files _image_files _images _samples _data indices dataset": (
+            "the images are on the service. Give indices= to choose among them, or store others "
+            "with `batchwell import`"
+        ),
+        "labels train_labels test_labels _labels y attr identity target_type": (
+            "assign targets or target_transform, on a dataset from client.dataset"
+        ),
+        "train split _split folds": "make another, with split=",
+        "transforms": "assign transform or target_transform, on a dataset from client.dataset",
+    }
+)
+REFUSED_BY_LOADERS_DATASET = REFUSED_BY_DATASET | advice_by_name(
+    {"transform target_transform targets": _MAKE_A_LOADER}
+)
+REFUSED_BY_LOADER = REFUSED_BY_LOADERS_DATASET | advice_by_name(
+    {
+        "dataset sampler batch_sampler drop_last num_workers collate_fn pin_memory "
+        "pin_memory_device timeout worker_init_fn prefetch_factor persistent_workers generator "
+        "multiprocessing_context in_order": _MAKE_A_LOADER,
+        "batch_size": "make another loader, and load this one's state_dict() to go on from there",
+    }
+)
+
+
+def check_assignment(name: str, refused: Mapping[str, str]) -> None:
+    if name in refused:
+        raise InvalidInput(f"assigning .{name} would change nothing: {refused[name]}")
+
+
+class ReadOnlyList(list[int]):
+    """A list whose edits would change nothing, and so are refused. Its copies are plain lists."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InvalidInput("editing this list would not change what is served: edit a copy of it")
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = extend = insert = pop = remove = reverse = sort = clear = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class derived(Generic[Value]):
+    """A property that a script may shadow with a value of its own, as CROWN-IBP does `.mean`."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> "derived[Value]": ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> Value: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else self._compute(instance)

@@ -1,0 +1,40 @@
+"""What to write in place of a `DataLoader`'s options, and of a torchvision dataset's."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from batchwell._frameworks.attributes import advice_by_name
+from batchwell.errors import InvalidInput
+
+_OR_STOCK = "or give it to client.dataset(...).dataloader(...)"
+
+_INSTEAD = advice_by_name(
+    {
+        "train": "write split='train' or split='test'",
+        "root download": "the service holds the files, and downloads or imports them. Leave it out",
+        "transforms": "write transform=",
+        "target_transform": "write one_hot=True, or give it to client.dataset",
+        "sampler": f"write shuffle=, indices= or weights= in a loader, {_OR_STOCK}",
+        "batch_sampler": f"write batch_size= and indices= in a loader, {_OR_STOCK}",
+        "collate_fn": f"call it on each batch in your loop, {_OR_STOCK}",
+        "generator": f"write seed= in a loader, {_OR_STOCK}",
+        "pin_memory pin_memory_device": f"write device='cuda' in a loader, {_OR_STOCK}",
+        "prefetch_factor": f"write prefetch= in a loader, {_OR_STOCK}",
+        "timeout": "give it to Client",
+        "num_workers persistent_workers worker_init_fn multiprocessing_context in_order": (
+            f"the service does the work, and prefetch= reads ahead. Leave it out, {_OR_STOCK}"
+        ),
+        "batch_size shuffle drop_last": f"use client.loader, {_OR_STOCK}",
+    }
+)
+
+
+def refuse_foreign(options: Mapping[str, Any], known: Collection[str]) -> None:
+    for name in options:
+        if name in _INSTEAD and name not in known:
+            raise InvalidInput(f"unknown parameter {name!r}: {_INSTEAD[name]}")
+    if isinstance(size := options.get("size"), tuple | list) and len(size) == 2:
+        raise InvalidInput(
+            f"size={size!r:.80}: size is the short side. For a height and a width, write "
+            f"ops='Resize({tuple(size)!r:.80})'"
+        )

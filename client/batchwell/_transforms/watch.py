@@ -1,0 +1,37 @@
+"""Notices a transform that was edited in place, after the service was told what it does."""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from batchwell._transforms.local import LocalSteps
+from batchwell._transforms.steps import flatten
+
+_PLAIN = (str, int, float, type(None), Enum, type)
+
+
+class TransformWatch:
+    """Remembers a transform's steps, and the arguments of those that the service runs."""
+
+    def __init__(self, transform: Any, local: LocalSteps | None) -> None:
+        self.transform = transform
+        self._steps = list(flatten(transform))
+        self._served = len(self._steps) - len(local.steps if local else ())
+        self._arguments = _snapshot(self._steps[: self._served])
+
+    def is_edited(self) -> bool:
+        steps = list(flatten(self.transform))
+        return steps != self._steps or _snapshot(steps[: self._served]) != self._arguments
+
+
+def _snapshot(value: Any) -> Any:
+    """Return a copy that compares by value, and pickles."""
+    if isinstance(value, _PLAIN):
+        return value if value == value else "nan"
+    if hasattr(value, "tolist"):
+        return _snapshot(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_snapshot(each) for each in value]
+    if isinstance(value, Mapping):  # eval() sets `training`, which no step of torchvision reads
+        return {key: _snapshot(each) for key, each in value.items() if key != "training"}
+    return type(value).__name__, _snapshot(getattr(value, "__dict__", None) or None)
