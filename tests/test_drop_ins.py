@@ -1,10 +1,13 @@
 """Each drop-in, used as its codebase's training script uses it."""
 
+import pickle
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from torchvision import datasets
 from torchvision.transforms import functional as F
 
 from batchwell_service import embedded
@@ -117,7 +120,7 @@ def test_crown_ibp():
     assert not torch.equal(next(iter(train)).images, TRAIN[:20] / 255)
     assert torch.equal(next(iter(test)).images, TEST / 255)
     for name in ("mnist", "fashion-mnist"):
-        train, _ = crown_ibp.loaders[name](20, False, False, True, True)
+        train, _ = crown_ibp.loaders[name](20, False, False, True, train_random_transform=True)
         assert torch.equal(next(iter(train)).images, torch.from_numpy(GREY["train"][0]) / 255)
 
 
@@ -148,3 +151,45 @@ def test_images_of_mixed_sizes_are_cropped_to_the_scripts_size():
         SimpleNamespace(dataset=SimpleNamespace(name="photos", resolution=16))
     )
     assert torch.equal(first(test)[0], (x * 255).round())
+
+
+@pytest.mark.parametrize(
+    "load", [lambda: crown_ibp.cifar_loaders(20), lambda: score_sde.get_dataset(sde_args())]
+)
+def test_the_order_follows_the_scripts_seed(load):
+    def order(seed):
+        torch.manual_seed(seed)
+        return next(iter(load()[0])).indices.tolist()
+
+    assert order(1) == order(1) != order(2)
+
+
+def test_crown_ibps_named_loaders():
+    for load in (crown_ibp.loaders["mnist"], partial(crown_ibp.mnist_loaders, datasets.MNIST)):
+        train, test = load(5, True, True, False, 12, 6)
+        assert (train.name, len(train.dataset), test.batch_size) == ("mnist", 12, 6)
+        one, two = ([batch.indices.tolist() for batch in test] for _ in range(2))
+        assert one != two
+    assert crown_ibp.mnist_loaders(datasets.FashionMNIST, 5)[0].name == "fashion-mnist"
+    assert crown_ibp.svhn_loaders(5)[0].name == "svhn"
+
+
+def test_score_sdes_other_names():
+    args = sde_args(img_size=(12, 16))
+    ((x, _),) = score_sde.get_dataset(args)[1]
+    assert torch.equal(x[0], F.to_tensor(F.resize(F.to_pil_image(TEST[0]), (12, 16))))
+    processor = score_sde.data_processor(args, "cpu").eval()
+    assert (processor.mean, processor.std, processor.alpha) == (*CIFAR, 0.95)
+    noise = score_sde.uniform_dequantize(x, nvals=32) * 32 - x * 31
+    assert -1e-3 < noise.min() < 0.01 < 0.99 < noise.max() < 1.001
+
+
+def test_the_other_codebases_other_names(monkeypatch):
+    info = pickle.loads(pickle.dumps(realnvp.load(dataset="cifar10")[2]))
+    assert (type(info), vars(info)) == (realnvp.DataInfo, vars(realnvp.DataInfo("cifar10", 3, 32)))
+    monkeypatch.setattr(d3pm, "TRAINSUBSET", True)
+    train, test = d3pm.get_train_data(SimpleNamespace(dataset=SimpleNamespace(name="cifar10")))
+    assert (train.indices, len(test)) == (list(range(128)), 20)
+    assert glow.one_hot_encode(2).tolist() == [0, 0, 1, 0, 0, 0, 0, 0, 0, 0]
+    for levels in (TEST[0, 0], TEST[0, 0, 0, 0], TEST[None]):
+        assert torch.equal(glow.postprocess(levels / 256 - 0.5), levels)

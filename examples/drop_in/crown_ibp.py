@@ -9,6 +9,8 @@ import torch
 
 import batchwell
 
+_GREY = {"MNIST": "mnist", "FashionMNIST": "fashion-mnist"}
+
 
 def _loaders(
     name,
@@ -20,14 +22,40 @@ def _loaders(
     num_examples=None,
     test_batch_size=None,
 ):
-    options = {"recipe": "crown-ibp", "limit": num_examples or None}
+    options = {"recipe": "crown-ibp", "limit": num_examples or None, "seed": torch.initial_seed()}
     if not normalize_input:
         options["normalize"] = "none"
     load = partial(batchwell.Client().loader, name, **options)
     return (
         load(batch_size=batch_size, shuffle=shuffle_train, augment=train_random_transform),
-        load(split="test", batch_size=test_batch_size or batch_size, shuffle=shuffle_test),
+        load(
+            split="test",
+            batch_size=test_batch_size or batch_size,
+            shuffle=shuffle_test,
+            advance=bool(shuffle_test),
+        ),
     )
+
+
+def mnist_loaders(
+    dataset,
+    batch_size,
+    shuffle_train=True,
+    shuffle_test=False,
+    normalize_input=False,
+    num_examples=None,
+    test_batch_size=None,
+    *,
+    train_random_transform=False,
+):
+    """`dataset` is torchvision's class, or the name of a dataset on the service."""
+    name = dataset if isinstance(dataset, str) else _GREY.get(dataset.__name__, dataset.__name__)
+    flags = shuffle_train, shuffle_test, train_random_transform, normalize_input
+    return _loaders(name.lower(), batch_size, *flags, num_examples, test_batch_size)
+
+
+cifar_loaders = partial(_loaders, "cifar")
+svhn_loaders = partial(_loaders, "svhn")
 
 
 def get_stats(loader):
@@ -41,4 +69,8 @@ def get_stats(loader):
     return mean.float(), torch.sqrt(squares / count - mean**2).float()
 
 
-loaders = {name: partial(_loaders, name) for name in ("mnist", "fashion-mnist", "cifar", "svhn")}
+loaders = {
+    **{name: partial(mnist_loaders, name) for name in _GREY.values()},
+    "cifar": cifar_loaders,
+    "svhn": svhn_loaders,
+}

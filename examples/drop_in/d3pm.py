@@ -5,6 +5,8 @@ Images of mixed sizes are resized and cropped to `conf.dataset.resolution`.
 
 import batchwell
 
+TRAINSUBSET = False  # when true, train is its first 128 images
+
 
 def get_train_data(conf):
     client, name = batchwell.Client(), conf.dataset.name.lower()
@@ -13,4 +15,5 @@ def get_train_data(conf):
         if (each["name"], each["state"], each["image_shape"]) == (name, "ready", None):
             side = conf.dataset.resolution
             options["ops"] = f"Resize({side}), CenterCrop({side})"
-    return client.dataset(name, **options), client.dataset(name, split="test", **options)
+    train = client.dataset(name, limit=128 if TRAINSUBSET else None, **options)
+    return train, client.dataset(name, split="test", **options)

@@ -3,6 +3,8 @@
 The datasets are already preprocessed, and have no noise: the model adds its own.
 """
 
+import torch
+
 import batchwell
 
 n_bits = 8
@@ -17,7 +19,11 @@ def preprocess(x):
 
 
 def postprocess(x):
-    return _processor().to_uint8(x)
+    return _processor().to_uint8(x.reshape(1, 1, -1)).reshape(x.shape)
+
+
+def one_hot_encode(target):
+    return torch.nn.functional.one_hot(torch.as_tensor(target), 10)
 
 
 def _get(name, augment):

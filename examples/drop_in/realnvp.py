@@ -3,19 +3,24 @@
 The datasets only flip, because the script calls `logit_transform`, which adds the noise.
 """
 
-from types import SimpleNamespace
-
 import batchwell
 
 _HELD_OUT = {"cifar10": 4_000, "celeba": 12_770, "imnet32": 31_149, "imnet64": 31_149}
 
 
-def load(name):
-    client = batchwell.Client()
+class DataInfo:
+    """A pickled model holds one of these."""
+
+    def __init__(self, name, channel, size):
+        self.name, self.channel, self.size = name, channel, size
+
+
+def load(dataset=None, *, name=None):
+    client, name = batchwell.Client(), dataset or name
     train = client.dataset(name, holdout=_HELD_OUT[name], flip=True)
     val = client.dataset(name, holdout=_HELD_OUT[name], split="holdout")
     channel, size, _ = train.image_shape
-    return train, val, SimpleNamespace(name=name, channel=channel, size=size)
+    return train, val, DataInfo(name, channel, size)
 
 
 def logit_transform(x, constraint=0.9, reverse=False):
