@@ -21,7 +21,7 @@ test-floors:
 	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[service]' \
 		hypothesis psutil pytest pytest-xdist torchvision
 	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
-		$(foreach tools,deployment frameworks install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
+		$(foreach tools,deployment frameworks like_a_dataloader install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
