@@ -5,18 +5,13 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 from PIL import Image
 from torchvision.utils import make_grid
 
 import batchwell
 from batchwell._net.prefetch import prefetch
 from batchwell_service.engine.presets import PRESETS
-from tests.support.careless import metrics
-from tests.support.data import digests
 from tests.support.processes import wait_until
-from tests.support.strategies import recipes
 
 
 @pytest.mark.parametrize("dtype", [None, "float16", "bfloat16"])
@@ -126,33 +121,6 @@ def test_the_url_comes_from_the_environment_and_no_proxy_takes_loopback(service,
         assert len(client.loader("tiny")) == 1
 
 
-@settings(max_examples=60)
-@given(st.data(), st.sampled_from([("tiny", 3), ("grey", 1)]))
-def test_the_compact_wire_gives_the_same_bits(client, data, source):
-    name, channels = source
-    recipe = data.draw(recipes(channels, ("float32", "float16", "bfloat16", "uint8"), gaussian=0))
-    assume(not recipe.noisy)
-    values, pixels = (
-        next(iter(client.loader(name, recipe=recipe, wire=wire))).as_dict()
-        for wire in ("values", "pixels")
-    )
-    for key, tensor in values.items():
-        assert pixels[key].dtype == tensor.dtype
-        assert torch.equal(pixels[key].view(torch.uint8), tensor.view(torch.uint8))
-
-
-@pytest.mark.parametrize(
-    ("recipe", "bytes_per_value"), [("crown-ibp", 1), ("glow", 1), ("realnvp", 4)]
-)
-def test_auto_takes_the_compact_wire_where_it_can(service, client, recipe, bytes_per_value):
-    options = {"recipe": recipe, "limit": 1000, "batch_size": 150}
-    loader, before = client.loader("shapes", **options), metrics(service)["sent_bytes_total"]
-    seen = digests(loader)
-    sent = metrics(service)["sent_bytes_total"] - before
-    assert round(sent / (1000 * 3072)) == bytes_per_value
-    assert seen == digests(client.loader("shapes", wire="values", **options))
-
-
 def test_stats_count_the_wait_and_the_work(client, monkeypatch):
     clock = iter([0, 3, 4, 5, 20])  # asked, given, asked, given, asked
     monkeypatch.setattr("batchwell.loader.time", SimpleNamespace(perf_counter=lambda: next(clock)))
@@ -164,7 +132,7 @@ def test_stats_count_the_wait_and_the_work(client, monkeypatch):
 def test_auto_takes_a_batch_that_fits_only_as_pixels(client):
     assert len(client.loader("shapes", size=256, batch_size=512)) == 20
     with pytest.raises(batchwell.TooLarge):
-        client.loader("shapes", size=256, batch_size=512, recipe="realnvp")
+        client.loader("shapes", size=256, batch_size=512, wire="values")
 
 
 def test_a_saved_processor_loads_anywhere(client, tmp_path):

@@ -1,6 +1,8 @@
 """What is particular to CUDA. test_backends.py has what it shares with the CPU."""
 
 import io
+import sys
+import threading
 
 import httpx
 import numpy as np
@@ -8,12 +10,14 @@ import pytest
 import torch
 
 import batchwell
-from batchwell._finish.cuda import TorchLookup
+from batchwell._deliver import gpu_stage
+from batchwell._finish.arguments import FinishArguments
+from batchwell._finish.probes import agree
 from batchwell_service.engine import devices
 from batchwell_service.engine.cache import ByteCache
 from tests.support.data import dataset_of, make_batch, make_job, random_split
 from tests.support.gpu import on_each_device, triton_engine
-from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python
+from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python, wait_until
 
 DATASETS = [dataset_of(random_split(5, seed=seed)[0]) for seed in range(3)]  # 960 bytes each
 LOOKED_UP = [
@@ -24,6 +28,10 @@ LOOKED_UP = [
         "ops": "RandomCrop((5, 7)), RandomErasing(value=[1, -2, 0.3]), Cutout(2)",
         "dtype": "bfloat16",
     },
+]
+NOISY = [
+    {"recipe": "realnvp", "endless": True, "batch_size": 13, "view": 2, "seed": 2**63 + 1},
+    {"gaussian": 0.1, "indices": [1, 1, 4], "ops": "Cutout(3)", "dtype": "float16"},
 ]
 
 
@@ -49,7 +57,7 @@ def test_without_noise_every_byte_is_the_cpus(engine, device, options):
 
 @on_each_device
 def test_offsets_are_64_bit(engine, device):
-    from batchwell_service.engine.finish.cuda.launch import Launch
+    from batchwell._finish.cuda.launch import Launch
 
     job, row = make_job(engine, DATASETS[0], "raw"), 2**32 // 192 + 5
     images = torch.empty((row + 1, 192), dtype=torch.uint8, device=device)  # never touched
@@ -73,7 +81,7 @@ def test_the_least_recently_used_split_leaves_unless_it_is_in_use(
 
 @on_each_device
 def test_out_of_memory_evicts_and_then_gives_503(engine, device, monkeypatch):
-    from batchwell_service.engine.finish.cuda.launch import Launch
+    from batchwell._finish.cuda.launch import Launch
 
     gpu, run, failures = triton_engine(device, 1 << 20), Launch.run, [1]
 
@@ -92,15 +100,46 @@ def test_out_of_memory_evicts_and_then_gives_503(engine, device, monkeypatch):
 
 
 @on_each_device
-def test_another_cuda_error_is_a_fault_until_the_device_works_again(device):
-    def broken():
+def test_batches_do_not_wait_for_a_splits_upload(engine, device, monkeypatch):
+    gpu, may_upload, held = triton_engine(device, 1 << 20, waits=False), threading.Event(), []
+
+    def slow(stored, upload=gpu.backend._upload):
+        assert may_upload.wait(60)
+        held.append(upload(stored))
+        return held[0]
+
+    monkeypatch.setattr(gpu.backend, "_upload", slow)
+    for _ in range(2):
+        assert_same(make_batch(gpu, DATASETS[0]), make_batch(engine, DATASETS[0]))
+    may_upload.set()
+    wait_until(lambda: held)[0].zero_()
+    wait_until(lambda: not make_batch(gpu, DATASETS[0])["images"].any())
+    assert len(held) == 1
+
+
+@on_each_device
+def test_a_passing_cuda_error_is_a_503_and_a_lasting_one_ends_the_process(device, monkeypatch):
+    def broken(*_, **__):
         raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
 
     backend = triton_engine(device, 0).backend
+    backend.in_service = True
+    monkeypatch.setattr("os._exit", sys.exit)
     with pytest.raises(batchwell.Busy, match="ECC"):
         backend.with_memory(broken)
-    assert "ECC" in backend.fault
-    assert (backend.with_memory(lambda: 7), backend.fault) == (7, None)
+    monkeypatch.setattr(torch, "ones", broken)
+    with pytest.raises(SystemExit, match="1"):
+        backend.with_memory(broken)
+
+
+@pytest.mark.triton
+def test_the_kernels_division_is_exact():
+    from batchwell._finish.cuda.kernel import inverse_of
+
+    for divisor in range(1, 2**15 + 1):
+        inverse, bits = inverse_of(divisor)
+        last = 2**31 // divisor * divisor - 1  # where the error is largest
+        assert inverse < 2**32 and last * inverse >> 31 + bits == last // divisor
 
 
 @on_each_device
@@ -133,15 +172,34 @@ def test_a_missing_gpu_stops_cuda_and_not_auto(tmp_path, monkeypatch):
         assert "sees 0 GPU(s)" in service.log
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("options", LOOKED_UP)
-def test_the_clients_tables_on_a_device_give_the_values(engine, device, options):
-    tables = TorchLookup(make_job(engine, DATASETS[0], **options).plan(), torch.device(device))
-    batch = make_batch(engine, DATASETS[0], wire="pixels", **options)
-    batch |= tables.look_up(
-        *(batch.pop(name).to(device) for name in ("pixels", "erased") if name in batch)
-    )
-    assert_same(batch, make_batch(engine, DATASETS[0], **options))
+@on_each_device
+@pytest.mark.parametrize("options", [*LOOKED_UP, *NOISY])
+def test_a_trainers_gpu_makes_the_values_from_the_pixels(engine, device, options):
+    plan = make_job(engine, DATASETS[0], **options).plan()
+    stage = gpu_stage.GpuStage(FinishArguments.for_pixels(plan), torch.device(device))
+    pixels = make_batch(engine, DATASETS[0], wire="pixels", **options)
+    batch = {name: tensor.to(device) for name, tensor in pixels.items()}
+    stage.finish_pixels(batch, pixels["counters"].numpy() if "counters" in pixels else None)
+    expected = make_batch(engine, DATASETS[0], **options)
+    assert batch.keys() == expected.keys()
+    for name, tensor in expected.items():
+        assert agree(batch[name].cpu(), tensor, plan.recipe.noisy), name
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("noisy", "dtype"), [(False, "uint8"), (False, "float32"), (True, "bfloat16")]
+)
+def test_a_trainers_gpu_finishes_only_if_it_agrees_with_the_cpu(
+    device, noisy, dtype, monkeypatch, caplog
+):
+    from batchwell._finish.cuda.launch import Launch
+
+    passes, run = gpu_stage.passes_probes.__wrapped__, Launch.run
+    assert passes(torch.device(device), noisy, dtype), caplog.text
+    monkeypatch.setattr(Launch, "run", lambda *given: [each.flip(0) for each in run(*given)])
+    assert not passes(torch.device(device), noisy, dtype)
+    assert "disagrees with the CPU" in caplog.text
 
 
 @pytest.mark.gpu
@@ -154,6 +212,15 @@ def test_batches_reach_a_busy_gpu_intact(client, recipe):
         assert all(tensor.is_cuda and tensor.is_contiguous() for tensor in batch.as_dict().values())
         copies.append({name: tensor.clone() for name, tensor in batch.as_dict().items()})
     assert_same(copies, [batch.as_dict() for batch in client.loader("shapes", **options)])
+
+
+@pytest.mark.gpu
+def test_noise_is_made_on_the_gpu_only_with_the_pixels_wire(client):
+    options = {"recipe": "realnvp", "limit": 256, "batch_size": 256}
+    (ours,) = client.loader("shapes", device="cuda", wire="pixels", **options)
+    (expected,) = client.loader("shapes", **options)
+    assert agree(ours.images.cpu(), expected.images, noisy=True)
+    assert not torch.equal(ours.images.cpu(), expected.images)
 
 
 @pytest.mark.gpu

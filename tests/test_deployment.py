@@ -129,3 +129,10 @@ def test_the_compose_file_is_valid_and_needs_a_token():
     )
     assert "choose a token" in without.stderr
     assert sorted(given.stdout.split()) == ["batchwell", "gpu", "nginx", "replica-1", "replica-2"]
+
+
+def test_a_ray_replica_without_a_gpu_takes_none(monkeypatch):
+    from batchwell_service.ray_app import replica_settings
+
+    monkeypatch.setenv("BATCHWELL_TOKEN", "for-ray")
+    assert [replica_settings(gpus).device for gpus in (0, 0.5)] == ["cpu", "auto"]

@@ -15,9 +15,11 @@ pytestmark = [pytest.mark.install, pytest.mark.slow]
 TRAINER = """
 import importlib.util, sys
 import batchwell
-assert not any(map(importlib.util.find_spec, ["torch", "fastapi", "PIL"]))
+assert not any(map(importlib.util.find_spec, ["torch", "fastapi", "PIL", "numba"]))
 loader = batchwell.Client(sys.argv[1]).loader("tiny", recipe="crown-ibp", framework="numpy")
 (batch,) = loader
+(noisy,) = batchwell.Client(sys.argv[1]).loader("tiny", recipe="realnvp", framework="numpy")
+assert noisy.images.shape == batch.images.shape
 print(batch.images.shape, batch.images.dtype, loader.grid(batch.images).png[1:4])
 """
 

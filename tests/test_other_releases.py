@@ -24,7 +24,10 @@ NEW_TENSORS = {
 
 @pytest.fixture
 def newer(http):
-    """A relay that adds tensors to each batch, and the field `sharpen` to the preset `ddpm`."""
+    """A relay that adds tensors to each batch, and the field `sharpen` to the preset `ddpm`.
+
+    With seed 2 it has a newer finish stage. With seed 3 its batches come from an older replica.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -33,9 +36,11 @@ def newer(http):
             sharpen = query.pop("sharpen", [1, 2] if query.get("recipe") == "ddpm" else None)
             if path.endswith("plan"):
                 plan = http.get(path, params=query).json()
-                body = json.dumps(
-                    {**plan, "recipe": {**plan["recipe"], "sharpen": sharpen}}
-                ).encode()
+                plan["finish_version"] += query.get("seed") == "2"
+                plan["recipe"]["sharpen"] = sharpen
+                body = json.dumps(plan).encode()
+            elif query.get("seed") == "3" and query["wire"] == "pixels":
+                return self.send_error(422)
             else:
                 streamed = query.pop("count", None)
                 batch = http.get("/datasets/tiny/batch", params=query).content
@@ -90,3 +95,14 @@ def test_the_first_client_is_refused_what_it_would_get_wrong(http):
         refused = plan(f"recipe={preset}")
         assert (refused.status_code, "upgrade batchwell" in refused.text) == (422, True)
         assert http.get(f"/datasets/tiny/plan?recipe={preset}").status_code == 200
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_noise_is_left_to_a_service_with_another_finish_stage(client, newer, seed):
+    newer_client, queries = newer
+    options = {"recipe": "realnvp", "batch_size": 9, "seed": seed}
+    ours, theirs = (each.loader("tiny", **options) for each in (client, newer_client))
+    assert digests(theirs) == digests(ours)
+    assert theirs.dataset[3][0].shape == (3, 8, 8)
+    assert queries[-1]["wire"] == "values"
+    assert any(query.get("wire") == "pixels" for query in queries) == (seed == 3)

@@ -7,7 +7,8 @@ from PIL import Image
 from scipy import stats
 from torchvision import transforms
 
-from batchwell_service.engine.kernels import philox
+from batchwell._finish import keys
+from batchwell._finish.cpu import philox
 from batchwell_service.engine.select.permutation import permute
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch
@@ -66,7 +67,7 @@ def test_noise_has_its_law_and_no_correlation(engine, fields, scale, law):
 
 
 def order(count, seed=0, epoch=0, split="train"):
-    return permute(np.arange(count), count, philox.EpochKey.of(seed, epoch, split), philox.ORDER)
+    return permute(np.arange(count), count, keys.EpochKey.of(seed, epoch, split), keys.ORDER)
 
 
 @pytest.mark.parametrize("count", [1, 2, 255, 256, 257, 1000, 4097])

@@ -2,6 +2,7 @@
 
 import importlib
 import pickle
+import re
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import torch
 import batchwell
 from tests.support import golden
 from tests.support.processes import ROOT, ServiceProcess
+from tests.support.releases import trainer_without_numba
 
 FIXTURES = ROOT / "tests/fixtures"
 RECIPE = {"flip": True, "pad_crop": 4, "bits": 5, "low": -1, "mean": [0, 0.5, 1], "std": [1, 2, 4]}
@@ -23,8 +25,15 @@ def test_every_batch_has_the_bytes_that_it_had(tmp_path):
     lines = (FIXTURES / "golden-batches.txt").read_text().splitlines()
     golden.import_datasets(tmp_path)
     with ServiceProcess(tmp_path) as service:
-        found = golden.hashes(service.url)
-    assert found == {case: digest for digest, case in map(str.split, lines)}
+        expected = {case: digest for digest, case in map(str.split, lines)}
+        assert golden.hashes(service.url) == expected
+        of_the_client = {
+            case: expected[case] for case in expected if re.match("loader|dataset", case)
+        }
+        assert golden.client_hashes(service.url, wire="values") == of_the_client
+        assert golden.client_hashes(service.url, wire="pixels") == of_the_client
+        with trainer_without_numba():
+            assert golden.client_hashes(service.url) == of_the_client
 
 
 def test_a_pickled_recipe_is_whole(client):

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from batchwell._finish.destination import Destination
+from batchwell._deliver.cpu import can_finish, has_kernels
+from batchwell._deliver.destination import Destination
 from batchwell._net.fetcher import BatchFetcher, dataset_path
 from batchwell._net.replicas import Replicas
 from batchwell._net.response import Response
@@ -97,7 +98,7 @@ class Planner:
         views = []
         for options in self._views():
             fetcher = self.whole(options)
-            destination = self._destination(fetcher.plan, self.axes)
+            destination = self._destination(fetcher, self.axes)
             views.append(View(fetcher, destination, None, _watch(options, None)))
         plans = [view.fetcher.plan for view in views]
         fixed = [plan.recipe for plan in plans if not plan.is_random]
@@ -135,13 +136,16 @@ class Planner:
             if wire != "auto":
                 raise
             with suppress(InvalidInput):  # it may fit as pixels
-                if not (plan := self._ask(query, "pixels")).recipe.has_unknown_fields:
+                if can_finish(plan := self._ask(query, "pixels")):
                     return fetcher(plan, "pixels")
             raise
-        if plan.recipe.has_unknown_fields:  # only the service can finish what those fields ask for
-            return fetcher(plan, "values")
-        compact = wire == "auto" and plan.tables is not None and plan.recipe.dtype != "uint8"
-        return fetcher(plan, "pixels" if wire == "pixels" or compact else "values")
+        if wire == "pixels" and plan.recipe.noisy and not has_kernels():
+            raise InvalidInput(
+                "wire='pixels' with noise needs numba: run `pip install '.[fast]'` in batchwell's "
+                "folder, or use wire='values'"
+            )
+        wants_pixels = wire == "pixels" or (wire == "auto" and plan.recipe.dtype != "uint8")
+        return fetcher(plan, "pixels" if wants_pixels and can_finish(plan) else "values")
 
     def whole(self, view: Options) -> BatchFetcher:
         if view.get("transform") is None:
@@ -163,14 +167,16 @@ class Planner:
             fetcher, local = self._divide(options).longest(self.plan)
         if local:  # its steps expect the channels first
             local = replace(local, channels_last=self.axes == "NHWC")
-        destination = self._destination(fetcher.plan, "NCHW" if local else self.axes)
+        destination = self._destination(fetcher, "NCHW" if local else self.axes)
         if local and local.image != "PIL" and destination.framework != "torch":
             raise InvalidInput("steps of the transform run here on tensors: give framework='torch'")
         return View(fetcher, destination, local, _watch(options, local))
 
-    def _destination(self, plan: Plan, axes: Axes) -> Destination:
-        options = self._options
-        return Destination(plan, options.get("framework", "torch"), options.get("device"), axes)
+    def _destination(self, fetcher: BatchFetcher, axes: Axes) -> Destination:
+        framework, device = self._options.get("framework", "torch"), self._options.get("device")
+        # A GPU's noise differs from the CPU's in its last bits, so it has to be asked for.
+        gpu_may_finish = bool(fetcher.plan.tables) or self._options.get("wire") == "pixels"
+        return Destination(fetcher.plan, fetcher.wire, framework, device, axes, gpu_may_finish)
 
     def _ask(self, query: Options, wire: str | None) -> Plan:
         query = {**query, **_given({"wire": wire, "fingerprint": self._fingerprint})}

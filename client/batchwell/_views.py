@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from batchwell._finish.destination import Destination
+from batchwell._deliver.destination import Destination
 from batchwell._frameworks.pytrees import register_with_imported
 from batchwell._net.fetcher import BatchFetcher
 from batchwell._transforms.local import LocalSteps

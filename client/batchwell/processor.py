@@ -185,10 +185,11 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor:
-    return like.new_tensor(values).view(-1, 1, 1)
+    # `new_tensor` would copy from the host, and so wait for all the work on a GPU's stream.
+    return torch.stack([like.new_full((1, 1), value) for value in values])
 
 
 def _divide(tensor: Tensor, by: float) -> Tensor:
     # CUDA divides by a Python number by multiplying with its reciprocal, which is off in the
     # last bit for 126 of the 256 levels. Division by a tensor is exact on every device.
-    return tensor / tensor.new_tensor(by)
+    return tensor / tensor.new_full((), by)

@@ -19,12 +19,17 @@ def build(arguments: Mapping[str, str]) -> Any:
         "num_gpus": float(arguments.get("gpus", 0)),
     }
 
+    def create_replica() -> FastAPI:
+        app = create_app(replica_settings(resources["num_gpus"]))
+        app.add_middleware(_BodiesAsBytes)
+        return app
+
     @serve.deployment(
         num_replicas=int(arguments.get("replicas", 2)),
         ray_actor_options=resources,
         max_ongoing_requests=32,
     )
-    @serve.ingress(_create_replica)
+    @serve.ingress(create_replica)
     class Batchwell:
         """One replica. Ray names the deployment after this class."""
 
@@ -40,10 +45,11 @@ def _settings() -> Settings:
     return settings.model_copy(update={"max_stream_bytes": 16 * MIB})
 
 
-def _create_replica() -> FastAPI:
-    app = create_app(_settings())
-    app.add_middleware(_BodiesAsBytes)
-    return app
+def replica_settings(gpus: float) -> Settings:
+    """Ray hides no GPU from a replica that was given none, so `auto` would take the first."""
+    settings = _settings()
+    without_gpu = not gpus and settings.device == "auto"
+    return settings.model_copy(update={"device": "cpu"}) if without_gpu else settings
 
 
 class _BodiesAsBytes:

@@ -1,6 +1,7 @@
 """Compiles the kernel, without a GPU, for every variant that a wide range of requests needs."""
 
 import itertools
+import re
 
 import torch
 import triton
@@ -8,10 +9,10 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
+from batchwell._finish.cuda.kernel import OPTIONS, write_batch
+from batchwell._finish.cuda.launch import Launch
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
-from batchwell_service.engine.finish.cuda.kernel import OPTIONS, write_batch
-from batchwell_service.engine.finish.cuda.launch import Launch
 from batchwell_service.engine.presets import PRESETS
 from tests.support.data import dataset_of, make_job, random_split
 
@@ -34,20 +35,16 @@ for preset, dtype, wire, fields, channels in itertools.product(
     numbers,
     (1, 3),
 ):
-    if (preset, wire) != ("realnvp", "pixels"):
-        dataset = dataset_of(random_split(2, (channels, 5, 5))[0])
-        job = make_job(
-            engine, dataset, preset, wire, **fields, **({"dtype": dtype} if dtype else {})
-        )
-        images, rows = torch.zeros(64, dtype=torch.uint8), torch.arange(2)
-        arguments = Launch(job.finish, torch.device("cpu")).arguments(
-            job.finish, images, rows, rows
-        )
-        variants[tuple(bind(**arguments)[1])] = arguments["kind"]
+    dataset = dataset_of(random_split(2, (channels, 5, 5))[0])
+    job = make_job(engine, dataset, preset, wire, **fields, **({"dtype": dtype} if dtype else {}))
+    images, rows = torch.zeros(64, dtype=torch.uint8), torch.arange(2)
+    arguments = Launch(job.finish, torch.device("cpu")).arguments(job.finish, images, rows, rows)
+    variants[tuple(bind(**arguments)[1])] = arguments["kind"]
 
 for (key, kind), target in itertools.product(variants.items(), TARGETS):
     signature = dict(zip(write_batch.arg_names, (each[0] for each in key), strict=True))
     compiled = triton.compile(ASTSource(write_batch, signature, {"kind": kind}), target, OPTIONS)
     assert compiled.asm["cubin"]
     assert "div.full" not in compiled.asm["ptx"]  # the approximate division
+    assert not re.search(r"(div|rem)\.[su]32", compiled.asm["ptx"])  # some 20 instructions each
     print(target.arch, kind, signature["out"])

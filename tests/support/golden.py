@@ -95,14 +95,19 @@ def hashes(url):
     """Return the hash of every case, by the case's name."""
     with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
         found = {f"{name}?{query}": hash_documents(http, name, query) for name, query in recipes()}
+    return found | client_hashes(url)
+
+
+def client_hashes(url, **more):
+    found = {}
     cases = [{"recipe": preset} for preset in PRESETS]
     cases += [{"pad_crop": 2}, {"translate": 0.2}, {"gaussian": 0.1, "split": "test"}]
     cases += [{"recipe": "standard", "dtype": dtype} for dtype in ("float16", "bfloat16")]
     with batchwell.Client(url) as client:
         for options in cases:
             query = "&".join(f"{name}={value}" for name, value in options.items())
-            found[f"loader?{query}"] = hash_loader(client, **options)
-            found[f"dataset?{query}"] = hash_dataset(client, **options)
+            found[f"loader?{query}"] = hash_loader(client, **options, **more)
+            found[f"dataset?{query}"] = hash_dataset(client, **options, **more)
     return found
 
 

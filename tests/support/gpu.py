@@ -12,9 +12,10 @@ on_each_device = pytest.mark.parametrize(
 )
 
 
-def triton_engine(device, room, in_use_seconds=0):
-    from batchwell_service.engine.finish.cuda.backend import CudaBackend
+def triton_engine(device, room, in_use_seconds=0, waits=True):
+    from batchwell_service.engine.finish.cuda import CudaBackend
 
-    return Engine(
-        CudaBackend(torch.device(device), ByteCache(room, in_use_seconds)), ByteCache(64 << 20)
-    )
+    resident = ByteCache(room, in_use_seconds)
+    if waits:  # for a split's upload, so that a test's first batch is made from it
+        resident.get_later = resident.get_if_room
+    return Engine(CudaBackend(torch.device(device), resident), ByteCache(64 << 20))

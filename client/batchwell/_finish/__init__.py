@@ -1,9 +1,10 @@
-"""The trainer's part of the finish stage: from the wire's arrays to a `Batch`.
+"""The finish stage: from levels to values, in one pass over each sample.
 
-With `wire=values` the service has done the work, and the arrays only become tensors. With
-`wire=pixels` they hold uint8 levels, and each is looked up in the plan's `tables`. Then any
-erased boxes get the plan's `erased_values`.
-
-`destination` checks where the batches are to go, and picks a finisher: `cpu`, which works in numpy,
-or `cuda`, which copies the levels to the GPU and works there.
+The service runs it for `wire=values`, and a trainer for `wire=pixels`. A recipe without noise is
+two `tables`, which a kernel looks levels up in. One with noise is a few numbers, and the `keys` of
+its randomness. `arguments` holds either. `cpu` needs numba, and `cuda` needs Triton. On the
+service, the same kernels do `flip`, `pad_crop` and `translate` as they read the levels.
 """
+
+# Raise it if a trainer with the earlier stage would make other bits from a plan and its pixels.
+VERSION = 1

@@ -1,9 +1,14 @@
 """A noiseless recipe's tables as arrays. The kernels and the client read the same ones."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from batchwell._protocol.plan import Tables
 from batchwell._protocol.wire import DTYPES, Array
+
+if TYPE_CHECKING:
+    from batchwell.processor import Processor
 
 # Log-dets are summed as integers of this unit, so that the order of the sum cannot matter.
 LOG_DET_UNIT = 2.0**-32
@@ -17,6 +22,12 @@ class LookupTables:
         self.values: Array = as_served(tables.values, dtype)
         self.log_det_units: Array = np.rint(np.divide(tables.log_det, LOG_DET_UNIT)).astype("i8")
         self.log_det_varies = bool((self.log_det_units != self.log_det_units[:, :1]).any())
+
+    @classmethod
+    def of(cls, processor: "Processor", channels: int) -> "LookupTables":
+        values, log_det = processor.tables(channels)
+        tables = Tables(values=values.float().tolist(), log_det=log_det.tolist())
+        return cls(tables, processor.recipe.dtype)
 
 
 def as_served(values: list[list[float]], dtype: str) -> Array:

@@ -16,7 +16,7 @@ from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.plan import Plan, Wire
 from batchwell._protocol.selection import MEMBER_FIELDS, Selection
 from batchwell._protocol.wire import Arrays, Header, batch_header, parse, ragged_header, read_frames
-from batchwell.errors import ProtocolError
+from batchwell.errors import InvalidInput, ProtocolError
 
 # Longer streams save round trips. Shorter ones let a load balancer pick a replica more often.
 _STREAM_BYTES = 256 << 20
@@ -40,9 +40,11 @@ class BatchFetcher:
         self.wire = wire
         self._lists = OnDemand(lists) if lists else None
 
-    def stream(self, replicas: Replicas, selection: Selection) -> Generator[Arrays, None, None]:
+    def stream(
+        self, replicas: Replicas, selection: Selection, step: int = 0
+    ) -> Generator[Arrays, None, None]:
         """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
-        steps, step = selection.count_steps(self.plan.samples), 0
+        steps = selection.count_steps(self.plan.samples)
         frame_bytes = self._header(selection.rows(0, self.plan.samples)).document_bytes
         query = {**self._query(selection), "count": max(2, _STREAM_BYTES // frame_bytes)}
         path = dataset_path(self.plan.dataset, "stream")
@@ -62,7 +64,10 @@ class BatchFetcher:
                     raise ProtocolError("the stream held no batch")
 
         with closing(replicas):
-            yield from replicas.persist(attempt, pinned=True)
+            try:
+                yield from replicas.persist(attempt, pinned=True)
+            except InvalidInput as refusal:
+                yield from self._with_values(refusal).stream(replicas, selection, step)
 
     def fetch(self, replicas: Replicas, selection: Selection) -> Arrays:
         """Return the batch of the selection's positions."""
@@ -80,9 +85,11 @@ class BatchFetcher:
 
         path = dataset_path(self.plan.dataset, "batch")
         positions = ",".join(map(str, selection.positions or ()))
-        return replicas.fetch(
-            path, {**self._query(selection), "positions": positions}, read, self._lists
-        )
+        query = {**self._query(selection), "positions": positions}
+        try:
+            return replicas.fetch(path, query, read, self._lists)
+        except InvalidInput as refusal:
+            return self._with_values(refusal).fetch(replicas, selection)
 
     def members(self, replicas: Replicas) -> Arrays:
         """Return the `labels` and the stored `indices` of the selected samples."""
@@ -104,6 +111,12 @@ class BatchFetcher:
             plan.model_copy(update=update), self.wire, pack_lists({"indices": indices})
         )
 
+    def _with_values(self, refusal: InvalidInput) -> "BatchFetcher":
+        """In a rolling upgrade, a replica may be too old to send a noisy recipe as pixels."""
+        if self.wire != "pixels" or self.plan.tables:
+            raise refusal
+        return BatchFetcher(self.plan, "values", self._lists)
+
     def _query(self, selection: Selection) -> dict[str, Any]:
         pinned = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
         return {**self.plan.recipe.changed(), **selection.changed(), **pinned}
@@ -113,9 +126,8 @@ class BatchFetcher:
         labels = (len(plan.class_names),) if plan.recipe.one_hot else ()
         if plan.image_shape is None:
             return ragged_header(count, ragged_levels, labels)
-        return batch_header(
-            count, plan.image_shape, plan.recipe.dtype, labels, self.wire, len(plan.erased_values)
-        )
+        dtype, erasures, noisy = plan.recipe.dtype, len(plan.erased_values), plan.tables is None
+        return batch_header(count, plan.image_shape, dtype, labels, self.wire, erasures, noisy)
 
     def _checked(self, tensors: Arrays, count: int) -> Arrays:
         """Return the tensors that the plan calls for, and ignore any others."""

@@ -32,6 +32,8 @@ class Plan(BaseModel):
     selected: int | None = None  # how many samples weighted draws are made from
     random_ops: bool = False
     erased_values: list[list[float]] = []  # for each erasing operation, one for each channel
+    finish_version: int | None = None  # of the service's finish stage
+    noise_key: tuple[int, int, int] | None = None  # Philox's two key words, and the split id
 
     @property
     def is_random(self) -> bool:

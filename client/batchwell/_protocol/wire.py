@@ -64,6 +64,7 @@ def batch_header(
     label_shape: tuple[int, ...],
     wire: str,
     erasures: int = 0,
+    noisy: bool = False,
 ) -> Header:
     """Return a batch's header. The widest types come first, so that every tensor is aligned."""
     specs: list[TensorSpec] = [
@@ -72,6 +73,7 @@ def batch_header(
     ]
     if wire == "pixels":
         specs += [("erased", "int64", (count, erasures, 4))] if erasures else []
+        specs += [("counters", "int64", (count, 2))] if noisy else []
         specs.append(("pixels", "uint8", (count, *image_shape)))
     else:
         specs += [("log_det", "float32", (count,)), ("images", dtype, (count, *image_shape))]

@@ -7,7 +7,6 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
-from batchwell.errors import Busy
 from batchwell.version import __version__
 from batchwell_service.api.service import Service
 
@@ -31,13 +30,12 @@ class Readiness(BaseModel):
 @router.get("/health")
 async def health(request: Request) -> Health:
     """Liveness, the version, and the back end that makes the batches."""
-    return Health(backend=_working_backend(request))
+    return Health(backend=Service.of(request).engine.backend.name)
 
 
 @router.get("/ready")
-async def ready(request: Request) -> Readiness:
+async def ready() -> Readiness:
     """Readiness, whatever the datasets' state. The kernels compile before the port opens."""
-    _working_backend(request)
     return Readiness()
 
 
@@ -46,10 +44,3 @@ async def metrics(request: Request) -> Response:
     """Counters and gauges in Prometheus' text format."""
     text = generate_latest(Service.of(request).metrics.registry)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
-
-
-def _working_backend(request: Request) -> str:
-    backend = Service.of(request).engine.backend
-    if backend.fault:  # most CUDA errors last until the process is restarted
-        raise Busy(backend.fault)
-    return backend.name

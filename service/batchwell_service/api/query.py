@@ -33,7 +33,7 @@ class WireOption(Parameters):
     """Chooses what a batch carries."""
 
     wire: Wire = "values"
-    """pixels sends augmented uint8 levels, for the client to look up in the plan's tables.
+    """pixels sends augmented uint8 levels, for the client to make the values from.
     ragged sends levels of any shapes."""
 
 

@@ -43,6 +43,14 @@ class ByteCache:
         """
         return self._get(key, nbytes, build, self._in_use_seconds)
 
+    def get_later(self, key: Hashable, nbytes: int, build: Callable[[], Value]) -> Value | None:
+        """As `get_if_room`, but return None while a thread of its own builds the value."""
+        entry, missing = self._claim(key, nbytes, self._in_use_seconds)
+        if missing:
+            threading.Thread(target=self._build, args=(key, entry, build), name="upload").start()
+        ready = entry and not missing and entry.promise.done()
+        return cast(Value, entry.promise.result()) if entry and ready else None
+
     def peek(self, key: Hashable) -> Any:
         """Return a value if it is there, and else None."""
         with self._lock:
@@ -60,23 +68,33 @@ class ByteCache:
     def _get(
         self, key: Hashable, nbytes: int, build: Callable[[], Value], spare_seconds: float
     ) -> Value | None:
+        entry, missing = self._claim(key, nbytes, spare_seconds)
+        if entry and missing:
+            self._build(key, entry, build)
+        return cast(Value, entry.promise.result()) if entry else None
+
+    def _claim(
+        self, key: Hashable, nbytes: int, spare_seconds: float
+    ) -> tuple[_Entry | None, bool]:
+        """Return the key's entry if there is room, and whether the caller is to build its value."""
         with self._lock:
             if missing := key not in self._entries:
                 if not self._make_room(nbytes, time.monotonic() - spare_seconds):
-                    return None
+                    return None, False
                 self._entries[key] = _Entry(nbytes)
                 self.used_bytes += nbytes
             self._entries.move_to_end(key)
             entry = self._entries[key]
             entry.used_at = time.monotonic()
-        if missing:
-            try:
-                entry.promise.set_result(build())
-            except BaseException as error:
-                entry.promise.set_exception(error)
-                with self._lock:
-                    self._drop(key)
-        return cast(Value, entry.promise.result())
+            return entry, missing
+
+    def _build(self, key: Hashable, entry: _Entry, build: Callable[[], Any]) -> None:
+        try:
+            entry.promise.set_result(build())
+        except BaseException as error:
+            entry.promise.set_exception(error)
+            with self._lock:
+                self._drop(key)
 
     def _make_room(self, nbytes: int, used_before: float) -> bool:
         while self.used_bytes + nbytes > self.max_bytes or len(self._entries) >= _MAX_ENTRIES:

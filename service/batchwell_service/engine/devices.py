@@ -4,6 +4,7 @@ import logging
 
 import torch
 
+from batchwell._finish.probes import agree
 from batchwell._tensors import as_tensor
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.cache import ByteCache
@@ -27,8 +28,9 @@ def choose_backend(device: str, cache: ByteCache, gpu_cache_bytes: int | None) -
         for probe, tensors in run_probes(Engine(gpu, cache)).items():
             for name, array in tensors.items():
                 theirs, ours = as_tensor(array), as_tensor(expected[probe][name])
-                if not _agree(theirs, ours, probe.recipe.noisy):
+                if not agree(theirs, ours, probe.recipe.noisy):
                     raise ArithmeticError(f"it disagrees with the CPU on {name} of {probe}")
+        gpu.in_service = True
         return gpu
     except Exception as error:  # a missing driver or compiler raises nearly every kind
         reason = f"CUDA cannot be used: {str(error).strip()[-500:] or repr(error)}"
@@ -43,16 +45,9 @@ def _open_cuda(name: str, gpu_cache_bytes: int | None) -> Backend:
     if index >= torch.cuda.device_count():
         build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
         raise LookupError(f"torch, built for {build}, sees {torch.cuda.device_count()} GPU(s)")
-    from batchwell_service.engine.finish.cuda.backend import CudaBackend
+    from batchwell_service.engine.finish.cuda import CudaBackend
 
     device = torch.device("cuda", index)
     if gpu_cache_bytes is None:
         gpu_cache_bytes = torch.cuda.mem_get_info(device)[0] // 2
     return CudaBackend(device, ByteCache(gpu_cache_bytes))
-
-
-def _agree(theirs: torch.Tensor, ours: torch.Tensor, noisy: bool) -> bool:
-    if not (noisy and ours.is_floating_point()):
-        return torch.equal(theirs, ours)
-    # x may differ by 1e-6, which the probes stretch at most 20 times, and so may the last bit.
-    return torch.allclose(theirs, ours, max(torch.finfo(ours.dtype).eps, 1e-6), 2e-5)

@@ -8,6 +8,8 @@ from itertools import accumulate, chain, groupby
 
 import numpy as np
 
+from batchwell._finish.arguments import FinishArguments
+from batchwell._finish.cpu.launch import erase
 from batchwell._protocol.axes import Axes, channels_last
 from batchwell._protocol.plan import Wire
 from batchwell._protocol.selection import Selection
@@ -15,9 +17,8 @@ from batchwell._protocol.wire import LENGTH_BYTES, Array, Arrays, Bytes, Header,
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell.recipe import Recipe
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.finish.arguments import FinishArguments
 from batchwell_service.engine.finish.backend import Backend, Unfinished
-from batchwell_service.engine.finish.erasing import checked_erased_values, erase_boxes
+from batchwell_service.engine.finish.erasing import checked_erased_values
 from batchwell_service.engine.finish.tables import checked_tables
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.load.levels import Levels, load_levels, resized_shape
@@ -79,8 +80,6 @@ class Engine:
         values = transformer.pipeline.erased_values if transformer else ()
         erased = checked_erased_values(values, image_shape[0], recipe.dtype)
         tables = checked_tables(recipe, image_shape[0])
-        if wire == "pixels" and recipe.noisy:
-            raise InvalidInput("wire=pixels cannot carry a recipe with noise: use wire=values")
         augment = bool(sampler.selection.augment)
         finish = FinishArguments(recipe, image_shape, wire, augment, sampler.key, tables, erased)
         return Job(dataset, sampler, transformer, finish, axes)
@@ -113,6 +112,8 @@ class Engine:
         runs, real = job.sampler.runs(step), job.sampler.count_real(step)
         for run in runs:
             tensors["indices"][run.rows] = run.indices
+            if (counters := tensors.get("counters")) is not None:
+                counters[run.rows, 0], counters[run.rows, 1] = run.counters, run.key.epoch
         tensors["mask"][:real], tensors["mask"][real:] = True, False
         _write_labels(job.sampler.split.labels[tensors["indices"]], tensors["labels"])
         if len(runs) == 1:
@@ -144,7 +145,7 @@ class Engine:
             if "erased" in tensors:  # the trainer makes the values, and so erases too
                 tensors["erased"][:] = boxes[part]
             else:
-                erase_boxes(job.finish, boxes[part], tensors["images"])
+                erase(job.finish, boxes[part], tensors["images"])
 
     def _load_and_transform(self, job: Job, run: Run) -> tuple[Levels, Array | None]:
         """Return the samples' levels after any `ops`, and the boxes that are to be erased."""

@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from batchwell._finish import VERSION
+from batchwell._finish.arguments import FinishArguments
 from batchwell._protocol.axes import Axes
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Header, batch_header, ragged_header
-from batchwell_service.engine.finish.arguments import FinishArguments
 from batchwell_service.engine.ops.shapes import image_bytes
 from batchwell_service.engine.select.sampler import Sampler
 from batchwell_service.engine.transformer import Transformer
@@ -48,6 +49,7 @@ class Job:
             label_shape,
             finish.wire,
             len(finish.erased_values),
+            recipe.noisy,
         )
 
     def scratch_bytes(self, frames: int = 1, sample_bytes: int | None = None) -> int:
@@ -68,7 +70,7 @@ class Job:
         return self.transformer.sample_bytes(steps) if self.transformer else None
 
     def plan(self) -> Plan:
-        finish = self.finish
+        finish, key = self.finish, self.finish.key
         return Plan(
             dataset=self.dataset.name,
             fingerprint=self.dataset.manifest.fingerprint,
@@ -82,4 +84,6 @@ class Job:
             tables=finish.tables.as_lists if finish.tables else None,
             random_ops=bool(self.transformer and self.transformer.pipeline.random),
             erased_values=finish.erased_values,
+            finish_version=VERSION,
+            noise_key=None if finish.tables else (key.seed_low, key.seed_high, key.split_id),
         )

@@ -1,11 +1,11 @@
-"""Small batches that between them use every field of a recipe, with noise and without."""
+"""Runs the finish stage's probes through an engine, and compiles the other kernels."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
-from pydantic.fields import FieldInfo
 
+from batchwell._finish.probes import BASES, EPOCH, SEED, probe_levels, probe_recipes
 from batchwell._protocol.plan import Wire
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Arrays, parse
@@ -16,8 +16,6 @@ from batchwell_service.engine.ops.catalogue import OPERATIONS, example
 from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.replay import describe_draws
 from batchwell_service.store.dataset import Dataset, read_only
-
-_BASES = Recipe(flip=True, pad_crop=2), Recipe(flip=True, dequantize="uniform")
 
 
 class Probe(NamedTuple):
@@ -31,37 +29,22 @@ class Probe(NamedTuple):
 
 
 def probe_dataset() -> Dataset:
-    """An image is more than one block of the GPU's kernel, and its rows are not whole vectors."""
-    images = (np.arange(4 * 3 * 18 * 21) * 7 % 251).astype(np.uint8).reshape(4, 3, 18, 21)
-    return Dataset.in_memory("probe", {"train": (images, np.arange(4))})
+    return Dataset.in_memory("probe", {"train": (probe_levels(), np.arange(4))})
 
 
 def probes(dataset: Dataset) -> Iterator[Probe]:
-    """Vary one field of each base recipe at a time. A new field joins by having an example."""
-    yield Probe(_BASES[0], "pixels")
-    recipes = (
-        resolve("plain", base.override(**{name: value}).changed(), dataset)
-        for base in _BASES
-        for name, field in Recipe.model_fields.items()
-        for value in _values_of(field)
-    )
+    yield Probe(BASES[0], "pixels")
+    recipes = (resolve("plain", each.changed(), dataset) for each in probe_recipes())
     yield from (Probe(recipe, "values") for recipe in dict.fromkeys(recipes))
 
 
 def run_probes(engine: Engine) -> dict[Probe, Arrays]:
     """Return each probe's tensors. The first call compiles the kernels."""
-    dataset, selection = probe_dataset(), Selection(seed=2**63 + 5, epoch=2**31 + 3)
+    dataset, selection = probe_dataset(), Selection(seed=SEED, epoch=EPOCH)
     jobs = {
         each: engine.job(dataset, each.recipe, selection, each.wire) for each in probes(dataset)
     }
     return {probe: parse(engine.render(job, [0])[0]) for probe, job in jobs.items()}
-
-
-def _values_of(field: FieldInfo) -> list[Any]:
-    """Return a field's examples, or all the choices that it has."""
-    if field.annotation is bool:
-        return [True]
-    return field.examples or [each for each in get_args(field.annotation) if isinstance(each, str)]
 
 
 def compile_operations(engine: Engine) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
+from batchwell._finish.arguments import FinishArguments
 from batchwell._protocol.wire import Array, Bytes
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.finish.arguments import FinishArguments
 from batchwell_service.engine.load.levels import Levels
 
 Result = TypeVar("Result")
@@ -25,7 +25,7 @@ class Backend(Protocol):
 
     name: str  # a torch device
     resident: ByteCache  # the splits that the device holds
-    fault: str | None  # why the device failed, until it next works
+    in_service: bool  # set once it has passed its probes
 
     def allocate(self, nbytes: int) -> Bytes:
         """Return host memory that this device writes to quickly."""

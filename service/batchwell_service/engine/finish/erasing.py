@@ -2,15 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
-from batchwell._finish.tables import as_served
 from batchwell._protocol.parameters import spell
-from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
-from batchwell_service.engine.finish.arguments import FinishArguments
-from batchwell_service.engine.kernels.box import erase
 
 
 def checked_erased_values(
@@ -31,8 +26,3 @@ def checked_erased_values(
             )
         rounded.append(served.float().tolist())
     return rounded
-
-
-def erase_boxes(arguments: FinishArguments, boxes: Array, images: Array) -> None:
-    values = as_served(arguments.erased_values, arguments.recipe.dtype)
-    erase(images.view(np.uint8), boxes, values.view(np.uint8).reshape(*values.shape, -1))

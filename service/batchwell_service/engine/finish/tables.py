@@ -4,13 +4,12 @@ from functools import lru_cache
 
 import torch
 
+from batchwell._finish.keys import MAX_NORMAL
 from batchwell._finish.tables import LookupTables
 from batchwell._protocol.parameters import spell
-from batchwell._protocol.plan import Tables
 from batchwell.errors import InvalidInput
 from batchwell.processor import Processor
 from batchwell.recipe import Recipe
-from batchwell_service.engine.kernels.philox import MAX_NORMAL
 
 _MIN_LOGIT = 1e-37  # the kernels' logarithm takes normal float32 numbers only
 _SCALING_FIELDS = ("gaussian", "logit", "low", "high", "mean", "std")
@@ -27,12 +26,7 @@ def checked_tables(recipe: Recipe, channels: int) -> LookupTables | None:
             f"{fields}: the values would not be finite in dtype={recipe.dtype}; "
             "use a narrower range or a wider dtype"
         )
-    if recipe.noisy:
-        return None
-    values, log_det = processor.tables(channels)
-    return LookupTables(
-        Tables(values=values.float().tolist(), log_det=log_det.tolist()), recipe.dtype
-    )
+    return None if recipe.noisy else LookupTables.of(processor, channels)
 
 
 def _is_finite(processor: Processor, channels: int) -> bool:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32, uint8, uint16
 
+from batchwell._finish.cpu.jit import helper, kernel
+from batchwell._finish.cpu.vectors import copy
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels.images import Images, Shape, copy, current, plane, replace
-from batchwell_service.engine.kernels.jit import helper, kernel
+from batchwell_service.engine.kernels.images import Images, Shape, current, plane, replace
 
 
 @helper

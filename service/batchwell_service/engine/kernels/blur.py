@@ -3,10 +3,10 @@
 import numpy as np
 from numpy import float32
 
+from batchwell._finish.cpu.jit import helper, kernel, subroutine
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.kernels.images import Images, current, plane
-from batchwell_service.engine.kernels.jit import helper, kernel, subroutine
 
 _BLOCK = 2048  # sums that stay in the CPU's first cache while all their taps are added
 _REACH = 6  # in sigmas. A weight beyond it is under 2^-25 of the centre's

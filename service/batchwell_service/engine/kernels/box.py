@@ -1,13 +1,13 @@
-"""Moves whole pixels: crops, padding, flips, and erased boxes."""
+"""Moves whole pixels: crops, padding and flips."""
 
 import numpy as np
 from numpy import uint64
 
+from batchwell._finish.cpu.jit import helper, kernel, subroutine
+from batchwell._finish.cpu.vectors import VECTOR_BYTES
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels.images import Images, Shape, copy, current, replace
-from batchwell_service.engine.kernels.jit import helper, kernel, subroutine
+from batchwell_service.engine.kernels.images import Images, Shape, current, replace
 from batchwell_service.engine.kernels.lanes import pick_levels
-from batchwell_service.engine.kernels.vectors import VECTOR_BYTES
 
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 _CONSTANT, _EDGE, _REFLECT, _SYMMETRIC = range(4)
@@ -131,25 +131,3 @@ def take_windows(
                 place = corners[i, axis] + steps[axis] * at
                 places[axis, at] = _padded_place(place, shape[axis + 1], mode)
         gather(image, shape, places[0, : new_shape[1]], places[1, : new_shape[2]], fill, out)
-
-
-@kernel
-def erase(values: Array, boxes: Array, fills: Array) -> None:
-    """Write fills[k, c] into box k, of (top, left, height, width), of each image of a batch.
-
-    It works on bytes, so as to serve every dtype: `values` is (N, C, H, W times the item's size).
-    """
-    _, channels, _, row_bytes = values.shape
-    item_bytes = fills.shape[2]
-    row = np.empty(row_bytes, np.uint8)
-    for k in range(len(fills)):
-        for channel in range(channels):
-            for at in range(row_bytes):
-                row[at] = fills[k, channel, at % item_bytes]
-            for sample in range(len(values)):
-                top, left, height, width = boxes[sample, k]
-                for y in range(top, top + height):
-                    copy(
-                        row,
-                        values[sample, channel, y, left * item_bytes : (left + width) * item_bytes],
-                    )

@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy import float32, float64, int32, uint8
 
+from batchwell._finish.cpu.jit import helper, kernel
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels.images import Images, current, plane
-from batchwell_service.engine.kernels.jit import helper, kernel
 
 _FULL = float32(255)
 

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchwell._finish.cpu.jit import helper, kernel
+from batchwell._finish.cpu.vectors import copy, prefetch_image
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels.jit import helper, kernel
-from batchwell_service.engine.kernels.vectors import CACHE_LINE_BYTES, prefetch
 
 Shape = tuple[int, int, int]
 
 SLACK = 64
-_PREFETCH_BYTES = 4096  # past a page, the CPU's own prefetcher has caught on
 
 
 class Images(NamedTuple):
@@ -72,34 +71,12 @@ def plane(image: Array, shape: Shape, channel: int) -> Array:
     return image[channel * area : (channel + 1) * area]
 
 
-@helper
-def copy(source: Array, target: Array) -> None:
-    """numba's slice assignment is several times slower than this loop."""
-    for at in range(len(target)):
-        target[at] = source[at]
-
-
-@helper
-def _prefetch_image(levels: Array, start: int, size: int) -> None:
-    """The CPU cannot foresee a shuffle."""
-    for offset in range(start, start + min(size, _PREFETCH_BYTES), CACHE_LINE_BYTES):
-        prefetch(levels, offset)
-
-
-@helper
-def stored_image(stored: Array, rows: Array, i: int) -> Array:
-    """Return stored[rows[i]], and prefetch the next."""
-    _prefetch_image(stored[rows[min(i + 1, len(rows) - 1)]], 0, stored.shape[1])
-    image: Array = stored[rows[i]]
-    return image
-
-
 @kernel
 def copy_in(images: Images, stored: Array, starts: Array) -> None:
     """Fill each sample's image from its place in a flat, read-only array."""
     for i in range(len(images.rows)):
         image = current(images, i)[0]
-        _prefetch_image(stored, starts[min(i + 1, len(starts) - 1)], len(image))
+        prefetch_image(stored, starts[min(i + 1, len(starts) - 1)], len(image))
         copy(stored[starts[i] :], image)
 
 

@@ -11,8 +11,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from batchwell._finish.cpu.jit import helper, kernel, subroutine
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels.jit import helper, kernel, subroutine
 
 Pair = tuple[float, float]  # a number as the sum of a float and a far smaller one
 

@@ -10,11 +10,11 @@ import math
 import numpy as np
 from numpy import int32, uint64
 
+from batchwell._finish.cpu.jit import helper, kernel, subroutine
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.kernels.box import gather
 from batchwell_service.engine.kernels.images import SLACK, Images, current, plane, replace
-from batchwell_service.engine.kernels.jit import helper, kernel, subroutine
 from batchwell_service.engine.kernels.lanes import (
     add_weighted,
     start_sums,

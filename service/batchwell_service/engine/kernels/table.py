@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from batchwell._finish.cpu.jit import helper, kernel
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels.images import Images, current, plane
-from batchwell_service.engine.kernels.jit import helper, kernel
 
 LEVELS = np.arange(256, dtype=np.uint8)
 

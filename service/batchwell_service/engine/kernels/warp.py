@@ -9,10 +9,10 @@ import math
 import numpy as np
 from numpy import uint64
 
+from batchwell._finish.cpu.jit import helper, kernel, subroutine
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels.box import OUTSIDE, gather
 from batchwell_service.engine.kernels.images import Images, Shape, current, replace
-from batchwell_service.engine.kernels.jit import helper, kernel, subroutine
 
 Matrix = tuple[float, float, float, float, float, float]
 Colour = tuple[int, int, int]

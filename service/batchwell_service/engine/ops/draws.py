@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchwell._finish.keys import EpochKey
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels.philox import EpochKey
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 
 # It has the name and the arguments of a function of torchvision.transforms.functional, but takes

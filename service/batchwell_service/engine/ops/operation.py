@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from batchwell._finish import keys
 from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.engine.kernels import philox
+from batchwell_service.engine.kernels import random_numbers
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.shapes import Shapes
 
@@ -66,12 +67,14 @@ class Operation(BaseModel):
         for inner in getattr(self, "transforms", ()):
             yield from inner.walk()
 
-    def key(self, samples: Samples) -> philox.EpochKey:
+    def key(self, samples: Samples) -> keys.EpochKey:
         return samples.draws.key.for_operation(self.name, self._use)
 
     def uniforms(self, samples: Samples, count: int) -> Array:
         """Return `count` rows of numbers in [0,1), with one for each sample. Call it once."""
-        return philox.uniforms(self.key(samples), samples.draws.counters[samples.rows], count)
+        return random_numbers.uniforms(
+            self.key(samples), samples.draws.counters[samples.rows], count
+        )
 
     def happens(self, samples: Samples, probability: float) -> Array:
         """Return true for this share of the samples. It takes the place of `uniforms`."""

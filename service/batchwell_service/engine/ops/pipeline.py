@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchwell._finish.keys import EpochKey
 from batchwell._protocol.wire import Array
 from batchwell.recipe import check_ops_length
 from batchwell_service.engine.kernels.images import copy_in, copy_out
-from batchwell_service.engine.kernels.philox import EpochKey
 from batchwell_service.engine.ops.draws import Draws, Samples
 from batchwell_service.engine.ops.operation import trace_list
 from batchwell_service.engine.ops.parser import parse_ops

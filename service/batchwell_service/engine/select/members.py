@@ -6,12 +6,12 @@ from difflib import get_close_matches
 
 import numpy as np
 
+from batchwell._finish import keys
 from batchwell._protocol.parameters import spell
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.kernels import philox
 from batchwell_service.engine.select.permutation import permute
 from batchwell_service.store.dataset import Dataset, Split
 from batchwell_service.store.packed import PackedSplit
@@ -67,8 +67,8 @@ def find_members(
         everything = np.arange(stored)
         kept = np.ones(stored, bool)
         if holdout:
-            key = philox.EpochKey.of(0, 0, split.name)
-            held_out = permute(everything, stored, key, philox.HOLDOUT) < holdout
+            key = keys.EpochKey.of(0, 0, split.name)
+            held_out = permute(everything, stored, key, keys.HOLDOUT) < holdout
             kept = held_out if selection.split == "holdout" else ~held_out
         if selection.classes:
             kept &= np.isin(split.labels, selection.classes)

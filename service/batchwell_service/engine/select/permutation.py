@@ -7,9 +7,10 @@ A Feistel network permutes all numbers of b bits. Applying it again until the re
 import numpy as np
 from numpy import uint64
 
+from batchwell._finish.cpu.jit import helper, kernel
+from batchwell._finish.cpu.philox import WORD_MASK, random_block
+from batchwell._finish.keys import EpochKey
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels.jit import helper, kernel
-from batchwell_service.engine.kernels.philox import WORD_MASK, EpochKey, random_block
 
 _ROUNDS = 12  # three Philox blocks of keys; narrow halves need more rounds than the classic four
 _MIN_BITS = 8  # halves of one or two bits would favour some orders of a tiny selection

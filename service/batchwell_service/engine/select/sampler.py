@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchwell._finish import keys
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, NotFound
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.kernels import philox
 from batchwell_service.engine.select.lists import Lists, find_list
 from batchwell_service.engine.select.members import class_ids, find_members, source_split
 from batchwell_service.engine.select.permutation import permute
@@ -21,7 +21,7 @@ class Run(NamedTuple):
     """The neighbouring rows of a batch that are of one epoch. Only an endless batch has several."""
 
     rows: slice
-    key: philox.EpochKey  # of their augmentation and noise
+    key: keys.EpochKey  # of their augmentation and noise
     indices: Array  # in the stored split
     counters: Array  # each one's word of the Philox counter: its stored index, or its place
 
@@ -43,7 +43,7 @@ class Sampler:
         self._running_weights = self._find_weights(dataset, posted or {}, cache)
         self.samples = selection.epoch_size or self.member_count
         self.steps = 1 if selection.positions else selection.count_steps(self.samples)
-        self._order_key = philox.EpochKey.of(selection.seed, selection.epoch, self.split.name)
+        self._order_key = keys.EpochKey.of(selection.seed, selection.epoch, self.split.name)
         self.key = self._order_key.for_view(selection.view)
         self._check_within_epoch()
 
@@ -106,7 +106,7 @@ class Sampler:
         if (running := self._running_weights) is not None:
             positions = draw(running, order_key, places)
         elif selection.shuffle and not selection.positions:
-            places = positions = permute(places, self.samples, order_key, philox.ORDER)
+            places = positions = permute(places, self.samples, order_key, keys.ORDER)
         else:
             positions = places
         indices = positions if self._members is None else self._members[positions]

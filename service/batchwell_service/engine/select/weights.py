@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from batchwell._finish import keys
+from batchwell._finish.cpu.jit import kernel
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels import philox
-from batchwell_service.engine.kernels.jit import kernel
+from batchwell_service.engine.kernels import random_numbers
 from batchwell_service.store.dataset import read_only
 
 
@@ -13,10 +14,10 @@ def running_sum(weights: Array) -> Array:
     return read_only(np.cumsum(weights / weights.max()))
 
 
-def draw(running: Array, key: philox.EpochKey, places: Array) -> Array:
+def draw(running: Array, key: keys.EpochKey, places: Array) -> Array:
     """Return the position in the selection that each place of the epoch draws."""
     # The product is below the total, so the first sum above it has a weight over 0.
-    positions: Array = _first_above(running, philox.fractions(key, places) * running[-1])
+    positions: Array = _first_above(running, random_numbers.fractions(key, places) * running[-1])
     return positions
 
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from batchwell._finish import keys
+from batchwell._finish.cpu import philox
+from batchwell._finish.cpu.jit import kernel
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.kernels import philox
 from batchwell_service.engine.kernels.images import Images, current
-from batchwell_service.engine.kernels.jit import kernel
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
 
@@ -43,6 +44,6 @@ class Binarize(Operation):
 
     def draw(self, samples: Samples) -> None:
         key, indices = self.key(samples), samples.draws.counters[samples.rows]
-        counter = np.full((len(indices), 3), (0, key.epoch, philox.OPERATION << 24 | key.split_id))
+        counter = np.full((len(indices), 3), (0, key.epoch, keys.OPERATION << 24 | key.split_id))
         counter[:, 0] = indices
         samples.call(binarize, key=(key.seed_low, key.seed_high), counter=counter)

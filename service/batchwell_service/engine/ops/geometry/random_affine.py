@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
+from batchwell._finish.cpu.jit import kernel
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels import math64, warp
 from batchwell_service.engine.kernels.images import Images
-from batchwell_service.engine.kernels.jit import kernel
 from batchwell_service.engine.ops.arguments import (
     Ascending,
     Degrees,

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from pydantic import StrictBool
 
+from batchwell._finish.cpu.jit import kernel
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.kernels.images import Images
-from batchwell_service.engine.kernels.jit import kernel
 from batchwell_service.engine.ops.arguments import (
     Degrees,
     Fill,

@@ -1,7 +1,7 @@
 """The GPU's kernel. One launch makes a batch, and one program makes each sample.
 
-It follows `cpu_kernel` step for step, and docs/determinism.md says what both must give. Only the
-kind of output is compiled in. Every number of a recipe is an argument, so none causes a compile.
+It follows the CPU's kernel step for step, and docs/determinism.md says what both must give. Only
+the kind of output is compiled in. Every number of a recipe is an argument, and compiles nothing.
 """
 
 import math
@@ -9,8 +9,8 @@ import math
 import triton
 import triton.language as tl
 
+from batchwell._finish import keys
 from batchwell._finish.tables import LOG_DET_UNIT
-from batchwell_service.engine.kernels import philox
 
 # What a launch writes. A look-up only copies bits, so one kind serves every dtype.
 PIXELS, LOOKED_UP, NOISY_FLOAT32, NOISY_FLOAT16, NOISY_BFLOAT16 = map(tl.constexpr, range(5))
@@ -18,23 +18,37 @@ PIXELS, LOOKED_UP, NOISY_FLOAT32, NOISY_FLOAT16, NOISY_BFLOAT16 = map(tl.constex
 BLOCK = tl.constexpr(1024)  # elements of an image that are made together
 OPTIONS = {"num_warps": 4, "enable_fp_fusion": False}  # fused, a*x+b would round unlike the CPU's
 
-_SHIFT, _FLIP = tl.constexpr(philox.SHIFT), tl.constexpr(philox.FLIP)
-_UNIFORM, _GAUSSIAN = tl.constexpr(philox.UNIFORM), tl.constexpr(philox.GAUSSIAN)
-_REACH_BITS = tl.constexpr(philox.REACH_BITS)
-_HALF_PIXEL = tl.constexpr(1 << philox.REACH_BITS - 1)
+_SHIFT, _FLIP = tl.constexpr(keys.SHIFT), tl.constexpr(keys.FLIP)
+_UNIFORM, _GAUSSIAN = tl.constexpr(keys.UNIFORM), tl.constexpr(keys.GAUSSIAN)
+_REACH_BITS = tl.constexpr(keys.REACH_BITS)
+_HALF_PIXEL = tl.constexpr(1 << keys.REACH_BITS - 1)
 _LOG_DET_UNIT = tl.constexpr(LOG_DET_UNIT)
 _RADIANS_PER_TURN = tl.constexpr(2 * math.pi / 2**24)
 
 # Triton would otherwise compile again whenever one of these is 1 or a multiple of 16.
 _INTEGERS = [
     "channels", "height", "width", "seed_low", "seed_high", "epoch", "split_id", "flip", "reach_x",
-    "reach_y", "log_det_varies", "dropped_bits", "uniform", "normalize",
+    "reach_y", "log_det_varies", "dropped_bits", "uniform", "normalize", "width_inverse",
+    "width_bits",
 ]  # fmt: skip
 
 
 @triton.jit
 def _word(number: tl.tensor) -> tl.tensor:
     return tl.cast(number, tl.int32).to(tl.uint32, bitcast=True)
+
+
+def inverse_of(divisor: int) -> tuple[int, int]:
+    """Return m and b with n // divisor = n m >> (31 + b), for all n below 2^31."""
+    bits = (divisor - 1).bit_length()
+    return -(-(1 << 31 + bits) // divisor), bits
+
+
+@triton.jit
+def _divide(number: tl.tensor, inverse: tl.tensor, bits: tl.tensor) -> tl.tensor:
+    """A GPU has no instruction that divides integers."""
+    high = tl.umulhi(_word(number) << 1, _word(number * 0 + inverse))
+    return high.to(tl.int32) >> bits
 
 
 @triton.jit
@@ -90,8 +104,8 @@ def _as_bits(y: tl.tensor, kind: tl.constexpr) -> tl.tensor:
 @triton.jit(do_not_specialize=_INTEGERS)
 def write_batch(
     images: tl.tensor, rows: tl.tensor, indices: tl.tensor, out: tl.tensor, log_det: tl.tensor,
-    channels: int, height: int, width: int,
-    # philox.EpochKey, with each word as a signed int32
+    channels: int, height: int, width: int, width_inverse: int, width_bits: int,
+    # keys.EpochKey, with each word as a signed int32
     seed_low: int, seed_high: int, epoch: int, split_id: int,
     # arguments.FlipAndShift
     flip: int, reach_x: int, reach_y: int,
@@ -119,8 +133,8 @@ def write_batch(
     for start in range(0, size, BLOCK):
         # out[c, y, x] = mirrored[c, y - dy, x - dx], and 0 where that is outside.
         element = start + tl.arange(0, BLOCK)
-        real, row = element < size, element // width
-        channel = row // height
+        real, row = element < size, _divide(element, width_inverse, width_bits)
+        channel = (row >= height).to(tl.int32) + (row >= 2 * height).to(tl.int32)  # 3 at most
         from_y, from_x = row - channel * height - dy, element - row * width - dx
         inside = real & (from_y >= 0) & (from_y < height) & (from_x >= 0) & (from_x < width)
         from_x = tl.where(mirror, width - 1 - from_x, from_x)

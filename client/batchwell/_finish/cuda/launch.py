@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from batchwell._finish.arguments import FinishArguments
+from batchwell._finish.cuda import kernel
 from batchwell._protocol.wire import DTYPES, Array
-from batchwell_service.engine.finish.arguments import FinishArguments
-from batchwell_service.engine.finish.cuda import kernel
 
 _NOISY_KINDS = {
     "float32": kernel.NOISY_FLOAT32,
@@ -60,9 +60,9 @@ class Launch:
     ) -> dict[str, Any]:
         """Return the kernel's arguments, with new tensors `out` and `log_det` among them."""
         # A word of 2^31 or more would be passed as an int64, and compile another variant.
-        words = {
-            name: (word + 2**31) % 2**32 - 2**31 for name, word in finish.key._asdict().items()
-        }
+        inverse, bits = kernel.inverse_of(finish.image_shape[2])
+        unsigned = {**finish.key._asdict(), "width_inverse": inverse, "width_bits": bits}
+        words = {name: (word + 2**31) % 2**32 - 2**31 for name, word in unsigned.items()}
         return {
             "images": images,
             "rows": rows,

@@ -2,9 +2,9 @@
 
 from typing import Any, Protocol
 
-from batchwell._finish.cpu import CpuFinisher
+from batchwell._deliver.cpu import CpuFinisher
 from batchwell._protocol.axes import Axes
-from batchwell._protocol.plan import Plan
+from batchwell._protocol.plan import Plan, Wire
 from batchwell._protocol.wire import Arrays
 from batchwell._tensors import require_torch
 from batchwell.batch import Batch
@@ -22,7 +22,15 @@ class Finisher(Protocol):
 class Destination:
     """A framework, a device and axes, checked against each other and against the recipe."""
 
-    def __init__(self, plan: Plan, framework: str, device: Any = None, axes: Axes = "NCHW") -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        wire: Wire,
+        framework: str,
+        device: Any = None,
+        axes: Axes = "NCHW",
+        gpu_may_finish: bool = False,
+    ) -> None:
         if framework not in ("torch", "numpy"):
             raise InvalidInput(f"framework={framework!r}: use 'torch' or 'numpy'")
         if framework == "torch":
@@ -31,20 +39,24 @@ class Destination:
             raise InvalidInput(f"device={device!r} needs framework='torch'")
         elif plan.recipe.dtype == "bfloat16":
             raise InvalidInput("dtype='bfloat16' needs framework='torch'")
-        self._plan, self.framework, self._axes = plan, framework, axes
+        self._plan, self._wire, self.framework, self._axes = plan, wire, framework, axes
         self._device = None if device is None else _checked_device(device)
         self.cpu_finisher = CpuFinisher(plan, framework, self._device, axes)
+        self._gpu_finishes = wire == "pixels" and gpu_may_finish
+        if wire == "pixels":
+            self.cpu_finisher.compile()
 
     def on_cpu(self) -> "Destination":
-        return Destination(self._plan, self.framework, axes=self._axes)
+        return Destination(self._plan, self._wire, self.framework, axes=self._axes)
 
     def finisher(self) -> Finisher:
         """Return a finisher for one pass."""
         if self._device is None or self._device.type != "cuda":
             return self.cpu_finisher
-        from batchwell._finish.cuda import CudaFinisher
+        from batchwell._deliver.cuda import CudaFinisher
 
-        return CudaFinisher(self._device, self._plan, self._axes)
+        arguments = self.cpu_finisher.arguments
+        return CudaFinisher(self._device, arguments, self._axes, self._gpu_finishes)
 
 
 def _checked_device(device: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The CPU's kernels. Each reads a sample from the memory map once, and writes the response once.
+"""The CPU's kernels. Each reads a sample's levels once, and writes its values once.
 
 The steps between run over one image at a time, in scratch arrays that stay in the CPU's cache.
 Each step is a flat loop of its own, because that is the form that LLVM vectorizes.
@@ -12,25 +12,24 @@ import math
 import numpy as np
 from numpy import float32, int32, uint64
 
+from batchwell._finish import keys
+from batchwell._finish.arguments import FlipAndShift, NoisySteps
+from batchwell._finish.cpu import math32, philox
+from batchwell._finish.cpu.jit import helper, kernel
+from batchwell._finish.cpu.vectors import VECTOR_BYTES, copy, move_vector, stored_image
+from batchwell._finish.keys import EpochKey
 from batchwell._finish.tables import LOG_DET_UNIT
 from batchwell._protocol.wire import Array
-from batchwell_service.engine.finish.arguments import FlipAndShift, NoisySteps
-from batchwell_service.engine.kernels import math32, philox
-from batchwell_service.engine.kernels.images import Shape, stored_image
-from batchwell_service.engine.kernels.jit import helper, kernel
-from batchwell_service.engine.kernels.philox import EpochKey
-from batchwell_service.engine.kernels.vectors import (
-    VECTOR_BYTES,
-    move_vector,
-)
+
+Shape = tuple[int, int, int]
 
 _PRODUCT_LANES = 256
 
 
 @helper
 def _flip_and_shift(index: int, key: EpochKey, moves: FlipAndShift) -> tuple[bool, int, int]:
-    mirror = moves.flip and philox.random_block(key, philox.FLIP, index, 0)[0] >> uint64(31) != 0
-    word_x, word_y, _, _ = philox.random_block(key, philox.SHIFT, index, 0)
+    mirror = moves.flip and philox.random_block(key, keys.FLIP, index, 0)[0] >> uint64(31) != 0
+    word_x, word_y, _, _ = philox.random_block(key, keys.SHIFT, index, 0)
     dx = philox.rounded_shift(word_x, moves.reach_x)
     dy = philox.rounded_shift(word_y, moves.reach_y)
     return mirror, dx, dy
@@ -130,7 +129,7 @@ def _dequantize(
 ) -> None:
     dropped = steps.dropped_bits & 7  # the mask tells LLVM that narrow lanes will do
     if steps.uniform:
-        philox.fill_blocks(key, philox.UNIFORM, index, (len(x) + 7) // 8, bits)
+        philox.fill_blocks(key, keys.UNIFORM, index, (len(x) + 7) // 8, bits)
         u = bits.view(np.uint16)
         scale = float32(2**-16) / steps.divisor
         for i in range(len(x)):
@@ -145,7 +144,7 @@ def _add_gaussian(
     index: int, key: EpochKey, sigma: float32, bits: Array, normals: Array, x: Array
 ) -> None:
     """Box-Muller: the top 24 bits of two words give two neighbouring elements."""
-    philox.fill_blocks(key, philox.GAUSSIAN, index, (len(x) + 3) // 4, bits)
+    philox.fill_blocks(key, keys.GAUSSIAN, index, (len(x) + 3) // 4, bits)
     words = bits.view(np.uint32)
     for pair in range((len(x) + 1) // 2):
         u = float32(int32((words[2 * pair] >> 8) + 1)) * float32(2**-24)
@@ -230,3 +229,25 @@ def write_noisy(
         elif dtype_code == 2:
             for i in range(size):
                 narrow[i] = math32.bfloat16_bits(x[i])
+
+
+@kernel
+def erase(values: Array, boxes: Array, fills: Array) -> None:
+    """Write fills[k, c] into box k, of (top, left, height, width), of each image of a batch.
+
+    It works on bytes, so as to serve every dtype: `values` is (N, C, H, W times the item's size).
+    """
+    _, channels, rows, row_bytes = values.shape
+    item_bytes = fills.shape[2]
+    row = np.empty(row_bytes, np.uint8)
+    for k in range(len(fills)):
+        for channel in range(channels):
+            for at in range(row_bytes):
+                row[at] = fills[k, channel, at % item_bytes]
+            for sample in range(len(values)):
+                top, left, height, width = boxes[sample, k]
+                for y in range(max(top, 0), min(top + height, rows)):  # they may be a server's
+                    copy(
+                        row,
+                        values[sample, channel, y, left * item_bytes : (left + width) * item_bytes],
+                    )

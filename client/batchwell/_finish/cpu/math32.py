@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy import float32, int32, uint16, uint32
 
-from batchwell_service.engine.kernels.jit import helper
+from batchwell._finish.cpu.jit import helper
 
 # log(1+f) = f + f^2 P(f) for sqrt(1/2) <= 1+f < sqrt(2): a minimax fit, good to 3e-8 relative.
 _LOG = tuple(

@@ -1,18 +1,20 @@
 """A resolved recipe as the arguments that both back ends' kernels take."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy import float32
 
+from batchwell._finish.keys import EpochKey, shift_reach
 from batchwell._finish.tables import LookupTables
-from batchwell._protocol.plan import Wire
+from batchwell._protocol.plan import Plan, Wire
 from batchwell._protocol.wire import Array
 from batchwell.recipe import Recipe
-from batchwell_service.engine.kernels.philox import EpochKey, shift_reach
 
 
 class FlipAndShift(NamedTuple):
@@ -46,6 +48,7 @@ class NoisySteps(NamedTuple):
     log_det: float  # the part of an image's log-det that does not depend on x
 
     @classmethod
+    @lru_cache(maxsize=128)
     def of(cls, recipe: Recipe, image_shape: tuple[int, int, int]) -> "NoisySteps":
         channels, rows, columns = image_shape
         if (a := recipe.logit) is None:
@@ -79,6 +82,23 @@ class FinishArguments:
     key: EpochKey
     tables: LookupTables | None  # None for a recipe with noise
     erased_values: list[list[float]]  # for each erasing operation, one for each channel
+
+    @classmethod
+    def for_pixels(cls, plan: Plan) -> "FinishArguments":
+        """Return what is left to do with a plan's pixels. The epoch comes with each batch."""
+        assert plan.image_shape
+        low, high, split_id = plan.noise_key or (0, 0, 0)
+        tables = LookupTables(plan.tables, plan.recipe.dtype) if plan.tables else None
+        key = EpochKey(low, high, 0, split_id)
+        return cls(plan.recipe, plan.image_shape, "values", False, key, tables, plan.erased_values)
+
+    def runs(self, counters: Array) -> Iterator[tuple["FinishArguments", slice]]:
+        """Divide a batch's rows by epoch. Only an endless batch has more than one."""
+        epochs = counters[:, 1]
+        starts = [0, *(np.flatnonzero(epochs[1:] != epochs[:-1]) + 1).tolist()]
+        for start, stop in pairwise([*starts, len(epochs)]):
+            key = self.key._replace(epoch=int(epochs[start]))
+            yield replace(self, key=key), slice(start, stop)
 
     @property
     def images_name(self) -> str:

@@ -6,8 +6,12 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from batchwell._finish.cpu.jit import helper
+from batchwell._protocol.wire import Array
+
 VECTOR_BYTES = 16
 CACHE_LINE_BYTES = 64
+_PREFETCH_BYTES = 4096  # past a page, the CPU's own prefetcher has caught on
 
 _VECTOR = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
 
@@ -56,3 +60,25 @@ def prefetch(_typing: Any, image: Any, offset: Any) -> Any:
         builder.call(function, [address, word(0), word(2), word(1)])  # read, into L2, as data
 
     return types.void(image, types.intp), build
+
+
+@helper
+def copy(source: Array, target: Array) -> None:
+    """numba's slice assignment is several times slower than this loop."""
+    for at in range(len(target)):
+        target[at] = source[at]
+
+
+@helper
+def prefetch_image(levels: Array, start: int, size: int) -> None:
+    """The CPU cannot foresee a shuffle."""
+    for offset in range(start, start + min(size, _PREFETCH_BYTES), CACHE_LINE_BYTES):
+        prefetch(levels, offset)
+
+
+@helper
+def stored_image(stored: Array, rows: Array, i: int) -> Array:
+    """Return stored[rows[i]], and prefetch the next."""
+    prefetch_image(stored[rows[min(i + 1, len(rows) - 1)]], 0, stored.shape[1])
+    image: Array = stored[rows[i]]
+    return image

@@ -1,6 +1,7 @@
 """The CUDA back end: splits in GPU memory, a Triton launch for each batch, and pinned responses."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from batchwell._finish.arguments import FinishArguments
+from batchwell._finish.cuda.launch import Launch, as_bits
 from batchwell._protocol.wire import Array, Bytes
 from batchwell.errors import Busy
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.finish.arguments import FinishArguments
 from batchwell_service.engine.finish.backend import Result, Unfinished
-from batchwell_service.engine.finish.cuda.launch import Launch, as_bits
 from batchwell_service.engine.load.levels import Levels
 
 log = logging.getLogger("batchwell.cuda")
@@ -33,7 +34,7 @@ class CudaBackend:
     def __init__(self, device: torch.device, resident: ByteCache) -> None:
         self.name = str(device)
         self.resident = resident
-        self.fault: str | None = None
+        self.in_service = False  # until then, a failure only makes the CPU serve
         self._device, self._on_gpu = device, device.type == "cuda"
         self._launches = ByteCache(256 * _TABLE_BYTES)
         self._per_thread = threading.local()
@@ -52,16 +53,16 @@ class CudaBackend:
     def with_memory(self, work: Callable[[], Result]) -> Result:
         for _ in range(2):
             try:
-                result, self.fault = work(), None
-                return result
+                return work()
             except RuntimeError as error:
                 # The driver's own shortage is not torch's OutOfMemoryError.
                 if not (isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)):
                     if "CUDA" not in str(error):
                         raise
-                    self.fault = f"{self.name} has failed: {error!s:.300}"
-                    log.error("%s", self.fault)
-                    raise Busy(self.fault) from None
+                    log.error("%s", fault := f"{self.name} has failed: {error!s:.300}")
+                    if self.in_service:
+                        self._exit_unless_it_works()
+                    raise Busy(fault) from None
                 log.warning("%s is out of memory: dropping the splits that it holds", self.name)
             # Freed outside the handler, since its traceback keeps the attempt's tensors alive.
             self._short_until = time.monotonic() + _SHORTAGE_SECONDS
@@ -112,11 +113,27 @@ class CudaBackend:
         if levels.split_key is None or time.monotonic() < self._short_until:
             return None
 
-        def upload() -> Tensor:
+        return self.resident.get_later(
+            levels.split_key, stored.nbytes, lambda: self._upload(stored)
+        )
+
+    def _upload(self, stored: Array) -> Tensor:
+        try:
             held = torch.empty(stored.shape, dtype=torch.uint8, device=self._device)
             rows = max(1, _UPLOAD_BYTES // stored[0].nbytes)
             for start in range(0, len(stored), rows):  # a blocking copy, so any stream may read it
                 held[start : start + rows].copy_(torch.tensor(stored[start : start + rows]))
-            return held
+        except RuntimeError as error:
+            log.warning("a split stays on the host for now: %.300s", error)
+            self._short_until = time.monotonic() + _SHORTAGE_SECONDS
+            raise
+        return held
 
-        return self.resident.get_if_room(levels.split_key, stored.nbytes, upload)
+    def _exit_unless_it_works(self) -> None:
+        """Most CUDA errors spoil the process for good, and only its supervisor can mend that."""
+        try:
+            torch.ones(1, device=self._device).item()
+        except RuntimeError as error:
+            if "out of memory" not in str(error):
+                log.critical("%s no longer works, so the service exits", self.name)
+                os._exit(1)  # a clean exit would call into CUDA, and may hang

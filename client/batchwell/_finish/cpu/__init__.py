@@ -1,0 +1,1 @@
+"""The CPU's kernels, in numba. Each gives the same bits on every CPU."""

@@ -1,0 +1,1 @@
+"""The GPU's kernel. It is imported only when a GPU is asked for, since it needs Triton."""

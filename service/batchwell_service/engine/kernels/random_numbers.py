@@ -1,0 +1,31 @@
+"""The numbers in [0,1) by which operations and weighted draws choose. They never change."""
+
+import numpy as np
+from numpy import uint64
+
+from batchwell._finish.cpu.jit import kernel
+from batchwell._finish.cpu.philox import random_block
+from batchwell._finish.keys import OPERATION, WEIGHTED, EpochKey
+from batchwell._protocol.wire import Array
+
+
+@kernel
+def uniforms(key: EpochKey, indices: Array, count: int) -> Array:
+    """Return an operation's first words for each sample, over 2^32, as (count, samples)."""
+    out = np.empty((-(-count // 4) * 4, len(indices)))
+    for block in range(len(out) // 4):
+        for sample in range(len(indices)):
+            words = random_block(key, OPERATION, indices[sample], block)
+            for at in range(4):
+                out[4 * block + at, sample] = np.int64(words[at]) * 2.0**-32
+    return out[:count]
+
+
+@kernel
+def fractions(key: EpochKey, places: Array) -> Array:
+    """Return the number in [0,1), of 53 bits, by which the sample at each place is drawn."""
+    out = np.empty(len(places))
+    for at in range(len(places)):
+        high, low, _, _ = random_block(key, WEIGHTED, places[at], 0)
+        out[at] = np.int64(high << uint64(21) | low >> uint64(11)) * 2.0**-53
+    return out

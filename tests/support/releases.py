@@ -1,0 +1,14 @@
+"""Other installations than this one."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+
+@contextmanager
+def trainer_without_numba():
+    """test_install.py has a real one."""
+    with (
+        patch("batchwell._deliver.cpu.has_kernels", return_value=False),
+        patch("batchwell._planner.has_kernels", return_value=False),
+    ):
+        yield
