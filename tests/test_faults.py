@@ -22,7 +22,7 @@ from tests.support.proxy import Relay, cut, stall
 pytestmark = pytest.mark.slow
 
 # The first is a long body, which the client reads from the socket itself; the second is httpx's.
-LONG = {"recipe": "realnvp", "limit": 2000, "batch_size": 100}
+LONG = {"recipe": "realnvp", "limit": 2000, "batch_size": 100, "wire": "values"}
 SHORT = {"recipe": "crown-ibp", "limit": 400, "batch_size": 20}
 
 
@@ -37,6 +37,28 @@ def test_a_broken_stream_goes_on_at_the_next_whole_batch(service, client, caplog
         assert digests(loader) == expected
         assert not relay.faults
     assert f"{relay.url} failed" in caplog.text
+
+
+@pytest.mark.parametrize("fault", [cut, stall])
+def test_a_datasets_fetch_is_repeated_whole_after_a_fault(service, client, fault):
+    positions = list(range(0, 600, 3))
+    expected = digests([client.dataset("shapes", recipe="realnvp").__getitems__(positions)[-1]])
+    with Relay(service) as relay, batchwell.Client(relay.url, timeout=0.5) as faulty:
+        dataset = faulty.dataset("shapes", recipe="realnvp")
+        for after in (0, 50, 300_000):
+            relay.faults.append((after, fault))
+            assert digests([dataset.__getitems__(positions)[-1]]) == expected
+            assert not relay.faults
+
+
+def test_a_dataset_outlives_the_connection_that_it_kept(home, caplog):
+    with ServiceProcess(home) as service, batchwell.Client(service.url, retry_for=0) as client:
+        dataset = client.dataset("tiny")
+        before, _ = dataset[3]
+        service.kill()
+        service.start()
+        assert torch.equal(dataset[3][0], before)
+    assert not caplog.text
 
 
 def train(loader):

@@ -81,7 +81,9 @@ class Dataset(RemoteSplit):
         """Fetch many items at once. A `DataLoader` calls this for each batch."""
         self._single_fetches.note_batch()
         views, count = self._views, len(self)
-        positions, most = tuple(position_of(index, count) for index in indices), _per_request(views)
+        positions, most = tuple(map(operator.index, indices)), _per_request(views)
+        if positions and not 0 <= min(positions) <= max(positions) < count:
+            positions = tuple(position_of(index, count) for index in positions)
         if 0 < len(set(positions)) == len(positions) <= most:
             return self._fetch(views, positions)
         waiting = list(enumerate(positions))

@@ -13,10 +13,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
+from urllib.request import getproxies
 
 import httpx
 
-from batchwell._net.response import NetworkFault, Response, refusal
+from batchwell._net.direct import DirectConnections
+from batchwell._net.response import HttpxResponse, NetworkFault, Response, refusal
 from batchwell._protocol.parameters import spell
 from batchwell.errors import BatchwellError, InvalidInput, ListNeeded
 from batchwell.version import __version__
@@ -61,15 +63,22 @@ class Connection:
         headers = {"User-Agent": f"batchwell/{__version__}", "Accept-Encoding": "identity"}
         if settings.token:
             headers["Authorization"] = f"Bearer {settings.token}"
+        connect_seconds, parsed = min(settings.timeout, _CONNECT_SECONDS), httpx.URL(url)
+        trust_env = parsed.host not in _LOOPBACK  # no proxy can reach our loopback
+        proxied = trust_env and getproxies().keys() & {"http", "all"}
+        self._direct = None
+        if parsed.scheme == "http" and not (proxied or parsed.userinfo):
+            timeouts = connect_seconds, settings.timeout
+            self._direct = DirectConnections(str(parsed), headers, timeouts)
         self._http = httpx.Client(
             headers=headers,
-            timeout=httpx.Timeout(
-                settings.timeout, connect=min(settings.timeout, _CONNECT_SECONDS)
-            ),
+            timeout=httpx.Timeout(settings.timeout, connect=connect_seconds),
             verify=_tls_context(settings.verify) if url.startswith("https") else False,
-            trust_env=httpx.URL(url).host not in _LOOPBACK,  # no proxy can reach our loopback
+            trust_env=trust_env,
         )
-        self.close = weakref.finalize(self, _close, self._http, self._sockets, os.getpid())
+        self.close = weakref.finalize(
+            self, _close, self._http, self._direct, self._sockets, os.getpid()
+        )
 
     @contextmanager
     def ask(self, path: str, query: Mapping[str, Any], body: bytes | None) -> Iterator[Response]:
@@ -77,19 +86,24 @@ class Connection:
             with suppress(ListNeeded), self.ask(path, query, None) as known:
                 yield known
                 return
-        response, spelled = None, {name: spell(value) for name, value in query.items()}
+        spelled = {name: spell(value) for name, value in query.items()}
+        target = f"{path}?{urlencode(spelled, safe=',()[]')}"
+        if self._direct and "positions" in query and body is None:
+            with self._direct.get(target) as direct:
+                yield direct
+            return
+        response = None
         try:
             request = self._http.build_request(
                 "GET" if body is None else "POST",
-                # Not `params`, with which httpx parses a long list of positions three times.
-                f"{self._url}{path}?{urlencode(spelled, safe=',()[]')}",
+                self._url + target,  # with `params`, httpx would parse it three times
                 content=body,
                 extensions={"trace": self._note_socket},
             )
             with closing(response := self._send(request)):
                 if response.status_code != 200:
-                    raise refusal(response)
-                yield Response(response)
+                    raise refusal(response.status_code, response.reason_phrase, response.read())
+                yield HttpxResponse(response)
         except httpx.InvalidURL as error:
             raise InvalidInput(f"the options do not fit in a URL: {error}") from None
         except httpx.RequestError as error:
@@ -125,7 +139,14 @@ class Connection:
                 self.interrupt()
 
 
-def _close(http: httpx.Client, sockets: "weakref.WeakSet[socket.socket]", owner: int) -> None:
+def _close(
+    http: httpx.Client,
+    direct: DirectConnections | None,
+    sockets: "weakref.WeakSet[socket.socket]",
+    owner: int,
+) -> None:
+    if direct:
+        direct.close()
     if os.getpid() == owner:
         http.close()
     else:  # httpx's locks may have been held at the fork, so only the descriptors are let go

@@ -6,6 +6,7 @@ import ssl
 import struct
 import sys
 from collections.abc import Mapping
+from typing import Any, Protocol
 
 import httpx
 
@@ -18,8 +19,20 @@ class NetworkFault(BatchwellError):
     """An attempt failed in a way that the next one may not."""
 
 
-class Response:
+class Response(Protocol):
     """A 200 response whose body has not been read."""
+
+    @property
+    def headers(self) -> Any: ...
+
+    def read(self) -> bytes: ...
+
+    def fill(self, target: memoryview) -> int:
+        """Fill a buffer from the body, unless it ends first."""
+
+
+class HttpxResponse:
+    """A `Response` that httpx has begun to read."""
 
     def __init__(self, response: httpx.Response) -> None:
         self.headers: Mapping[str, str] = response.headers
@@ -33,7 +46,7 @@ class Response:
         return self._response.read()
 
     def fill(self, target: memoryview) -> int:
-        """Fill a buffer from the body, unless it ends first. `read` would copy it five times."""
+        """`read` would copy the body five times."""
         filled = 0
         while filled < len(target):
             if self._unread:
@@ -89,16 +102,16 @@ class Response:
         return count
 
 
-def refusal(response: httpx.Response) -> BatchwellError:
+def refusal(status: int, reason: str, body: bytes) -> BatchwellError:
     """Return the error for a status other than 200."""
-    status, progress = response.status_code, None
+    progress = None
     try:
-        problem = json.loads(response.read())
+        problem = json.loads(body)
         detail = str(problem["detail"])
         if "progress" in problem:
             progress = problem["progress"]["done"], problem["progress"].get("total")
     except (ValueError, LookupError, TypeError):
-        detail = f"{response.reason_phrase}, from a proxy or another server, not from batchwell"
+        detail = f"{reason}, from a proxy or another server, not from batchwell"
     if status == 503:
         return Busy(detail, progress)
     if status >= 500 or status in (408, 429):

@@ -78,13 +78,22 @@ class Service:
         return await asyncio.wrap_future(self._picture_threads.submit(work, *arguments))
 
     async def dataset(self, name: str, given: Mapping[str, str]) -> Dataset:
-        """Return a dataset, after a short wait if it is being prepared."""
+        return await self._with_dataset(name, given, lambda dataset: dataset)
+
+    async def _with_dataset(
+        self, name: str, given: Mapping[str, str], work: Callable[[Dataset], Result]
+    ) -> Result:
+        """Open a dataset and work on it, after a short wait if it is being prepared."""
         fingerprint = VersionOption.pick(given).fingerprint
+
+        def in_one_trip() -> Result:
+            return work(self.library.get(name, fingerprint))
+
         for _ in range(int(self.settings.prepare_wait / _POLL_SECONDS)):
             with suppress(Busy):
-                return await self.compute(self.library.get, name, fingerprint)
+                return await self.compute(in_one_trip)
             await asyncio.sleep(_POLL_SECONDS)
-        return await self.compute(self.library.get, name, fingerprint)
+        return await self.compute(in_one_trip)
 
     async def lists(self, request: Request, given: dict[str, str]) -> Lists:
         """Return the lists that a POST brings, and add their hashes to its parameters."""
@@ -100,13 +109,13 @@ class Service:
         check_ops_length(given.get("ops", ""))  # before any wait for the dataset or a thread
         lists = await self.lists(request, given)
         selection, wire = Selection.pick(given), WireOption.pick(given).wire
-        axes, dataset = AxesOption.pick(given).axes, await self.dataset(name, given)
+        axes = AxesOption.pick(given).axes
 
-        def build() -> Job:
+        def build(dataset: Dataset) -> Job:
             recipe = recipe_for(dataset, given, bool(selection.resolved().augment))
             return self.engine.job(dataset, recipe, selection, wire, lists, axes)
 
-        return await self.compute(build)
+        return await self._with_dataset(name, given, build)
 
 
 def recipe_for(dataset: Dataset, given: Mapping[str, str], augment: bool = False) -> Recipe:
