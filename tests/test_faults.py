@@ -122,6 +122,7 @@ def test_giving_up_names_the_urls_and_the_next_pass_continues(service, client):
 
 @pytest.mark.parametrize("prefetch", [0, 4])
 def test_ctrl_c_ends_a_wait_and_loses_nothing(service, client, prefetch):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     with Relay(service) as relay:
         # Were the signal not to end the wait, the hour would.
         loader = batchwell.Client(relay.url, timeout=3600).loader(

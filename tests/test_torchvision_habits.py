@@ -54,6 +54,7 @@ EDITS = [
     "d.targets = [label + 1 for label in d.targets]",
     "d.targets = torch.tensor(d.targets).flip(0)",
     "d.targets = np.eye(23)",
+    "d.targets = torch.linspace(0, 1, 23)",
     "d.targets[4] = 9",
 ]
 
@@ -73,7 +74,7 @@ def test_a_transform_replaces_the_recipe_of_one_copy_and_keeps_its_labels(client
     first = client.dataset("tiny", recipe="glow", classes=[1, 2])
     second = copy.copy(first)
     second.transform = transform = T.Compose([T.ToTensor(), T.Normalize(0.5, 0.25)])
-    assert (first.transform, second.transform) == (None, transform)
+    assert first.transform is not transform and second.transform is transform
     assert (first.recipe.low, second.recipe.low, second.std) == (-0.5, 0, [0.25] * 3)
     transform.transforms.pop()
     assert (second.std, second.processor.recipe.mean) == ([1] * 3, None)
@@ -208,6 +209,56 @@ def test_a_sum_of_datasets_stays_batched(client, pair, requests):
     theirs = ConcatDataset([stock, Subset(stock, [3, 2]), stock, stock])
     assert_same(joined.dataloader(**order), DataLoader(theirs, **order))
     assert sorted(requests) == [2, 23, 23]
+
+
+def test_subsets_can_be_joined_in_batches(pair, requests):
+    halves = [[Subset(each, range(start, 22, 2)) for start in (0, 1)] for each in pair]
+    assert_same(
+        DataLoader(batchwell.ConcatDataset(halves[1]), 22), DataLoader(ConcatDataset(halves[0]), 22)
+    )
+    assert requests == [11, 11]
+
+
+class Relabelled(torch.utils.data.Dataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    def __getitem__(self, index):
+        return self.inner[index][0], 99
+
+
+@pytest.mark.filterwarnings("ignore:this dataset is being read")
+def test_a_wrapper_that_forwards_attributes_is_not_skipped(pair):
+    for wrap in (Relabelled, lambda d: Subset(Relabelled(d), [2, 1]), lambda d: Relabelled(d + d)):
+        assert_same(*(DataLoader(wrap(each), 23) for each in reversed(pair)))
+
+
+def test_a_recipe_can_be_saved_and_put_back(client):
+    dataset = client.dataset("tiny", mean=[0.5] * 3, std=[0.25] * 3, one_hot=True)
+    before, saved = dataset[3], dataset.transform
+    with pytest.raises(batchwell.InvalidInput, match="give transform="):
+        dataset.transform = T.Compose([saved, torch.neg])
+    dataset.transform = T.PILToTensor()
+    assert dataset[3][0].dtype == torch.uint8
+    dataset.transform = saved
+    assert_same(dataset[3], before)
+    with pytest.raises(AttributeError, match="indices="):
+        dataset.data = dataset.data[:5]
+
+
+@pytest.mark.parametrize("name", ["shuffle", "epoch", "seed", "num_replicas", "weights"])
+def test_a_samplers_attributes_are_refused_and_a_loaders_own_are_not(client, name):
+    loader = client.loader("tiny")
+    with pytest.raises(batchwell.InvalidInput, match=f"assigning .{name}"):
+        setattr(loader.sampler, name, 1)
+    setattr(loader, name, 1)
+    assert getattr(loader, name) == 1
 
 
 def test_one_request_for_each_image_is_noticed_once(client):

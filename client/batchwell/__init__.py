@@ -34,6 +34,7 @@ from batchwell.recipe import Recipe
 from batchwell.version import __version__
 
 if TYPE_CHECKING:
+    from batchwell._frameworks.torch_datasets import ConcatDataset
     from batchwell.processor import Processor
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "BatchwellError",
     "Busy",
     "Client",
+    "ConcatDataset",
     "Dataset",
     "DatasetUnavailable",
     "FingerprintMismatch",
@@ -62,7 +64,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Processor":  # the one name that needs torch
+    # These need torch.
+    if name == "ConcatDataset":
+        from batchwell._frameworks.torch_datasets import ConcatDataset
+
+        return ConcatDataset
+    if name == "Processor":
         from batchwell.processor import Processor
 
         return Processor

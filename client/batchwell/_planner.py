@@ -80,6 +80,10 @@ class Planner:
         return None if given is no_steps else given
 
     @property
+    def has_transform(self) -> bool:
+        return self._options.get("transform") is not None
+
+    @property
     def axes(self) -> Axes:
         return self._options.get("axes") or "NCHW"
 
@@ -90,6 +94,14 @@ class Planner:
             **{name: value for name, value in self._options.items() if name not in replaced},
             "transform": no_steps if transform is None else transform,
             "one_hot": one_hot,
+        }
+        return planner
+
+    def with_recipe_of(self, other: "Planner") -> "Planner":
+        planner, replaced = copy(self), {"recipe", "transform", *Recipe.model_fields}
+        planner._options = {
+            **{name: value for name, value in self._options.items() if name not in replaced},
+            **{name: value for name, value in other._options.items() if name in replaced},
         }
         return planner
 

@@ -14,7 +14,7 @@ from batchwell._frameworks.foreign_options import refuse_foreign
 from batchwell._net.connection import ConnectionSettings, checked_url
 from batchwell._net.fetcher import dataset_path
 from batchwell._net.replicas import Endpoints, Replicas
-from batchwell._net.response import Response
+from batchwell._net.response import read_all
 from batchwell._planner import Planner, get_json, has_views, selection_of
 from batchwell._protocol.descriptions import DatasetInfo, Stats
 from batchwell._protocol.lists import pack_lists
@@ -96,7 +96,7 @@ class Client:
         _check_options(options, MemberOptions)
         query = {key: value for key, value in options.items() if key != "indices"}
         path, lists = dataset_path(name, "labels"), pack_lists(options)
-        return safetensors.numpy.load(self._replicas.fetch(path, query, Response.read, lists))
+        return safetensors.numpy.load(self._replicas.fetch(path, query, read_all, lists))
 
     def loader(self, name: str, **options: Unpack[LoaderOptions]) -> Loader:
         """Return an iterable of batches, in place of a `DataLoader`."""

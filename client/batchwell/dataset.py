@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from batchwell._frameworks.attributes import (
     REFUSED_BY_LOADERS_DATASET,
     ReadOnlyList,
     check_assignment,
+    not_forwarded,
 )
 from batchwell._frameworks.items import Item, Items, collate
 from batchwell._frameworks.single_fetches import SingleFetchWatch
@@ -21,6 +22,7 @@ from batchwell._protocol.selection import MAX_POSITIONS
 from batchwell._protocol.wire import Arrays
 from batchwell._remote_split import RemoteSplit
 from batchwell._tensors import as_tensor, require_torch
+from batchwell._transforms.steps import flatten
 from batchwell._views import View, Views
 from batchwell.batch import Batch
 from batchwell.errors import InvalidInput, TooLarge
@@ -31,6 +33,18 @@ if TYPE_CHECKING:
 _REQUEST_ELEMENTS = 8 << 20
 _TYPICAL_PHOTOGRAPH = (3, 375, 500)
 _UNSHARDED = {"shuffle": False, "rank": 0, "world_size": 1, "offset": 0, "step": 0}
+
+
+class _TheRecipe:
+    """Stands for a recipe as `dataset.transform`, so that a script can put it back."""
+
+    ADVICE = "this dataset has a recipe, which only the service runs: give transform= in its place"
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
+
+    def __call__(self, image: Any) -> Any:
+        raise InvalidInput(self.ADVICE)
 
 
 class Dataset(RemoteSplit):
@@ -58,6 +72,10 @@ class Dataset(RemoteSplit):
         check_assignment(name, REFUSED_BY_LOADERS_DATASET if of_loader else REFUSED_BY_DATASET)
         super().__setattr__(name, value)
 
+    def __getattr__(self, name: str) -> NoReturn:
+        advice = f": {REFUSED_BY_DATASET[name]}" if name in REFUSED_BY_DATASET else ""
+        raise AttributeError(f"a batchwell dataset has no .{name}{advice}")
+
     def __len__(self) -> int:
         return self._samples_count
 
@@ -77,6 +95,7 @@ class Dataset(RemoteSplit):
         for start in range(0, len(self), step):
             yield from self.__getitems__(range(len(self))[start : start + step])
 
+    @not_forwarded
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
         """Fetch many items at once. A `DataLoader` calls this for each batch."""
         self._single_fetches.note_batch()
@@ -112,13 +131,18 @@ class Dataset(RemoteSplit):
 
     @property
     def transform(self) -> Any:
-        """The transform that was given. Assigning one replaces the whole recipe."""
-        return self._planner.transform
+        """The transform that was given, or a stand-in for the recipe. Assigning replaces either."""
+        return self._planner.transform if self._planner.has_transform else _TheRecipe(self._planner)
 
     @transform.setter
     def transform(self, transform: Any) -> None:
         one_hot = self._planned.each[0].fetcher.plan.recipe.one_hot
-        planner = self._planner.with_transform(transform, one_hot)
+        if isinstance(transform, _TheRecipe):
+            planner = self._planner.with_recipe_of(transform.planner)
+        elif any(isinstance(step, _TheRecipe) for step in flatten(transform)):
+            raise InvalidInput(_TheRecipe.ADVICE)
+        else:
+            planner = self._planner.with_transform(transform, one_hot)
         self._planner, self._planned = planner, planner.dataset_views()
 
     @property
@@ -180,7 +204,7 @@ class Dataset(RemoteSplit):
         else:
             self._check_length(self._targets)
             labels = [self._targets[position] for position in positions]
-            labels = [each.item() if getattr(each, "ndim", 1) == 0 else each for each in labels]
+            labels = [_as_label(each) for each in labels]
             if one_hot:
                 labels = _one_hot(labels, len(self.class_names))
                 labels = as_tensor(labels) if view.destination.framework == "torch" else labels
@@ -222,6 +246,12 @@ def _random_epoch(views: Views) -> int:
     import torch
 
     return int(torch.randint(2**32, (), device="cpu"))
+
+
+def _as_label(target: Any) -> Any:
+    """A class becomes an int, as in torchvision. A float stays as it is, and so keeps its dtype."""
+    is_scalar = getattr(target, "ndim", 1) == 0
+    return target.item() if is_scalar and isinstance(target.item(), int) else target
 
 
 def _one_hot(labels: list[Any], classes: int) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from batchwell._frameworks.attributes import REFUSED_BY_LOADER, check_assignment
+from batchwell._frameworks.attributes import REFUSED_BY_LOADER, REFUSED_BY_SAMPLER, check_assignment
 from batchwell._net.prefetch import prefetch
 from batchwell._planner import Planner
 from batchwell._protocol.selection import Selection
@@ -35,6 +35,34 @@ class LoaderStats:
     def wait_share(self) -> float:
         """The share of its time that the trainer waited for data, from 0 to 1."""
         return self.waited_seconds / (self.waited_seconds + self.worked_seconds or 1)
+
+
+class _AsSampler:
+    """A loader that refuses what scripts assign on torch's samplers."""
+
+    _loader: "Loader"
+
+    def __init__(self, loader: "Loader") -> None:
+        vars(self)["_loader"] = loader
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _AsSampler, (self._loader,)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_assignment(name, REFUSED_BY_SAMPLER)
+        setattr(self._loader, name, value)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __bool__(self) -> bool:
+        return bool(self._loader)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self._loader)
 
 
 class Loader(RemoteSplit):
@@ -107,10 +135,10 @@ class Loader(RemoteSplit):
         ]
         return new_dataset(self._planner, Views(views, self._views.listed), of_loader=True)
 
-    @property
-    def sampler(self) -> "Loader":
-        """The loader itself, for code that calls `loader.sampler.set_epoch`."""
-        return self
+    @cached_property
+    def sampler(self) -> "_AsSampler":
+        """For code that calls `loader.sampler.set_epoch`."""
+        return _AsSampler(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Name the epoch of the next pass. Naming a resumed epoch keeps the position in it."""

@@ -6,6 +6,7 @@ As there, the grey datasets are never augmented or normalized, and SVHN is never
 from functools import partial
 
 import torch
+from torch import distributed
 
 import batchwell
 
@@ -22,7 +23,10 @@ def _loaders(
     num_examples=None,
     test_batch_size=None,
 ):
-    options = {"recipe": "crown-ibp", "limit": num_examples or None, "seed": torch.initial_seed()}
+    seed = [torch.initial_seed()]
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.broadcast_object_list(seed)  # ranks share out one order
+    options = {"recipe": "crown-ibp", "limit": num_examples or None, "seed": seed[0]}
     if not normalize_input:
         options["normalize"] = "none"
     load = partial(batchwell.Client().loader, name, **options)

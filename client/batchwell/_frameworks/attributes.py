@@ -4,6 +4,7 @@ Python accepts any assignment, and the service would never hear of it. So each o
 either honoured by its class or refused here. Any other name is the script's own.
 """
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
@@ -43,6 +44,13 @@ REFUSED_BY_LOADER = REFUSED_BY_LOADERS_DATASET | advice_by_name(
         "batch_size": "make another loader, and load this one's state_dict() to go on from there",
     }
 )
+REFUSED_BY_SAMPLER = advice_by_name(
+    {
+        "epoch": "call set_epoch",
+        "shuffle seed rank num_replicas num_samples total_size weights replacement indices "
+        "drop_last generator dataset data_source": _MAKE_A_LOADER,
+    }
+)
 
 
 def check_assignment(name: str, refused: Mapping[str, str]) -> None:
@@ -75,3 +83,24 @@ class derived(Generic[Value]):
     def __get__(self, instance: object, owner: type) -> Value: ...
     def __get__(self, instance: object, owner: type) -> Any:
         return self if instance is None else self._compute(instance)
+
+
+class not_forwarded:
+    """A method that a wrapper's `__getattr__` does not find.
+
+    A DataLoader that reached `__getitems__` through a wrapper would skip the wrapper's own
+    `__getitem__`, and with it the wrapper's augmentation or labels.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        name, asker = self._method.__name__, sys._getframe(1)
+        arguments = asker.f_code.co_varnames[: asker.f_code.co_argcount]
+        passed_on = (asker.f_locals.get(each) for each in arguments)
+        if instance is not None and any(isinstance(x, str) and x == name for x in passed_on):
+            raise AttributeError(
+                f"{name} would skip the wrapper: define it there, or use DataLoader"
+            )
+        return self._method.__get__(instance, owner)

@@ -20,6 +20,7 @@ _INSTEAD = advice_by_name(
         "generator": f"write seed= in a loader, {_OR_STOCK}",
         "pin_memory pin_memory_device": f"write device='cuda' in a loader, {_OR_STOCK}",
         "prefetch_factor": f"write prefetch= in a loader, {_OR_STOCK}",
+        "device": "give it to client.loader, or move each batch in your loop",
         "timeout": "give it to Client",
         "num_workers persistent_workers worker_init_fn multiprocessing_context in_order": (
             f"the service does the work, and prefetch= reads ahead. Leave it out, {_OR_STOCK}"

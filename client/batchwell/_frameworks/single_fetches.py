@@ -30,7 +30,8 @@ class SingleFetchWatch:
             warnings.warn(
                 "this dataset is being read with one request for each image, which is slow. Give "
                 "a wrapper a __getitems__(indices) that calls dataset.__getitems__(indices). "
-                "Write a + b in place of ConcatDataset, and transform=[weak, strong] for views",
+                "Use batchwell.ConcatDataset in place of torch's, and transform=[weak, strong] "
+                "for views",
                 stacklevel=3,
             )
 

@@ -8,7 +8,11 @@ from typing import Any
 from torch.utils import data
 
 from batchwell import dataset
-from batchwell._frameworks.attributes import REFUSED_BY_LOADERS_DATASET, check_assignment
+from batchwell._frameworks.attributes import (
+    REFUSED_BY_LOADERS_DATASET,
+    check_assignment,
+    not_forwarded,
+)
 
 _REFUSED_BY_SUM = dict.fromkeys(REFUSED_BY_LOADERS_DATASET, "assign it on each of .datasets")
 
@@ -27,6 +31,7 @@ class ConcatDataset(data.ConcatDataset[Any]):
         check_assignment(name, _REFUSED_BY_SUM)
         super().__setattr__(name, value)
 
+    @not_forwarded
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         starts = [0, *self.cumulative_sizes]
         shares: dict[int, dict[int, int]] = defaultdict(dict)  # by part: each slot's position

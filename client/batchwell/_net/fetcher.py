@@ -11,7 +11,7 @@ import safetensors.numpy
 from batchwell._buffers import buffers
 from batchwell._net.connection import Connection, OnDemand
 from batchwell._net.replicas import Replicas
-from batchwell._net.response import Response
+from batchwell._net.response import Response, read_all
 from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.plan import Plan, Wire
 from batchwell._protocol.selection import MEMBER_FIELDS, Selection
@@ -74,7 +74,7 @@ class BatchFetcher:
         count = len(selection.positions or ())
 
         def read(response: Response) -> Arrays:
-            if (length := response.headers.get("Content-Length")) is None:  # a proxy dropped it
+            if not (length := response.headers.get("Content-Length", "")).isdecimal():  # a proxy's
                 document = np.frombuffer(bytearray(response.read()), np.uint8)
             else:
                 # One byte more, so that the end of the body is seen and the connection is kept.
@@ -99,7 +99,7 @@ class BatchFetcher:
             self.plan.fingerprint,
             dataset_path(self.plan.dataset, "labels"),
         )
-        return safetensors.numpy.load(replicas.fetch(path, query, Response.read, self._lists))
+        return safetensors.numpy.load(replicas.fetch(path, query, read_all, self._lists))
 
     def without_order(self) -> "BatchFetcher":
         """Return one for the selected samples by position, without what shapes an epoch."""

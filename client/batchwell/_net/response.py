@@ -117,3 +117,7 @@ def refusal(status: int, reason: str, body: bytes) -> BatchwellError:
     if status >= 500 or status in (408, 429):
         return ProtocolError(f"HTTP {status}: {detail}")
     return error_for(status, detail)
+
+
+def read_all(response: Response) -> bytes:
+    return response.read()
