@@ -1,3 +1,4 @@
+import base64
 import dataclasses
 import hashlib
 import shutil
@@ -9,6 +10,8 @@ import pytest
 from torchvision import datasets
 
 import batchwell
+from batchwell_service.settings import Settings
+from batchwell_service.sources import fetching
 from batchwell_service.sources.catalogue import CATALOGUE
 from batchwell_service.sources.download import Downloader
 from batchwell_service.sources.library import Library
@@ -53,7 +56,8 @@ def outcome(library):
 def test_the_pins_are_torchvisions():
     for name, theirs in (("mnist", datasets.MNIST), ("fashion-mnist", datasets.FashionMNIST)):
         assert CATALOGUE[name].md5s == dict(theirs.resources)
-        assert set(theirs.mirrors) <= set(CATALOGUE[name].mirrors)
+        assert theirs.mirrors[0] == CATALOGUE[name].mirrors[0]
+        assert "lecun" not in repr(CATALOGUE[name])  # the page is empty
     pins = {e.mirrors[0] + file: md5 for e in CATALOGUE.values() for file, md5 in e.md5s.items()}
     for theirs in (datasets.CIFAR10, datasets.CIFAR100):
         assert pins[theirs.url] == theirs.tgz_md5
@@ -65,8 +69,62 @@ def test_each_bad_mirror_gives_way_to_the_next(mirror, tmp_path):
     reports = []
     library = library_of(tmp_path, mirror, *BAD, "works")
     assert len(library.pull("cifar", lambda *report: reports.append(report)).splits) == 2
-    assert mirror.requests == [*BAD, "works"]
+    assert list(dict.fromkeys(mirror.requests)) == [*BAD, "works"]
     assert reports[-1] == ((tmp_path / "cifar-10-python.tar.gz").stat().st_size,) * 2
+
+
+def test_a_cut_download_goes_on_from_where_it_was(mirror, tmp_path):
+    size = (tmp_path / "cifar-10-python.tar.gz").stat().st_size
+    library_of(tmp_path, mirror, "cuts").pull("cifar", lambda *_: None)
+    starts = [size // 2 + n * (size // 4) for n in range(2)]
+    assert [each["Range"] for each in mirror.headers[:3]] == [
+        None,
+        *(f"bytes={n}-" for n in starts),
+    ]
+
+
+@pytest.mark.parametrize("start", ["right", "wrong"])
+def test_a_later_run_goes_on_too(mirror, tmp_path, start):
+    with pytest.raises(batchwell.DatasetUnavailable):
+        library_of(tmp_path, mirror, "truncates").pull("cifar", lambda *_: None)
+    (part,) = (tmp_path / "home").rglob("*.tar.gz")
+    if start == "wrong":
+        part.write_bytes(part.read_bytes()[::-1])
+    asked = [f"bytes={part.stat().st_size}-", *[None] * (start == "wrong")]
+    mirror.headers.clear()
+    library_of(tmp_path, mirror, "works").pull("cifar", lambda *_: None)
+    assert ([each["Range"] for each in mirror.headers], part.exists()) == (asked, False)
+
+
+def test_the_limit_counts_the_bytes_of_a_chunked_download(mirror, tmp_path, monkeypatch):
+    size, library = (
+        (tmp_path / "cifar-10-python.tar.gz").stat().st_size,
+        library_of(tmp_path, mirror, "dribbles", timeout=30),
+    )
+    monkeypatch.setattr(fetching, "MAX_FILE_BYTES", size - 1)
+    with pytest.raises(batchwell.DatasetUnavailable, match="past the limit"):
+        library.pull("cifar", lambda *_: None)
+    monkeypatch.setattr(fetching, "MAX_FILE_BYTES", size)
+    assert library.pull("cifar", lambda *_: None).name == "cifar10"
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hun,ter/2@x#", "hun%40ter2"])
+def test_a_mirrors_password_reaches_only_the_mirror(mirror, tmp_path, caplog, password):
+    def library(*manners):
+        urls = (mirror.url(manner).replace("://", f"://me:{password}@") for manner in manners)
+        return Settings(home=tmp_path / "home", offline=False, mirrors=", ".join(urls)).library()
+
+    caplog.set_level("DEBUG")
+    with pytest.raises(batchwell.DatasetUnavailable, match="403") as caught:
+        library("forbids", "lies").pull("cifar", lambda *_: None)
+    library("forbids", "works").pull("cifar", lambda *_: None)
+    (manifest,) = (tmp_path / "home").rglob("manifest.json")
+    assert "me:" not in (shown := f"{caught.value} {caplog.text} {manifest.read_text()}")
+    assert "hun" not in shown.replace("chunk", "")
+    login = f"me:{password.replace('%40', '@')}".encode()
+    assert mirror.headers[-1]["Authorization"] == f"Basic {base64.b64encode(login).decode()}"
+    manifest.write_text(manifest.read_text().replace("://", f"://me:{password}@"))  # as 0.1.0 did
+    assert library().info("cifar10").provenance["source"] == mirror.url("works/cifar10/")
 
 
 def test_a_failure_keeps_nothing_and_a_later_request_tries_again(mirror, tmp_path):

@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from batchwell.errors import InvalidInput, explain
+from batchwell_service.sources.addresses import split_addresses
 from batchwell_service.sources.download import Downloader
 from batchwell_service.sources.library import Library
 from batchwell_service.store.store import Store
@@ -54,7 +55,7 @@ class Settings(BaseSettings):
     tls_key: Path | None = None
 
     offline: bool = False
-    mirrors: str = ""
+    mirrors: str = Field(default="", repr=False)
     download_timeout: PositiveFloat = 30
     prepare_wait: NonNegativeFloat = 3
 
@@ -103,5 +104,5 @@ class Settings(BaseSettings):
             )
 
     def library(self) -> Library:
-        mirrors = self.mirrors.replace(",", " ").split()
+        mirrors = split_addresses(self.mirrors)
         return Library(Store(self.home), Downloader(self.offline, mirrors, self.download_timeout))

@@ -37,9 +37,12 @@ CATALOGUE = {
         {"train": 60_000, "test": 10_000},
         (1, 28, 28),
         r"(?<![a-z])mnist",
-        "http://yann.lecun.com/exdb/mnist/",
+        "https://github.com/cvdfoundation/mnist",
         _DIGITS,
-        ("https://ossci-datasets.s3.amazonaws.com/mnist/", "http://yann.lecun.com/exdb/mnist/"),
+        (
+            "https://ossci-datasets.s3.amazonaws.com/mnist/",
+            "https://storage.googleapis.com/cvdf-datasets/mnist/",
+        ),
         {
             "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
             "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 from batchwell._protocol.descriptions import DatasetInfo, Progress
 from batchwell.errors import Busy, DatasetUnavailable, FingerprintMismatch, NotFound
+from batchwell_service.sources.addresses import without_secrets
 from batchwell_service.sources.catalogue import CATALOGUE, canonical
-from batchwell_service.sources.download import Downloader, Report
+from batchwell_service.sources.download import Downloader
+from batchwell_service.sources.fetching import Report
 from batchwell_service.sources.shapes import generate_shapes
 from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store
 
 log = logging.getLogger("batchwell.library")
@@ -18,6 +21,23 @@ log = logging.getLogger("batchwell.library")
 # A failed download is reported for this long before it is tried again, so that every request that
 # was waiting for it gets the error.
 _FAILURE_SECONDS = 1.0
+
+
+_NOTES = {
+    "ImageNet (Chrabaszcz)": (
+        "its class ids follow the devkit, not the sorted WordNet ids of torchvision, so a "
+        "pretrained model's outputs do not match them"
+    )
+}
+
+
+def _described(name: str, manifest: Manifest) -> DatasetInfo:
+    provenance = dict(manifest.provenance)
+    if "source" in provenance:  # release 0.1.0 stored a mirror's address whole
+        provenance["source"] = without_secrets(str(provenance["source"]))
+    if note := _NOTES.get(str(provenance.get("layout"))):
+        provenance["note"] = note
+    return manifest.info(name).model_copy(update={"provenance": provenance})
 
 
 @dataclass
@@ -45,7 +65,7 @@ class Library:
         attempt = self._attempts.get(name)
         try:
             if manifest := self.store.manifest(name):
-                return manifest.info(name)
+                return _described(name, manifest)
         except DatasetUnavailable as error:
             return DatasetInfo(name=name, state="failed", detail=str(error))
         if name == "shapes":

@@ -3,6 +3,7 @@
     datasets/NAME/versions.json        the versions that exist; the last is current
     datasets/NAME/version-ID/          manifest.json and .npy files
     .scratch/work-ID/, work-ID.lock    an import under way, alive while its lock is held
+    .scratch/download-NAME/            what a download has fetched so far
 
 A version is built in scratch, moved into place, and only then listed. Before a writer makes any
 version unlisted, it leaves a note that names it: an import writes `journal.json` in its work
@@ -92,6 +93,11 @@ class Store:
                 folder.mkdir()
                 cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             yield folder
+
+    def downloads(self, name: str) -> Path:
+        """Return the folder for a catalogue dataset's files. Hold the lock `download-NAME`."""
+        (folder := self._scratch / f"download-{name}").mkdir(parents=True, exist_ok=True)
+        return folder
 
     def commit(self, name: str, built: Path, fingerprint: str, replace: bool) -> None:
         """Make a folder that `DatasetWriter` wrote in a workspace the current version of a name."""
