@@ -17,11 +17,11 @@ test-quick: $(VENV)/.dev
 test-floors: OLDEST_PYTHON ?= python3.10
 test-floors:
 	$(OLDEST_PYTHON) -m venv .venv-floors
-	sed -nE 's/^ *"([a-z-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
-	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[service]' \
-		hypothesis psutil pytest pytest-xdist torchvision
+	sed -nE 's/^ *"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
+	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb]' \
+		datasets webdataset hypothesis psutil pytest pytest-xdist torchvision
 	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
-		$(foreach tools,deployment frameworks like_a_dataloader install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
+		$(foreach tools,addresses deployment frameworks like_a_dataloader install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

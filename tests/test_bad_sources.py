@@ -47,6 +47,9 @@ BINARY = partial(layouts.cifar10, dump=None)
         (layouts.parquet, COLOUR, "train-00001-of-00002.parquet"),
         (layouts.npy, COLOUR, "test_images.npy"),
         (layouts.edm, COLOUR, "00000/img00000002.png"),
+        (layouts.save_to_disk, COLOUR, "train/data-00001-of-00002.arrow"),
+        (layouts.emnist, GREY, "emnist-letters-test-labels-idx1-ubyte.gz"),
+        (layouts.stl10, {"train": random_split(3, (3, 96, 96))}, "train_X.bin"),
     ],
 )
 def test_a_missing_or_halved_file_is_named(take_in, folder, writer, splits, file, harm):
@@ -54,7 +57,8 @@ def test_a_missing_or_halved_file_is_named(take_in, folder, writer, splits, file
     path = folder / file
     path.unlink() if harm == "missing" else os.truncate(path, path.stat().st_size // 2)
     with pytest.raises(
-        InvalidInput, match=file.split(".")[0].replace("test_images", "test.*images")
+        InvalidInput,
+        match=file.split(".")[0].replace("train/", "").replace("test_images", "test.*images"),
     ):
         take_in(folder)
 
@@ -83,7 +87,7 @@ def test_counts_that_differ(take_in, folder, writer, splits, file):
         ("a_train.csv", "label,a\n" + "1," * 784 + "256", "line 2 has 256"),
         ("a_train.csv", "1," * 784 + "1\n" + "1," * 500, "line 2 has 500 cells"),
         ("a_train.csv", "1," * 700 + "," + "1," * 84, "line 1: could not convert"),
-        ("a_train.csv", "p," * 784 + "label", "must be the first column"),
+        ("a_train.csv", "p," * 784 + "label", "has no row of 784 levels"),
         ("a_train.csv", "label,é".encode("utf-16"), "not UTF-8"),
         ("x.npy", np.full((2, 4, 4), 0.5), r"\(x \* 255\).round\(\).astype\('uint8'\)"),
         ("x.npy", np.zeros((2, 4, 4, 4), "u1"), "C = 1 or 3"),

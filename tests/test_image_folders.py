@@ -153,10 +153,15 @@ def test_every_real_sample_image_imports(take_in, real_data):
             "seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/b seg_pred/seg_pred",
             {"train": [0, 1], "test": [1], "seg_pred": [-1]},
             "a b",
-            "",
+            "seg_pred has no labels",
         ),
-        ("train/a train/b test1", {"train": [0, 1], "test": [-1]}, "a b", ""),
-        ("train/m/images train/n/images val/images", {"train": [0, 1], "val": [-1]}, "m n", ""),
+        ("train/a train/b test1", {"train": [0, 1], "test": [-1]}, "a b", "test has no labels"),
+        (
+            "train/m/images train/n/images val/images",
+            {"train": [0, 1], "val": [-1]},
+            "m n",
+            "val has no labels",
+        ),
         (
             ". data/train/a data/train/b data/test/b",
             {"train": [0, 1], "test": [1]},
@@ -193,7 +198,8 @@ def test_data_that_is_left_out_is_named(take_in, folder, name):
     fill(folder, *(f"train/{number}.png" for number in range(12)))
     write(folder / "train.zip", "already unpacked")
     write(folder / name, "data")
-    assert [warning.rpartition(" out ")[2] for warning in take_in(folder).warnings] == [name]
+    (warning,) = take_in(folder).warnings
+    assert f"leaves out {name}: " in warning
 
 
 def test_a_turned_grey_tiff_and_a_wide_one(take_in, folder):

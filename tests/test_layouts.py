@@ -26,6 +26,7 @@ COLOUR = {"train": sorted_split(20, (3, 32, 32), 2), "test": sorted_split(10, (3
 FINE = {split: (images, labels * 11) for split, (images, labels) in COLOUR.items()}
 IMAGENET = {"train": COLOUR["train"], "val": COLOUR["test"]}
 IMAGENET64 = {split: sorted_split(10, (3, 64, 64), len(split)) for split in IMAGENET}
+STL = {split: sorted_split(4, (3, 96, 96), len(split)) for split in ("train", "test")}
 TRAIN = {"train": COLOUR["train"]}
 
 
@@ -76,6 +77,9 @@ LAYOUTS = [
             layouts.npz,
             layouts.npy,
             layouts.parquet,
+            layouts.hdf5,
+            layouts.listed,
+            layouts.webdataset,
         )
     ),
     *(
@@ -95,6 +99,13 @@ LAYOUTS = [
     ("imagenet32", unlabelled(IMAGENET), van_den_oord),
     ("imagenet32", IMAGENET, layouts.image_folders),
     ("mine", COLOUR, zip_of_each_split),
+    ("mine", COLOUR, layouts.save_to_disk),
+    ("mine", COLOUR, partial(layouts.hdf5, images="X{split}", labels="{split}_set_y")),
+    ("mine", unlabelled(COLOUR), layouts.lsun),
+    ("mine", unlabelled(COLOUR), partial(layouts.webdataset, extra=lambda _: {})),
+    ("mine", COLOUR, partial(layouts.webdataset, extra=lambda n: {"json": {"label": int(n)}})),
+    ("mine", GREY, layouts.emnist),
+    ("mine", STL, layouts.stl10),
     ("mine", TRAIN, partial(layouts.image_folders, name="{label}/{number:04}.png")),
     ("mine", TRAIN, layouts.image_folders),
     ("mine", {"test": COLOUR["test"]}, layouts.image_folders),
@@ -114,6 +125,18 @@ def test_one_fingerprint(take_in, folder, name, splits, writer, packing):
     stored = take_in(pack(folder, packing) if packing else folder, name)
     assert stored.fingerprint == fingerprint(splits)
     assert bool(stored.class_names) == (next(iter(splits.values()))[1][0] >= 0)
+    assert not [warning for warning in stored.warnings if "leaves out" in warning]
+
+
+@pytest.mark.parametrize(("name", "splits", "writer"), LAYOUTS)
+def test_flags_and_the_account_work_in_every_layout(take_in, folder, name, splits, writer):
+    writer(folder, splits)
+    write(folder / "notes/more.xyz", "what is this?")
+    stored = take_in(folder, splits=["all"], class_depth=0)
+    every = np.concatenate([images for images, _ in splits.values()])
+    assert (list(stored.splits), stored.class_names) == (["all"], [])
+    assert sorted(map(bytes, stored.all.images)) == sorted(map(bytes, every))
+    assert "leaves out notes/more.xyz" in " ".join(stored.warnings)
 
 
 def test_a_name_picks_its_dataset_from_torchvisions_root(take_in, folder):
@@ -144,7 +167,7 @@ def test_torchvision_reads_our_svhn_as_we_do(take_in, folder, monkeypatch):
     stored = take_in(folder / "train_32x32.mat", "svhn")
     assert stored.train.labels.tolist() == [0, 1, 9]
     assert np.array_equal(stored.train.images, datasets.SVHN(folder).data)
-    assert stored.warnings[0] == "train has 3 images, and the official svhn has 73,257"
+    assert stored.warnings[0].startswith("train has 3 images, and the official svhn has 73,257")
 
 
 def test_the_manifest_says_which_imagenet(take_in, folder):
@@ -259,7 +282,7 @@ def test_a_few_illustrations_do_not_replace_the_data(take_in, folder, writer):
 
 def test_a_list_of_labels_is_not_mnist(take_in, folder):
     zip_of_each_split(folder, COLOUR)
-    write(folder / "train.csv", "id,label\n0000.png,0\n")
+    write(folder / "train.csv", f"id,label\n0000.png,{COLOUR['train'][1][0]}\n")
     assert take_in(folder).fingerprint == fingerprint(COLOUR)
 
 

@@ -1,18 +1,27 @@
 """The subcommands. Each imports what it needs as it runs, since torch takes seconds to load."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from tqdm import tqdm
 
 from batchwell._protocol.descriptions import DatasetInfo
 from batchwell_service.settings import Settings
+from batchwell_service.sources.account import first_few
+from batchwell_service.sources.addresses import without_secrets
 from batchwell_service.sources.catalogue import canonical
 from batchwell_service.sources.library import Library
 from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.store import Store
 from batchwell_service.terminal import printable
+
+if TYPE_CHECKING:
+    from batchwell_service.sources.dry_run import Outline
 
 app = typer.Typer(
     help="Serve preprocessed image batches over HTTP.",
@@ -55,7 +64,30 @@ def serve(
 @app.command("import")
 def import_(
     name: Name,
-    path: Annotated[Path, typer.Argument(help="A folder, an archive or a file.")],
+    path: Annotated[
+        str, typer.Argument(help="A folder, archive or file, or an s3, gs, hf or https address.")
+    ],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what would be stored, and store nothing.")
+    ] = False,
+    layout: Annotated[str | None, typer.Option(metavar="NAME", help="Which reader.")] = None,
+    split: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=SUBPATH]", help="Which files form a split. Repeatable."),
+    ] = None,
+    labels: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A table that names the images. Repeatable."),
+    ] = None,
+    label_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column or array of labels.")
+    ] = None,
+    class_depth: Annotated[
+        int | None, typer.Option(min=0, help="How many folder levels name a class. 0: no labels.")
+    ] = None,
+    classes_from: Annotated[
+        str | None, typer.Option(metavar="DATASET", help="Take its class ids, by name.")
+    ] = None,
     size: Annotated[
         int | None, typer.Option(min=1, max=4096, help="Resize the short side, crop the centre.")
     ] = None,
@@ -73,24 +105,43 @@ def import_(
     home: Home = None,
 ) -> None:
     """Put a dataset into the store: as pixels, or as its own files if their sizes differ."""
+    from batchwell_service.sources.dry_run import outline
     from batchwell_service.sources.importer import import_dataset
-    from batchwell_service.sources.shaping import parse_crop
+    from batchwell_service.sources.shaping import checked_shaping, parse_crop
 
-    library = _library(home)
-    imported = import_dataset(
-        library.store,
-        name,
-        path,
-        size=size,
-        crop=parse_crop(crop) if crop else None,
-        ops=ops,
-        keep_files=keep_files,
-        skip_bad=skip_bad,
-        replace=replace,
-        show_progress=sys.stderr.isatty(),
-    )
-    _describe(library.info(name))
-    for warning in imported.warnings:
+    library, box = _library(home), parse_crop(crop) if crop else None
+    flags: dict[str, Any] = {
+        "layout": layout,
+        "splits": split or (),
+        "labels": labels or (),
+        "label_column": label_column,
+        "class_depth": class_depth,
+        "classes_from": classes_from,
+    }
+    checked_shaping(size, box, ops, keep_files)  # these two before an address is copied
+    library.store.check_importable(canonical(name), replace or dry_run)
+    with _local(path, None if dry_run else library.store) as (local, origin):
+        if dry_run:
+            found = outline(library.store, name, local, **flags)
+            _describe_outline(name, found)
+            warnings = found.warnings
+        else:
+            warnings = import_dataset(
+                library.store,
+                name,
+                local,
+                size=size,
+                crop=box,
+                ops=ops,
+                keep_files=keep_files,
+                skip_bad=skip_bad,
+                replace=replace,
+                origin=origin,
+                show_progress=sys.stderr.isatty(),
+                **flags,
+            ).warnings
+            _describe(library.info(name))
+    for warning in warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
@@ -100,7 +151,7 @@ def pull(names: Annotated[list[str], typer.Argument(metavar="NAME...")], home: H
     library = _library(home)
     for name in names:
         dataset = _pull(library, name)
-        _describe(dataset.manifest.info(dataset.name))
+        _describe(library.info(dataset.name))
 
 
 @app.command("list")
@@ -108,7 +159,7 @@ def list_(home: Home = None) -> None:
     """List the datasets that are stored or in the catalogue."""
     library = _library(home)
     for info in map(library.info, library.names()):
-        print(f"{info.name:<16} {info.state:<8} {_shape(info):<10} {_splits(info)}".rstrip())
+        print(f"{info.name:<16} {info.state:<8} {_shape(info):<10} {_splits(info.splits)}".rstrip())
 
 
 @app.command()
@@ -152,6 +203,18 @@ def _library(home: Path | None) -> Library:
     return Settings.from_flags(home=home).library()
 
 
+@contextmanager
+def _local(path: str, store: Store | None) -> Iterator[tuple[Path, str | None]]:
+    """Lend a path, and the address that it was copied from, if it was."""
+    from batchwell_service.sources.remote import copy_here, is_address
+
+    if not is_address(path):
+        yield Path(path), None
+        return
+    with store.workspace() if store else TemporaryDirectory(prefix="batchwell-") as folder:
+        yield copy_here(path, Path(folder), sys.stderr.isatty()), without_secrets(path)
+
+
 def _pull(library: Library, name: str) -> Dataset:
     with tqdm(desc=name, unit="B", unit_scale=True, leave=False, disable=None, delay=0.2) as bar:
 
@@ -166,13 +229,30 @@ def _describe(info: DatasetInfo) -> None:
     _row(info.name, info.state if info.detail is None else f"{info.state}: {info.detail}")
     if info.state != "ready":
         return
-    names = ", ".join(info.class_names[:10]) + (", ..." if len(info.class_names) > 10 else "")
-    _row("splits", _splits(info))
+    _row("splits", _splits(info.splits))
     _row("shape", _shape(info))
-    _row("classes", f"{len(info.class_names)}: {names}" if names else "none")
+    _row("classes", _classes(info.class_names))
     _row("fingerprint", str(info.fingerprint))
     for key, value in info.provenance.items():
         _row(key.replace("_", " "), str(value))
+
+
+def _describe_outline(name: str, found: "Outline") -> None:
+    _row(name, "not stored: this is a dry run")
+    _row("splits", _splits(found.tally.counts))
+    _row("classes", _classes(found.class_names))
+    for split, counts in found.tally.labels.items() if found.class_names else ():
+        names = [*found.class_names, "unlabelled"]
+        _row(
+            split, first_few([f"{names[label]} {counts[label]:,}" for label in sorted(counts)], 10)
+        )
+    for key, value in found.provenance.items():
+        _row(key.replace("_", " "), str(value))
+
+
+def _classes(names: list[str]) -> str:
+    shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+    return f"{len(names)}: {shown}" if names else "none"
 
 
 def _row(key: str, value: str) -> None:
@@ -185,5 +265,5 @@ def _shape(info: DatasetInfo) -> str:
     return "x".join(map(str, info.image_shape or ()))
 
 
-def _splits(info: DatasetInfo) -> str:
-    return ", ".join(f"{split} {count:,}" for split, count in info.splits.items())
+def _splits(counts: dict[str, int]) -> str:
+    return ", ".join(f"{split} {count:,}" for split, count in counts.items())

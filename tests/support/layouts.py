@@ -153,3 +153,90 @@ def edm(folder, splits):
         write(folder / name, encode(pixels))
     pairs = None if labels[0] < 0 else list(zip(names, labels.tolist(), strict=True))[::-1]
     write(folder / "dataset.json", json.dumps({"labels": pairs}, indent=1))
+
+
+def hdf5(folder, splits, images="{split}/images", labels="{split}/labels"):
+    import h5py
+
+    with h5py.File(folder / "all.h5", "w") as file:
+        for split, (pixels, ids) in splits.items():
+            file.create_dataset(images.format(split=split), data=nhwc(pixels), compression="gzip")
+            file[labels.format(split=split)] = ids
+
+
+def webdataset(folder, splits, per_shard=4, extra=lambda label: {"cls": int(label)}):
+    from webdataset import TarWriter
+
+    for split, (images, labels) in splits.items():
+        for start in range(0, len(images), per_shard):
+            with (
+                (folder / f"{split}-{start // per_shard:06}.tar").open("wb") as file,
+                TarWriter(file) as shard,
+            ):
+                for n in range(start, min(start + per_shard, len(images))):
+                    shard.write(
+                        {"__key__": f"{n:04}", "png": encode(nhwc(images)[n]), **extra(labels[n])}
+                    )
+
+
+def save_to_disk(folder, splits, names=10):
+    import datasets
+
+    label = (
+        datasets.ClassLabel(names) if isinstance(names, int) else datasets.ClassLabel(names=names)
+    )
+    features = datasets.Features({"picture": datasets.Image(), "digit": label})
+    parts = {
+        split: datasets.Dataset.from_dict(
+            {"picture": [{"bytes": encode(each)} for each in nhwc(images)], "digit": labels},
+            features,
+        )
+        for split, (images, labels) in splits.items()
+    }
+    datasets.DatasetDict(parts).save_to_disk(folder, num_shards=dict.fromkeys(splits, 2))
+
+
+def lsun(folder, splits, category="bedroom"):
+    import lmdb
+
+    for split, (images, _) in splits.items():
+        with (
+            lmdb.open(str(folder / f"{category}_{split}_lmdb")) as database,
+            database.begin(write=True) as writer,
+        ):
+            for number, pixels in enumerate(nhwc(images)):
+                writer.put(b"%040x" % number, encode(pixels, "WEBP", lossless=True))
+
+
+def stl10(folder, splits):
+    for split, (images, labels) in splits.items():
+        write(folder / f"{split}_X.bin", images.transpose(0, 1, 3, 2).tobytes())
+        if split != "unlabeled":
+            write(folder / f"{split}_y.bin", (labels + 1).astype("u1").tobytes())
+
+
+def emnist(folder, splits, kind="letters", suffix=".gz"):
+    for split, (images, labels) in splits.items():
+        name = f"emnist-{kind}-{split}-{{1}}-idx{{2}}-ubyte{suffix}"
+        idx(folder, {split: (images.transpose(0, 1, 3, 2), labels)}, name)
+
+
+def listed(folder, splits):
+    """All images in one folder, and a list for each split."""
+    image_folders(folder, splits, "images/{split}_{number:04}.png")
+    for split, (_, labels) in splits.items():
+        rows = (f"images/{split}_{n:04}.png {label}\n" for n, label in enumerate(labels))
+        write(folder / f"{split}.txt", "".join(rows))
+
+
+def devkit(folder, wnids, ground_truth):
+    """`wnids` is in the devkit's order, and the ground truth counts it from 1."""
+    rows = [(n, wnid, "a thing", "", 0) for n, wnid in enumerate(wnids, 1)] + [
+        (1001, "n99", "all", "", 2)
+    ]
+    names = ("ILSVRC2012_ID", "WNID", "words", "gloss", "num_children")
+    synsets = np.array(rows, [(name, object) for name in names])[:, None]
+    data = folder / "ILSVRC2012_devkit_t12/data"
+    write(data / "ILSVRC2012_validation_ground_truth.txt", "".join(f"{n}\n" for n in ground_truth))
+    scipy.io.savemat(data / "meta.mat", {"synsets": synsets})
+    return data.parent

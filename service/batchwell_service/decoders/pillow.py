@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
 
 MAX_IMAGE_PIXELS = 100_000_000
+# Pillow's 1 MiB refuses sound files with a large colour profile. Its 64 MiB for all text stays.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 16 << 20)
 
 # By content, whatever the suffix. Pillow knows others, some of which start outside programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")

@@ -3,12 +3,13 @@
 import lzma
 import os
 import posixpath
+import re
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +21,20 @@ ARCHIVE_SUFFIX = r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))"
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError)
 _UTF8_FLAG = 1 << 11
 _NAME_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
+
+
+def without_archive_suffix(name: str) -> str:
+    return re.sub(f"{ARCHIVE_SUFFIX}$", "", name, flags=re.IGNORECASE)
+
+
+def tar_members(path: Path) -> Generator[tuple[tarfile.TarFile, tarfile.TarInfo], None, None]:
+    """Yield each member with its open archive, in bounded memory, and notice a cut."""
+    with tarfile.open(path, tarinfo=_WholeHeader) as archive:
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # 0.5 KB for each
+            yield archive, member
+        assert archive.fileobj
+        archive.fileobj.read(1 << 20)  # the checksum of a compressed tar lies past its padding
 
 
 @contextmanager
@@ -34,7 +49,9 @@ def naming_damage(path: Path) -> Iterator[None]:
     except (*_DAMAGE, OSError) as error:
         if getattr(error, "errno", None) and not isinstance(error, _NAME_CLASHES):
             raise
-        raise InvalidInput(f"{path.name} is damaged or cut short: {error}") from None
+        raise InvalidInput(
+            f"{path.name} is damaged or cut short ({error}): fetch it again"
+        ) from None
 
 
 class Unpacker:
@@ -70,17 +87,14 @@ class Unpacker:
 
     def _unpack_tar(self, path: Path, folder: Path) -> None:
         links = []
-        with tarfile.open(path, tarinfo=_WholeHeader) as archive:
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]  # 0.5 KB for each
+        with closing(tar_members(path)) as members:
+            for archive, member in members:
                 self._count(member.size, 1)
                 if member.isreg() and (file := archive.extractfile(member)):
                     _write(file, _place(folder, member.name, path))
                 elif member.islnk() or member.issym():
                     start = posixpath.dirname(member.name) if member.issym() else ""
                     links.append((member.name, posixpath.join(start, member.linkname)))
-            assert archive.fileobj
-            archive.fileobj.read(1 << 20)  # the checksum of a compressed tar lies past its padding
         for name, target in links:
             original = _place(folder, posixpath.normpath(target), path)
             if not original.is_file():

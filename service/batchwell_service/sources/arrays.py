@@ -6,29 +6,61 @@ import tokenize
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchwell._protocol.wire import Array
-from batchwell.errors import InvalidInput
+from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.sources.archives import naming_damage
+from batchwell_service.sources.classes import TAKE_THE_IMAGES_ALONE
 from batchwell_service.sources.contents import CHUNK_BYTES, Chunk
 from batchwell_service.sources.limits import check_unpacked
 
 
+class Header(NamedTuple):
+    """What a file says of an array before its data."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+NO_ARRAY = Header((), np.dtype(np.uint8))
+
+
 def map_npy(path: Path, name: str) -> Array:
-    try:
+    with _naming_npy(name):
         return np.asarray(np.lib.format.open_memmap(path, "r"))
+
+
+@contextmanager
+def _naming_npy(name: str) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
-        raise InvalidInput(f"{name} is not a whole .npy array of numbers: {error!s:.200}") from None
+        raise InvalidInput(
+            f"{name} is not a whole .npy array of numbers ({error!s:.200}): save it again"
+        ) from None
 
 
 def npz_keys(path: Path) -> list[str]:
     with naming_damage(path), zipfile.ZipFile(path) as archive:
         check_unpacked(path, sum(member.file_size for member in archive.infolist()))
         return [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+
+
+def npz_headers(path: Path) -> dict[str, Header]:
+    keys, headers, formats = npz_keys(path), {}, np.lib.format
+    with naming_damage(path), zipfile.ZipFile(path) as archive:
+        for key in keys:
+            with archive.open(f"{key}.npy") as file, _naming_npy(f"{key} in {path.name}"):
+                first = formats.read_magic(file) == (1, 0)
+                read = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
+                shape, _, dtype = read(file)
+                headers[key] = Header(shape, dtype)
+    return headers
 
 
 def map_npz(path: Path, key: str, scratch: Path) -> Array:
@@ -43,6 +75,20 @@ def map_npz(path: Path, key: str, scratch: Path) -> Array:
     return array
 
 
+def read_mat(path: Path, *variables: str) -> dict[str, Any]:
+    import scipy.io
+
+    try:
+        check_unpacked(path, sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(path)))
+        return dict(scipy.io.loadmat(path, variable_names=variables))
+    except BatchwellError:
+        raise
+    except Exception as error:  # scipy's parser raises nearly every kind
+        raise InvalidInput(
+            f"{path.name} is not a whole MATLAB 5 file ({error!s:.200}): fetch it again"
+        ) from None
+
+
 def field(fields: Mapping[str, Any], key: str, name: str) -> Any:
     if key not in fields:
         raise InvalidInput(f"{name} has no {key!r}, only {', '.join(map(str, fields)):.200}")
@@ -52,9 +98,9 @@ def field(fields: Mapping[str, Any], key: str, name: str) -> Any:
 def check_levels(images: Any, name: str) -> None:
     dtype = getattr(images, "dtype", type(images).__name__)
     if dtype != np.uint8:
-        floats = isinstance(dtype, np.dtype) and dtype.kind == "f"
-        how = "from [0,1], save (x * 255).round()" if floats else "from 0..255, save x"
-        raise InvalidInput(f"{name} holds {dtype}, not uint8 levels: {how}.astype('uint8')")
+        raise InvalidInput(
+            f"{name} holds {dtype}, and this layout has uint8: save the images as a .npy array"
+        )
 
 
 def planar_rows(data: Any, name: str) -> Array:
@@ -71,15 +117,25 @@ def checked_labels(given: Any, count: int, name: str, lowest: int, highest: int)
         labels = np.asarray(given)
     except ValueError:
         raise InvalidInput(f"{name} has labels that are not one number each") from None
-    if labels.shape not in ((count,), (count, 1)):
-        hint = ": give class ids, not one-hot rows" if labels.shape[:1] == (count,) else ""
-        raise InvalidInput(f"{name} has {count} images but labels of shape {labels.shape}{hint}")
+    if labels.ndim == 2 and len(labels) == count and labels.shape[1] > 1:
+        if not ((labels == 1).sum(1) == 1).all() or np.count_nonzero(labels) != count:
+            raise InvalidInput(
+                f"{name} has {labels.shape[1]} labels for each image. That is multi-label, and an "
+                f"image can have only one class: {TAKE_THE_IMAGES_ALONE}"
+            )
+        labels = labels.argmax(1)  # of one-hot rows
+    if labels.size != count or count not in labels.shape:
+        raise InvalidInput(
+            f"{name} has {count} images but labels of shape {labels.shape}: give one for each"
+        )
     if labels.dtype.kind not in "biuf":
         raise InvalidInput(f"{name} has labels of type {labels.dtype}: give whole numbers")
     if (
         wrong := labels[~((lowest <= labels) & (labels <= highest) & (labels == labels // 1))]
     ).size:
-        raise InvalidInput(f"{name} has the label {wrong[0]}, not one of {lowest}..{highest}")
+        raise InvalidInput(
+            f"{name} has the label {wrong[0]}, not one of {lowest}..{highest}: mend it"
+        )
     return labels.reshape(count).astype(np.int64)
 
 

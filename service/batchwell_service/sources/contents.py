@@ -36,3 +36,4 @@ class Contents:
     count: int | None = None
     class_names: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    labelled_by: Sequence[str] = ()  # the tables or columns that were taken for the labels

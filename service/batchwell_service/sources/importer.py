@@ -1,20 +1,20 @@
 """From a path to a stored version, whole or not at all."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from batchwell.errors import InvalidInput
 from batchwell.version import __version__
 from batchwell_service.decoders.kept import decoder_fault
-from batchwell_service.sources.catalogue import CATALOGUE, canonical
+from batchwell_service.sources.catalogue import canonical
+from batchwell_service.sources.checks import Tally, unofficial
 from batchwell_service.sources.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.sources.decoding import FileDecoder, MixedSizes
-from batchwell_service.sources.discovery import discover
-from batchwell_service.sources.import_warnings import unofficial
+from batchwell_service.sources.reading import as_text, read_source
 from batchwell_service.sources.shaping import Shaping, checked_shaping
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.packed_writer import PackedWriter
@@ -42,49 +42,60 @@ def import_dataset(
     replace: bool = False,
     origin: str | None = None,
     show_progress: bool = False,
+    **flags: Any,
 ) -> Imported:
-    """Import what lies at `path`. `origin` says where it came from, if not from there."""
+    """Import what lies at `path`. `origin` says where it came from, if not from there.
+
+    `flags` are those of `read_source`.
+    """
     name = canonical(name)
     store.check_importable(name, replace)
     shaping = checked_shaping(size, crop, ops, keep_files)
     bar = tqdm(desc="finding the files", unit=" images", leave=False, disable=not show_progress)
     with bar, store.workspace() as scratch:
-        contents, built = discover(name, path, scratch), scratch / "built"
+        reading, built = read_source(store, name, path, scratch, **flags), scratch / "built"
+        contents = reading.contents
         bar.set_description(f"reading {contents.layout}", refresh=False)
         if not (ops or keep_files):
             shaping = shaping._replace(celeba=name == "celeba" or contents.layout == "CelebA")
 
-        def build(decoder: FileDecoder) -> tuple[Manifest, list[str]]:
+        def build(decoder: FileDecoder) -> Imported:
             bar.reset(contents.count)
-            labelled = False
+            tally = Tally()
             packed = decoder.shaping.ops or decoder.shaping.keep_files
             with (PackedWriter if packed else DatasetWriter)(built) as writer:
-                for labels in _write(contents, decoder, writer):
-                    labelled = labelled or max(labels, default=-1) >= 0
-                    bar.update(len(labels))
-                flags = decoder.applied._asdict().items()
+                for count in _write(contents, decoder, writer, tally):
+                    bar.update(count)
+                applied = decoder.applied._asdict().items()
                 provenance = {
                     "layout": contents.layout,
-                    "source": _printable(origin or path.resolve().name),
-                    **{flag: value for flag, value in flags if value and flag != "celeba"},
+                    "source": as_text(origin or path.resolve().name),
+                    **reading.provenance(),
+                    **{flag: value for flag, value in applied if value and flag != "celeba"},
                     "files_skipped": len(decoder.skipped),
                     "batchwell": __version__,
                 }
-                class_names = _class_names(name, contents) if labelled else ()
-                return writer.finish(class_names, provenance), decoder.skipped
+                manifest = writer.finish(reading.class_names(tally), provenance)
+            skips = [f"skipped: {why}" for why in decoder.skipped[:20]]
+            if len(decoder.skipped) > len(skips):
+                skips.append(f"skipped {len(decoder.skipped) - len(skips):,} more")
+            return Imported(
+                manifest, [*reading.warnings(tally), *skips, *unofficial(name, path, manifest)]
+            )
 
         try:
-            manifest, skipped = build(FileDecoder(shaping, skip_bad))
+            imported = build(FileDecoder(shaping, skip_bad))
         except MixedSizes:  # which usually shows within the first few files
             shutil.rmtree(built)
-            manifest, skipped = build(FileDecoder(Shaping(keep_files=True), skip_bad))
-        store.commit(name, built, manifest.fingerprint, replace)
-    skips = [f"skipped: {why}" for why in skipped[:20]]
-    return Imported(manifest, [*contents.warnings, *skips, *unofficial(name, path, manifest)])
+            imported = build(FileDecoder(Shaping(keep_files=True), skip_bad))
+        store.commit(name, built, imported.manifest.fingerprint, replace)
+    return imported
 
 
-def _write(contents: Contents, decoder: FileDecoder, writer: DatasetWriter) -> Iterator[list[int]]:
-    """Write all the images, and yield their labels on the way."""
+def _write(
+    contents: Contents, decoder: FileDecoder, writer: DatasetWriter, tally: Tally
+) -> Iterator[int]:
+    """Write and tally all the images, and yield how many each step wrote."""
     shaping = decoder.shaping
     if shaping.keep_files and not contents.images:
         raise InvalidInput(
@@ -96,13 +107,17 @@ def _write(contents: Contents, decoder: FileDecoder, writer: DatasetWriter) -> I
         for run in decoder.runs(contents.images):
             for file, (levels, kept) in run:
                 writer.add_image(file.split, levels, file.label, kept)
-            yield [file.label for file, _ in run]
+                tally.add_labels(file.split, [file.label])
+                tally.add_levels(levels)
+            yield len(run)
         return
     for chunk in (
         decoder.chunks(contents.images) if contents.images else _shaped(contents.chunks, shaping)
     ):
         writer.add(*chunk)
-        yield chunk.labels.tolist()
+        tally.add_labels(chunk.split, chunk.labels.tolist())
+        tally.add_levels(chunk.images)
+        yield len(chunk.labels)
 
 
 def _shaped(chunks: Iterable[Chunk], shaping: Shaping) -> Iterator[Chunk]:
@@ -115,14 +130,3 @@ def _shaped(chunks: Iterable[Chunk], shaping: Shaping) -> Iterator[Chunk]:
         for start in range(0, len(images), rows):
             part = slice(start, start + rows)
             yield Chunk(split, fitted.apply_to_arrays(images[part], name), labels[part])
-
-
-def _class_names(name: str, contents: Contents) -> Sequence[str]:
-    found = list(map(_printable, contents.class_names))
-    only_numbered = found == list(map(str, range(len(found))))
-    return (only_numbered and name in CATALOGUE and CATALOGUE[name].class_names) or found
-
-
-def _printable(file_name: str) -> str:
-    """A file name's bytes need not be UTF-8, and JSON's must."""
-    return file_name.encode(errors="replace").decode()

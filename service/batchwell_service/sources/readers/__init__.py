@@ -2,17 +2,21 @@
 
 A module has `EXPECTS`, which describes the layout to a user, `RANK` (the lowest is tried first),
 and `read(source) -> Contents | None`. It returns None for files that are not its kind, and raises
-`InvalidInput` for files that are its kind but are damaged or incomplete.
+`InvalidInput` for files that are its kind but are damaged or incomplete. It tells the source of
+each file that it uses, and asks `source.split_of` before it names a split.
 """
 
 import importlib
 import pkgutil
 from typing import Protocol, cast
 
+from batchwell.errors import InvalidInput
 from batchwell_service.sources.contents import Contents
+from batchwell_service.sources.guidance import Guidance
 from batchwell_service.sources.source import Source
 
 LAST_RESORT = 100  # the rank of a reader that is tried only if no other knows the files
+_FOLDERS = "image-folders"
 
 
 class Reader(Protocol):
@@ -24,7 +28,24 @@ class Reader(Protocol):
     def read(self, source: Source) -> Contents | None: ...
 
 
-def all_readers() -> list[Reader]:
-    names = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
-    readers = (cast(Reader, importlib.import_module(name)) for name in names)
-    return sorted(readers, key=lambda reader: reader.RANK)
+def all_readers() -> dict[str, Reader]:
+    """Return the readers by the names that `--layout` takes."""
+    readers = {
+        name.replace("_", "-"): cast(Reader, importlib.import_module(f"{__name__}.{name}"))
+        for _, name, _ in pkgutil.iter_modules(__path__)
+    }
+    return dict(sorted(readers.items(), key=lambda pair: pair[1].RANK))
+
+
+def readers_for(guidance: Guidance) -> dict[str, Reader]:
+    readers, layout = all_readers(), guidance.layout
+    if layout and layout not in readers:
+        raise InvalidInput(f"--layout {layout!r:.80} is unknown: give one of {', '.join(readers)}")
+    if guidance.tables or guidance.class_depth:
+        if layout not in (None, _FOLDERS):
+            raise InvalidInput(
+                f"--labels and a --class-depth above 0 need --layout {_FOLDERS}. For {layout}, "
+                "--label-column chooses the labels"
+            )
+        layout = _FOLDERS
+    return {layout: readers[layout]} if layout else readers

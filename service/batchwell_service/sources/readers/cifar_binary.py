@@ -9,7 +9,7 @@ from batchwell.errors import InvalidInput
 from batchwell_service.sources.arrays import checked_labels
 from batchwell_service.sources.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.sources.source import Source
-from batchwell_service.sources.text import open_text
+from batchwell_service.sources.text import read_class_names
 
 EXPECTS = "CIFAR's binary files: data_batch_1.bin ... test_batch.bin, or train.bin and test.bin"
 RANK = 10
@@ -26,25 +26,13 @@ def read(source: Source) -> Contents | None:
         classes, label_bytes, meta = 100, 2, r"fine_label_names\.txt"
     else:
         return None
-    files = {source.require(name): split for name, split in names.items()}
+    files = {source.path(file): split for file, split in source.standard_files(names).items()}
     return Contents(
         f"CIFAR-{classes} binary",
         (chunk for path in files for chunk in _chunks(files[path], path, label_bytes, classes)),
         count=sum(path.stat().st_size for path in files) // (label_bytes + _PIXELS),
-        class_names=_class_names(source.optional(meta), classes),
+        class_names=read_class_names(source.optional_path(meta), classes),
     )
-
-
-def _class_names(path: Path | None, classes: int) -> list[str]:
-    if path is None:
-        return []
-    with open_text(path) as file:
-        names = [line.strip() for line in file if line.strip()]
-    if len(names) != classes:
-        raise InvalidInput(
-            f"{path.name} has {len(names)} lines, not the names of {classes} classes"
-        )
-    return names
 
 
 def _chunks(split: str, path: Path, label_bytes: int, classes: int) -> Iterator[Chunk]:

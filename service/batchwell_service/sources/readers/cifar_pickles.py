@@ -20,7 +20,7 @@ def read(source: Source) -> Contents | None:
         classes, key, meta = 100, "fine_label", "meta"
     else:
         return None
-    files = {source.require(name): split for name, split in names.items()}
+    files = {source.path(file): split for file, split in source.standard_files(names).items()}
 
     def chunks() -> Iterator[Chunk]:
         for path, split in files.items():
@@ -31,5 +31,5 @@ def read(source: Source) -> Contents | None:
             )
             yield from in_chunks(split, images, labels)
 
-    class_names = names_in(source.optional(meta), f"{key}_names")
+    class_names = names_in(source.optional_path(meta), f"{key}_names")
     return Contents(f"CIFAR-{classes} pickles", chunks(), class_names=class_names)

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,12 +14,14 @@ from batchwell.errors import InvalidInput
 from batchwell_service.sources.archives import naming_damage
 from batchwell_service.sources.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.sources.limits import check_unpacked
-from batchwell_service.sources.source import Source
+from batchwell_service.sources.source import Source, name_of
+from batchwell_service.sources.text import read_rows
 
-EXPECTS = "MNIST's IDX files: train-images-idx3-ubyte ..., gzipped or not"
+EXPECTS = "MNIST's or EMNIST's IDX files: train-images-idx3-ubyte ..., gzipped or not"
 RANK = 10
 
-_PREFIXES = {"train": "train", "test": "t10k"}
+_PREFIXES = {"train": "train", "t10k": "test"}
+_EMNIST = "emnist-[a-z]+"  # whose images are stored transposed
 
 
 class _IdxFile(ExitStack):
@@ -56,18 +59,59 @@ class _IdxFile(ExitStack):
 
 
 def read(source: Source) -> Contents | None:
-    if not source.find(r"(train|t10k)-(images|labels)[-.]idx[13]-ubyte(\.gz)?"):
+    found = source.find(
+        rf"({_EMNIST}-(train|test)|train|t10k)-(images|labels)[-.]idx[13]-ubyte(\.gz)?"
+    )
+    if not found:
         return None
+    kind = _emnist_kind(source, found)
+    prefixes = {f"{kind}-{split}": split for split in ("train", "test")} if kind else _PREFIXES
+    names = {f"{prefix}-images-idx3-ubyte": split for prefix, split in prefixes.items()}
+    pairs = []
+    for images, split in source.standard_files(names, _spelled).items():
+        labels = name_of(images).lower().partition("-images")[0] + "-labels-idx1-ubyte"
+        pairs.append(
+            (split, source.path(images), source.path(source.require(labels, _spelled(labels))))
+        )
+    for images in names:
+        if source.find(_spelled(images.replace("images-idx3", "labels-idx1"))):
+            source.require(images, _spelled(images))
+    chunks = (chunk for pair in pairs for chunk in read_pair(*pair))
+    if not kind:
+        return Contents("IDX", chunks)
+    upright = (chunk._replace(images=chunk.images.swapaxes(2, 3)) for chunk in chunks)
+    return Contents("EMNIST IDX", upright, class_names=_characters(source, kind))
 
-    def locate(prefix: str, kind: str, axes: int) -> Path:
-        pattern = rf"{prefix}-{kind}[-.]idx{axes}-ubyte(\.gz)?"
-        return source.require(f"{prefix}-{kind}-idx{axes}-ubyte", pattern)
 
-    pairs = [
-        (split, locate(prefix, "images", 3), locate(prefix, "labels", 1))
-        for split, prefix in _PREFIXES.items()
-    ]
-    return Contents("IDX", (chunk for pair in pairs for chunk in read_pair(*pair)))
+def _spelled(name: str) -> str:
+    return name.replace("-idx", "[-.]idx") + r"(\.gz)?"
+
+
+def _emnist_kind(source: Source, found: list[str]) -> str:
+    """Return `emnist-letters` or the like, or nothing for MNIST. EMNIST ships six kinds at once."""
+    kinds = {
+        kind[0] if (kind := re.match(_EMNIST, name_of(file).lower())) else "" for file in found
+    }
+    if source.name.lower() in kinds:
+        return source.name.lower()
+    if "" in kinds or len(kinds) == 1:
+        return min(kinds)
+    raise InvalidInput(
+        f"the source holds {', '.join(sorted(kinds))}: give one of those as the dataset's name, "
+        f"or choose files, as in --split 'train={min(kinds)}-train-*'"
+    )
+
+
+def _characters(source: Source, kind: str) -> list[str]:
+    """A line of the mapping has a label and its character's code. The letters count from 1."""
+    path = source.optional_path(rf"{kind}-mapping\.txt")
+    rows = [" ".join(cells).split() for _, cells in read_rows(path)] if path else []
+    if not all(
+        len(row) > 1 and all(re.fullmatch("[0-9]{1,3}", cell) for cell in row) for row in rows
+    ):
+        raise InvalidInput(f"{kind}-mapping.txt has other lines than a label and a code: remove it")
+    characters = {int(row[0]): chr(int(row[1])) for row in rows}
+    return [characters.get(label, "N/A") for label in range(max(characters, default=-1) + 1)]
 
 
 def read_pair(split: str, image_path: Path, label_path: Path) -> Iterator[Chunk]:

@@ -1,143 +1,138 @@
-"""Folders of images: flat, `class/`, `split/` or `split/class/`, in `ImageFolder`'s order."""
+"""Image files, labelled and split by their folders and by the tables that name them."""
 
-import posixpath
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from batchwell.errors import InvalidInput
+from batchwell_service.sources.account import first_few
 from batchwell_service.sources.contents import Contents, Encoded
+from batchwell_service.sources.folder_tree import Folder, arrange, by_folder
 from batchwell_service.sources.readers import LAST_RESORT
-from batchwell_service.sources.source import Source
-from batchwell_service.sources.split_names import split_named, split_within
+from batchwell_service.sources.source import Source, folder_of
+from batchwell_service.sources.split_names import split_named, split_of_path, split_within
+from batchwell_service.sources.tables.devkit import validation_images
+from batchwell_service.sources.tables.finding import find_listings
+from batchwell_service.sources.tables.join import Joined, join
+from batchwell_service.sources.tables.listing import Listing
 
-EXPECTS = "images: flat, or in class/, split/ or split/class/ folders"
+EXPECTS = (
+    "images: flat, or in class/, split/ or split/class/ folders, and perhaps a table of labels"
+)
 RANK = LAST_RESORT
 
-_NO_CLASS = {"images", "imgs", "unknown", "unlabeled"}  # what wraps an unlabelled split
-
-Folders = dict[str, list[str]]  # the files directly in each folder; a folder ends with "/"
+_SHARD_NAME = re.compile(r"(.*(shard|part|batch|chunk|images?|train|fold)[-_ ]?\d+|\d+000)", re.I)
+_KINDS_OF_FILE = {"images", "imgs", "masks", "labels", "annotations", "trimaps", "segmentations"}
 
 
 def read(source: Source) -> Contents | None:
     if not source.images:
         return None
-    folders: Folders = defaultdict(list)
-    for file in source.images:
-        folders[file[: file.rfind("/") + 1]].append(file)
     warnings: list[str] = []
-    roots = _split_roots(folders, warnings)
-    classes = {split: _classes(root, folders, warnings) for split, root in roots.items()}
-    for split, found in classes.items():
-        _check_classes(roots[split], found, warnings)
-        if len(found) == 1 and found.keys() & _NO_CLASS - classes.get("train", {}).keys():
-            found[""] = found.popitem()[1]
-    names = sorted({name for found in classes.values() for name in found if name})
-    ids = {name: number for number, name in enumerate(names)}
-    if "train" in classes and (strangers := ids.keys() - classes["train"].keys()):
-        warnings.append(f"train has no image of the class {min(strangers)}")
+    listings = find_listings(source, warnings)
+    folders = _folders(source, listings, warnings)
+    joined = join(source, folders, listings, warnings)
+    source.used.update(source.images)  # those that are left out have a warning of their own
+    warnings += _doubts(source, folders, joined)
 
     def images() -> Iterator[Encoded]:
-        for split, found in classes.items():
-            for name in sorted(found):
-                for folder in sorted(found[name], key=lambda folder: folder[:-1]):
-                    for file in folders[folder]:
-                        yield Encoded(split, file, ids.get(name, -1), source.location(file))
+        for file, split, label in zip(joined.files, joined.splits, joined.labels, strict=True):
+            yield Encoded(split, file, label, source.location(file))
 
-    van_den_oord = not names and all(
-        re.search(r"(train|valid)_(32x32|64x64)/$", root) for root in roots.values()
+    van_den_oord = not joined.class_names and all(
+        re.search(r"(train|valid)_(32x32|64x64)/$", folder_of(each.files[0])) for each in folders
     )
     layout = "ImageNet (van den Oord)" if van_den_oord else "image folders"
-    return Contents(layout, (), images, len(source.images), names, warnings)
-
-
-def _split_roots(folders: Folders, warnings: list[str]) -> dict[str, str]:
-    """Return the folder of each split. Folders that only wrap everything are passed through."""
-    root = _common_folder(list(folders))
-    children = {_child(root, folder) for folder in folders} - {""}
-    if len(children) == 1 and root in folders:  # a banner beside the dataset
-        _check_strays(root, folders, warnings)
-        del folders[root]
-        return _split_roots(folders, warnings)
-    known = set(filter(None, map(split_within, children)))
-    # A folder called train or test_tube, among many others, is a class.
-    if (children and all(map(split_named, children))) or len(known) > max(1, len(children) / 3):
-        _check_strays(root, folders, warnings)
-        roots: dict[str, str] = {}
-        for child in sorted(children):
-            split = split_within(child) or child.lower()
-            if split in roots:
-                raise InvalidInput(f"both {roots[split]} and {root}{child}/ would be {split}")
-            roots[split] = _innermost(f"{root}{child}/", folders)
-        return roots
-    wrappers = root.split("/")[:-1]
-    for depth in range(len(wrappers), 0, -1)[:2]:  # a lone split, perhaps with a lone class
-        if (lone := split_named(wrappers[depth - 1])) and (depth == len(wrappers) or not children):
-            return {lone: "/".join(wrappers[:depth]) + "/"}
-    return {"train": root}
-
-
-def _innermost(root: str, folders: Folders) -> str:
-    """Pass through what wraps a split, as train.zip does the train/ in it, but not a lone class."""
-    inside = [folder for folder in folders if folder.startswith(root)]
-    common = _common_folder(inside)
-    lone_class = inside == [common] and not (
-        split_named(last := common.split("/")[-2]) or last == root.split("/")[-2]
+    return Contents(
+        layout, (), images, len(joined.files), joined.class_names, warnings, joined.labelled_by
     )
-    return common[: common.rfind("/", 0, -1) + 1] if lone_class and common != root else common
 
 
-def _classes(root: str, folders: Folders, warnings: list[str]) -> dict[str, list[str]]:
-    """Return the folders of each class. Unlabelled images are the class ""."""
-    classes = defaultdict(list)
-    for folder in folders:
-        if folder.startswith(root):
-            classes[_child(root, folder)].append(folder)
-    if len(classes) > 1 and "" in classes:
-        del classes[""]
-        _check_strays(root, folders, warnings)
-    return classes
-
-
-def _check_classes(root: str, classes: dict[str, list[str]], warnings: list[str]) -> None:
-    """Catch folders that stand where classes do, but hold whole datasets."""
-    inside = {
-        name: {part for folder in found for part in folder[len(root) :].split("/")[1:-1]}
-        for name, found in classes.items()
-    }
-    for name, parts in inside.items():
+def _folders(source: Source, listings: list[Listing], warnings: list[str]) -> list[Folder]:
+    """Folders that make no sense do not matter if tables label most of the images."""
+    labelled = [each.images for each in listings if each.labels]
+    by_tables = 2 * sum(map(len, labelled)) > len(source.images) and not source.guidance.class_depth
+    about_folders: list[str] = []
+    try:
+        folders = arrange(source, about_folders)
+    except InvalidInput:
+        if not by_tables:
+            raise
+    else:
+        kept = {folder_of(each.files[0]) for each in folders}
+        everything_kept = sum(len(each.files) for each in folders) == len(source.images)
         if (
-            len(
-                nested := {
-                    part for part in parts if split_named(part) or (part in inside and part != name)
-                }
-            )
-            > 1
+            everything_kept
+            or not by_tables
+            or all(folder_of(f) in kept for each in labelled for f in each)
         ):
-            raise InvalidInput(
-                f"{root}{name}/ would be one class, but holds {', '.join(sorted(nested)[:4])}: "
-                "give the path of the folder that holds the splits or the classes, and nothing else"
-            )
-    shared = Counter(part for parts in inside.values() for part in parts)
-    if len(repeated := sorted(part for part, count in shared.items() if count > 1)) > 1:
-        warnings.append(
-            f"the classes are {', '.join(sorted(classes)[:3])}, and several hold the folders "
-            f"{', '.join(repeated[:3])}: if those are the classes, merge them into one folder"
+            warnings += about_folders
+            return folders
+    return [
+        Folder(files, split_of_path(path), "") for path, files in by_folder(source.images).items()
+    ]
+
+
+def _doubts(source: Source, folders: list[Folder], joined: Joined) -> Iterator[str]:
+    names, settled = joined.class_names, source.guidance.class_depth is not None
+    pairs = set(zip(joined.splits, joined.labels, strict=True))
+    in_train = {label for split, label in pairs if split == "train"} - {-1}
+    if in_train and (strangers := sorted({label for _, label in pairs} - in_train - {-1})):
+        named = [names[label] if label < len(names) else str(label) for label in strangers]
+        yield f"train has no image of the class {first_few(named)}: check how it is spelled"
+    bare = {file for file, label in zip(joined.files, joined.labels, strict=True) if label < 0}
+    if bare.intersection(validation_images(source)) and not settled:
+        yield (
+            "ImageNet's validation images need the devkit for their labels: put "
+            "ILSVRC2012_devkit_t12.tar.gz beside them, or give it or a label table with --labels"
+        )
+    if joined.labelled_by:
+        if any(name.isdigit() for name in names) and not all(map(str.isdigit, names)):
+            yield from _renumbered(names, "mend the labels that are no numbers")
+    elif names and not settled:
+        yield from _no_classes(names, folders) or _renumbered(
+            names,
+            "--class-depth 1 confirms that, and a table given with --labels keeps the numbers",
         )
 
 
-def _check_strays(root: str, folders: Folders, warnings: list[str]) -> None:
-    if strays := folders.get(root):
-        sorted_in = sum(len(files) for folder, files in folders.items() if folder.startswith(root))
-        cause = f"{len(strays)} image(s), such as {strays[0]}, lie beside the folders of images"
-        if 2 * len(strays) >= sorted_in:
-            raise InvalidInput(f"{cause}: put all of them in folders, or none")
-        warnings.append(f"{cause}, and were left out")
+def _no_classes(names: Sequence[str], folders: list[Folder]) -> list[str]:
+    """Say what the class names look like, if not like classes."""
+    start = f"the classes {first_few(names)} look like"
+    if sum(map(bool, map(_SHARD_NAME.fullmatch, names))) >= max(
+        len(names) - 1, 2 * len(names) / 3, 1
+    ):
+        return [f"{start} shard numbers: --class-depth 0 gives no labels, and 1 confirms them"]
+    if 3 * sum(bool(split_within(name)) + bool(split_named(name)) for name in names) > len(names):
+        return [
+            f"{start} splits: if so, give --split NAME=SUBPATH for each. --class-depth 1 confirms "
+            "them"
+        ]
+    if {name.lower() for name in names} & _KINDS_OF_FILE:
+        return [
+            f"{start} kinds of file: choose a folder with --split train=SUBPATH, or confirm them "
+            "with --class-depth 1"
+        ]
+    starts = (
+        re.search(
+            rf"(^|/)({re.escape(each.class_name)})/\2([^/]*/|[0-9a-f]{{14}})", each.files[0], re.I
+        )
+        for each in folders
+        if each.class_name
+    )
+    if all(len(name) <= 2 for name in names) and all(starts):
+        return [
+            f"{start} first letters: --class-depth 2 takes the folders in them, 0 gives no labels, "
+            "and 1 confirms them"
+        ]
+    return []
 
 
-def _common_folder(folders: list[str]) -> str:
-    return posixpath.join(posixpath.commonpath(folders), "")
-
-
-def _child(root: str, folder: str) -> str:
-    return folder[len(root) :].partition("/")[0]
+def _renumbered(names: Sequence[str], way_out: str) -> list[str]:
+    numbers = {label: name for label, name in enumerate(names) if name.isascii() and name.isdigit()}
+    moved = [(name, label) for label, name in numbers.items() if int(name) != label]
+    if not moved or 2 * len(numbers) < len(names):
+        return []
+    return [
+        f"numbered classes are sorted as text, as ImageFolder does, so {moved[0][0]} has the label "
+        f"{moved[0][1]}: {way_out}"
+    ]

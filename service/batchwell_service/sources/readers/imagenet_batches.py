@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from batchwell_service.sources.arrays import checked_labels, field, in_chunks, map_npz, planar_rows
+from batchwell_service.sources.arrays import (
+    NO_ARRAY,
+    checked_labels,
+    field,
+    in_chunks,
+    map_npz,
+    npz_headers,
+    planar_rows,
+)
 from batchwell_service.sources.contents import Chunk, Contents
 from batchwell_service.sources.pickles import read_pickle
 from batchwell_service.sources.source import Source
@@ -11,15 +19,23 @@ EXPECTS = "Chrabaszcz's ImageNet: train_data_batch_1 ... 10 and val_data, as pic
 RANK = 10
 
 
+def has_batches(source: Source) -> bool:
+    if source.find(r"train_data_batch_\d+(\.npz)?|val_data"):
+        return True
+    # Anyone's arrays may have this name, but only his are flat.
+    headers = [npz_headers(source.path(file)) for file in source.find(r"val_data\.npz")]
+    return any("labels" in each and len(each.get("data", NO_ARRAY).shape) == 2 for each in headers)
+
+
 def read(source: Source) -> Contents | None:
-    if not source.find(r"train_data_batch_\d+(\.npz)?|val_data"):
+    if not has_batches(source):
         return None
     names = {f"train_data_batch_{n}": "train" for n in range(1, 11)} | {"val_data": "val"}
-    files = {source.require(name, rf"{name}(\.npz)?"): split for name, split in names.items()}
+    files = source.standard_files(names, lambda name: rf"{name}(\.npz)?")
 
     def chunks() -> Iterator[Chunk]:
-        for path, split in files.items():
-            if path.suffix:
+        for file, split in files.items():
+            if (path := source.path(file)).suffix:
                 batch = {key: map_npz(path, key, source.scratch) for key in ("data", "labels")}
             else:
                 batch = read_pickle(path)

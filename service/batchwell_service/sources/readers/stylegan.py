@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from batchwell.errors import InvalidInput
+from batchwell_service.sources.classes import TAKE_THE_IMAGES_ALONE
 from batchwell_service.sources.contents import Contents, Encoded
 from batchwell_service.sources.source import Source
 from batchwell_service.sources.text import read_json
@@ -20,7 +21,7 @@ def read(source: Source) -> Contents | None:
     if not source.images:
         return None
     numbered = all(map(_NUMBERED.fullmatch, source.images))
-    path = source.optional(r"dataset\.json")
+    path = source.optional_path(r"dataset\.json")
     notes = read_json(path) if path else {}
     has_labels = isinstance(notes, dict) and "labels" in notes
     entries = notes["labels"] if has_labels else None
@@ -29,17 +30,23 @@ def read(source: Source) -> Contents | None:
         return None
     if path and not has_labels:
         raise InvalidInput("dataset.json has no 'labels': give a list of [path, label], or null")
-    labels = None if entries is None else _labels(entries, source)
+    labels = None if entries is None or source.guidance.unlabelled else _labels(entries, source)
+    source.used.update(source.images)
 
     def images() -> Iterator[Encoded]:
         for file in source.images:
-            yield Encoded("train", file, labels[file] if labels else -1, source.location(file))
+            yield Encoded(
+                source.split_of(file, "train"),
+                file,
+                labels[file] if labels else -1,
+                source.location(file),
+            )
 
     return Contents("EDM or StyleGAN", images=images, count=len(source.images))
 
 
 def _labels(entries: Any, source: Source) -> dict[str, int]:
-    folder = source.find(r"dataset\.json")[0][: -len("dataset.json")]
+    folder = source.find_companions(r"dataset\.json")[0][: -len("dataset.json")]
     labels: dict[str, int] = {}
     for entry in entries if isinstance(entries, list) else [entries]:
         match entry:
@@ -51,7 +58,9 @@ def _labels(entries: Any, source: Source) -> dict[str, int]:
             case _:
                 raise InvalidInput(f"dataset.json has {entry!r:.80} where [path, class id] is due")
     if unlabelled := set(source.images) - labels.keys():
-        raise InvalidInput(f"dataset.json has no label for {min(unlabelled)}")
-    if absent := labels.keys() - set(source.images):
-        raise InvalidInput(f"dataset.json lists {min(absent)}, which is missing")
+        raise InvalidInput(
+            f"dataset.json has no label for {min(unlabelled)}: add one, or {TAKE_THE_IMAGES_ALONE}"
+        )
+    if not source.chosen and (absent := labels.keys() - set(source.images)):
+        raise InvalidInput(f"dataset.json lists {min(absent)}, which is missing: fetch it again")
     return labels

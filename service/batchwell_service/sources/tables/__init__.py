@@ -1,0 +1,1 @@
+"""Tables and lists that name image files, and give them labels and splits."""

@@ -1,0 +1,238 @@
+"""Gives each image its split and label, from the tables that name it and the folder it is in."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from batchwell.errors import InvalidInput
+from batchwell_service.sources.account import first_few
+from batchwell_service.sources.classes import (
+    TAKE_THE_IMAGES_ALONE,
+    as_id,
+    composed,
+    numbered,
+    sorted_names,
+)
+from batchwell_service.sources.folder_tree import Folder
+from batchwell_service.sources.source import Source, folder_of
+from batchwell_service.sources.tables.listing import Listing, one_to_one
+
+
+class Joined(NamedTuple):
+    """The images that are taken, in order, with a split and a label for each."""
+
+    files: list[str]
+    splits: list[str]
+    labels: list[int]
+    class_names: list[str]
+    labelled_by: list[str]
+
+
+def join(
+    source: Source, folders: Sequence[Folder], listings: list[Listing], warnings: list[str]
+) -> Joined:
+    _drop_what_is_settled(source, folders, listings)
+    listed_labels = _listed_labels(source, listings, warnings)
+    listings = [listing for listing in listings if listing.labels or listing.splits]
+    source.used.update(listing.file for listing in listings)
+    warnings += [warning for listing in listings for warning in listing.warnings][:20]
+    listed_splits = _listed_splits(folders, listings, warnings)
+    # With a list of train, what no list names belongs nowhere. Without one, it is train.
+    rest = None if "train" in listed_splits.values() else "train"
+    files, splits, folder_classes, unlisted = [], [], [], []
+    for folder in folders:
+        for file in folder.files:
+            split = listed_splits.get(file) or folder.split or rest
+            if split is None:
+                unlisted.append(file)
+                continue
+            files.append(file)
+            splits.append(source.split_of(file, split))
+            folder_classes.append(folder.class_name)
+    if unlisted:
+        warnings.append(
+            f"{len(unlisted):,} image(s) have no row in a list of a split, and were left out, such "
+            f"as {first_few(unlisted)}: list them, or take all with --split NAME"
+        )
+    if not listed_labels:
+        in_train = {folder.class_name for folder in folders if folder.split == "train"}
+        names = sorted(set(folder_classes) - {""}, key=lambda name: (name not in in_train, name))
+        ids, class_names = sorted_names(names)
+        return Joined(
+            files, splits, [ids.get(name, -1) for name in folder_classes], class_names, []
+        )
+    listed = [listed_labels.get(file) for file in files]
+    labels, class_names = _numbers(source, listings, listed, folder_classes, splits, warnings)
+    with_rows = {split for split, label in zip(splits, listed, strict=True) if label}
+    rowless = [
+        f for f, s, label in zip(files, splits, listed, strict=True) if s in with_rows and not label
+    ]
+    if rowless:
+        bare = sum(
+            split in with_rows and label < 0 for split, label in zip(splits, labels, strict=True)
+        )
+        warnings.append(
+            f"{len(rowless):,} image(s) have no row with a label, such as {first_few(rowless)}, "
+            f"and {'are unlabelled' if bare else 'keep the class of their folder'}: add their rows"
+        )
+    labelled_by = [f"{each.file} ({each.column})" for each in listings if each.labels]
+    return Joined(files, splits, labels, class_names, labelled_by)
+
+
+def _drop_what_is_settled(
+    source: Source, folders: Sequence[Folder], listings: list[Listing]
+) -> None:
+    """Take from the tables what a flag has settled, and guesses where something is known."""
+    guidance = source.guidance
+    of_classes = {folder_of(folder.files[0]) for folder in folders if folder.class_name}
+    has_names = any(each.labels and not each.is_guess and not _has_ids(each) for each in listings)
+    for listing in listings:
+        if guidance.gives_splits:
+            listing.splits = None
+        if guidance.class_depth is not None and not guidance.tables:
+            listing.labels = None
+        if not (listing.is_guess and listing.labels):
+            continue
+        if folder_of(listing.images[0]) in of_classes or (has_names and _has_ids(listing)):
+            listing.labels = None
+            if listing.splits and not listing.column.startswith("column "):
+                listing.warnings.append(
+                    f"{listing.file}'s column {listing.column} is not taken for the labels: "
+                    f"--label-column {listing.column} takes it"
+                )
+
+
+def _has_ids(listing: Listing) -> bool:
+    return all(as_id(label) is not None for label in set(listing.labels or ()) if label)
+
+
+def _listed_labels(source: Source, listings: list[Listing], warnings: list[str]) -> dict[str, str]:
+    try:
+        return _agreed_labels([listing for listing in listings if listing.labels])
+    except InvalidInput as error:
+        if source.guidance.tables:
+            raise
+        warnings.append(f"no table's labels are used, since {error}")
+        for listing in listings:
+            listing.labels = None
+        return {}
+
+
+def _agreed_labels(listings: list[Listing]) -> dict[str, str]:
+    if len(kinds := {_has_ids(listing): listing.file for listing in listings}) > 1:
+        raise InvalidInput(
+            f"{kinds[True]} has class ids and {kinds[False]} names: give --labels for those of "
+            "one kind"
+        )
+    labels: dict[str, str] = {}
+    for listing in listings:
+        for image, label in zip(listing.images, listing.labels or (), strict=True):
+            if label and (other := labels.setdefault(image, label)) != label:
+                raise InvalidInput(
+                    f"{listing.file} gives {image} the label {label:.40}, and it already has "
+                    f"{other:.40}. Choose tables with --labels, or if it is multi-label, "
+                    f"{TAKE_THE_IMAGES_ALONE}"
+                )
+    return labels
+
+
+def _listed_splits(
+    folders: Sequence[Folder], listings: list[Listing], warnings: list[str]
+) -> dict[str, str]:
+    splits: dict[str, str] = {}
+    for listing in listings:
+        for image, split in zip(listing.images, listing.splits or (), strict=False):
+            if split and (other := splits.setdefault(image, split)) != split:
+                raise InvalidInput(
+                    f"{listing.file} puts {image} in {split}, and it is already in {other}: give "
+                    "--labels for each list to use, or --split NAME to ignore their splits"
+                )
+    with_folders = {folder.split for folder in folders}
+    moved = Counter(
+        (folder.split, split)
+        for folder in (folders if splits else ())
+        for split in map(splits.get, folder.files)
+        if folder.split and split and split != folder.split and split in with_folders
+    )
+    for (origin, split), count in moved.items():
+        warnings.append(
+            f"the lists move {count:,} image(s) from the folder of {origin} to {split}: to go by "
+            "the folders, give --split NAME=SUBPATH for each"
+        )
+    return splits
+
+
+def _numbers(
+    source: Source,
+    listings: list[Listing],
+    listed: list[str | None],
+    folder_classes: list[str],
+    splits: list[str],
+    warnings: list[str],
+) -> tuple[list[int], list[str]]:
+    """Return the labels and class names. An image without a row may take its folder's class."""
+    pairs = {
+        (name, label) for name, label in zip(folder_classes, listed, strict=True) if name and label
+    }
+    given, folder_names = set(filter(None, listed)), set(folder_classes) - {""}
+    if not (agree := one_to_one(pairs)):
+        if not source.guidance.tables:
+            warnings.append(
+                f"the tables' labels differ from the folders {first_few(sorted(folder_names))}, "
+                "and were taken: --labels FILE confirms that, and --class-depth 1 takes the "
+                "folders"
+            )
+        if not set(map(composed, given)) <= set(
+            map(composed, folder_names)
+        ):  # so they are no classes
+            with_rows = {split for split, label in zip(splits, listed, strict=True) if label}
+            folder_classes = [
+                "" if s in with_rows else n for n, s in zip(folder_classes, splits, strict=True)
+            ]
+    label_of = dict(pairs) if agree else {}
+    needed = {
+        name for name, label in zip(folder_classes, listed, strict=True) if name and not label
+    }
+    if unseen := needed - label_of.keys():
+        label_of |= _labels_of_folders(unseen, folder_names, label_of, given, warnings)
+    texts = [
+        label or label_of.get(name) for label, name in zip(listed, folder_classes, strict=True)
+    ]
+    ids, class_names = numbered(sorted(set(filter(None, texts))))
+    if not class_names:
+        names = {label: name for name, label in label_of.items()}
+        names |= {label: name for each in listings for label, name in each.names_of_ids.items()}
+        by_id = {ids[label]: name for label, name in names.items() if label in ids}
+        class_names = [
+            by_id.get(number, str(number)) for number in range(max(by_id, default=-1) + 1)
+        ]
+    return [-1 if text is None else ids[text] for text in texts], class_names
+
+
+def _labels_of_folders(
+    unseen: set[str],
+    folder_names: set[str],
+    known: Mapping[str, str],
+    given: set[str],
+    warnings: list[str],
+) -> dict[str, str]:
+    """Return what the tables would call the classes of folders that they do not reach."""
+    given_ids = [number for number in map(as_id, given) if number is not None]
+    same_numbers = all(as_id(name) == as_id(label) for name, label in known.items())
+    if len(given_ids) < len(given) or (all(map(str.isdigit, folder_names)) and same_numbers):
+        return {name: name for name in unseen}
+    ranks = sorted_names(folder_names)[0]
+    if max(given_ids) >= len(ranks) or any(
+        ranks[name] != as_id(label) for name, label in known.items()
+    ):
+        raise InvalidInput(
+            f"the tables have class ids up to {max(given_ids)}, and nothing says which the folder "
+            f"{min(unseen)} has: write the folders' names in the tables, list every image, or take "
+            "only the folders with --class-depth 1"
+        )
+    if not known:
+        warnings.append(
+            f"the tables' class ids were taken to count the sorted folders from 0, so that "
+            f"{min(ranks)} is 0: if they do not, write the folders' names in the tables"
+        )
+    return {name: str(ranks[name]) for name in unseen}
