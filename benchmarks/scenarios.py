@@ -16,6 +16,7 @@ import psutil
 import batchwell
 from benchmarks.contenders import Work, remote
 from benchmarks.harness import MIB, Trainer, alternate, private_bytes
+from benchmarks.training import training
 from tests.support.data import put, random_split
 from tests.support.processes import ISOLATED, ServiceProcess
 
@@ -159,7 +160,7 @@ def _on_a_slow_link(home: Path) -> Rows:
     subprocess.run(throttle.split(), check=True)
     rows = []
     with ServiceProcess(home) as service:
-        for recipe in ("crown-ibp", "glow"):
+        for recipe in ("crown-ibp", "glow", "realnvp"):
             with Trainer("remote", Work(recipe, 256, service.url, "")) as trainer:
                 alternate([trainer], 3, 4, service.process.pid)
             result = f"{trainer.median / _GIGABIT_RATE:.1%} of the link: {trainer.summary}"
@@ -167,7 +168,7 @@ def _on_a_slow_link(home: Path) -> Rows:
     return rows
 
 
-ALL = (small_batches_and_datasets, resizing, choosing, gigabit, crowd, resuming, memory)
+ALL = (small_batches_and_datasets, training, resizing, choosing, gigabit, crowd, resuming, memory)
 
 if __name__ == "__main__":
     Path(sys.argv[2]).write_text(json.dumps(_on_a_slow_link(Path(sys.argv[1]))))

@@ -18,7 +18,7 @@ def _send(address: tuple[str, int], nbytes: int) -> None:
 
 
 def epochs(work: Work, _setting: str) -> Iterator[int]:
-    buffer = bytearray(work.batch_size * 3072 * (4 if work.recipe == "realnvp" else 1))
+    buffer = bytearray(work.batch_size * 3072)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         arguments = listener.getsockname(), len(buffer)
         multiprocessing.Process(target=_send, args=arguments, daemon=True).start()

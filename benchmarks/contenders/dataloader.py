@@ -14,11 +14,16 @@ from benchmarks.contenders.batched_torch import dequantize_and_logit
 SETTINGS = [f"{count} workers" for count in sorted({0, 1, 2, CORES // 2, CORES, CORES + 1})]
 
 
-def epochs(work: Work, setting: str) -> Iterator[int]:
+def stock_cifar10(work: Work, transform: Any) -> datasets.CIFAR10:
     dataset = datasets.CIFAR10.__new__(datasets.CIFAR10)  # its constructor wants the pickles
     dataset.data, labels = work.arrays()
     dataset.targets, dataset.target_transform = labels.tolist(), None
-    dataset.transform = torchvision_transform(work.recipe)
+    dataset.transform = transform
+    return dataset
+
+
+def epochs(work: Work, setting: str) -> Iterator[int]:
+    dataset = stock_cifar10(work, torchvision_transform(work.recipe))
     for images, _ in endless_batches(partial(DataLoader, dataset), work, setting):
         if work.recipe == "realnvp":  # on whole batches, as its trainers do it
             images, _ = dequantize_and_logit(images * 255)

@@ -123,6 +123,38 @@ def write_looked_up(
         log_det[sample] = units * LOG_DET_UNIT
 
 
+@kernel
+def write_computed(
+    images: Array,
+    rows: Array,
+    indices: Array,
+    shape: Shape,
+    key: EpochKey,
+    moves: FlipAndShift,
+    steps: NoisySteps,
+    out: Array,
+) -> None:
+    """As `write_looked_up`, for a recipe whose whole table this was seen to give. It vectorizes."""
+    channels, area = shape[0], shape[1] * shape[2]
+    scratch, moved = (
+        np.empty(channels * area, np.uint8),
+        moves.flip or moves.reach_x or moves.reach_y,
+    )
+    per_level = math32.reciprocal(steps.divisor)
+    for sample in range(len(rows)):
+        levels = stored_image(images, rows, sample)
+        if moved:
+            _augment(levels, shape, indices[sample], key, moves, scratch)
+            levels = scratch
+        for channel in range(channels):
+            plane = slice(channel * area, (channel + 1) * area)
+            source, target = levels[plane], out[sample][plane]
+            mean, per_std = steps.mean[channel], math32.reciprocal(steps.std[channel])
+            for i in range(area):
+                x = math32.times(float32(int32(source[i])), per_level)
+                target[i] = math32.times(steps.offset + steps.width * x - mean, per_std)
+
+
 @helper
 def _dequantize(
     levels: Array, index: int, key: EpochKey, steps: NoisySteps, bits: Array, x: Array

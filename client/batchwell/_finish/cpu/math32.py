@@ -50,6 +50,19 @@ def _polynomial(coefficients: tuple[float32, ...], t: Any) -> Any:
 
 
 @helper
+def reciprocal(divisor: Any) -> tuple[Any, Any]:
+    """Return 1 / divisor as the sum of two float32."""
+    exact = 1.0 / float(divisor)
+    return float32(exact), float32(exact - float(float32(exact)))
+
+
+@helper
+def times(x: Any, factor: tuple[Any, Any]) -> Any:
+    """By a `reciprocal`, this is nearly always the rounded quotient, and far quicker."""
+    return _fma(x, factor[0], x * factor[1])
+
+
+@helper
 def split(x: Any) -> tuple[Any, Any]:
     """Return m and e with x = m 2^e and sqrt(1/2) <= m < sqrt(2), for a positive, normal x."""
     bits = float32(x).view(int32)
