@@ -42,12 +42,17 @@ def test_a_broken_stream_goes_on_at_the_next_whole_batch(service, client, caplog
 @pytest.mark.parametrize("fault", [cut, stall])
 def test_a_datasets_fetch_is_repeated_whole_after_a_fault(service, client, fault):
     positions = list(range(0, 600, 3))
-    expected = digests([client.dataset("shapes", recipe="realnvp").__getitems__(positions)[-1]])
+
+    def fetched(dataset):
+        torch.manual_seed(0)
+        return torch.stack([image for image, _ in dataset.__getitems__(positions)])
+
+    expected = fetched(client.dataset("shapes", recipe="realnvp"))
     with Relay(service) as relay, batchwell.Client(relay.url, timeout=0.5) as faulty:
         dataset = faulty.dataset("shapes", recipe="realnvp")
         for after in (0, 50, 300_000):
             relay.faults.append((after, fault))
-            assert digests([dataset.__getitems__(positions)[-1]]) == expected
+            assert torch.equal(fetched(dataset), expected)
             assert not relay.faults
 
 
@@ -56,7 +61,7 @@ def test_a_dataset_outlives_the_connection_that_it_kept(home, caplog):
         dataset = client.dataset("tiny")
         before, _ = dataset[3]
         service.kill()
-        service.start()
+        service.start().wait()
         assert torch.equal(dataset[3][0], before)
     assert not caplog.text
 

@@ -93,6 +93,11 @@ def test_a_doubtful_tree_is_told_of_until_a_flag_settles_it(
     ("files", "flags", "expected"),
     [
         ("trainA/0.png trainB/0.png testA/0.png testB/0.png", {}, "train:A train:B test:A test:B"),
+        (
+            "a/train/0.png b/train/0.png b/test/0.png a/test/0.png",
+            {"splits": ["train=*/train", "test=*/test"]},
+            "train:a train:b test:b test:a",
+        ),
         ("TrainData/0.png TestData/0.png", {}, "train: test:"),
         ("00000/0.png 00001/0.png", {}, "train:00000 train:00001"),
         (

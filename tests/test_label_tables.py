@@ -166,7 +166,7 @@ CASES = {
         "train/cat/1.png train/dog/2.png val/3.png",
         {"train.txt": "cat/1.png 1\ndog/2.png 0\n", "val.txt": "3.png 1\n"},
         "train:cat train:dog val:cat",
-        [],
+        ["the folder cat the label 1, and ImageFolder 0"],
     ),
     "a list of classes is no list of images": (
         "cat/0.png cat/1.png dog/2.png",
@@ -207,6 +207,45 @@ CASES = {
         {"labels.csv": "1.png,a\n2.png,b\n1.png,b\n"},
         "train: train:",
         ["multi-label", "leaves out labels.csv"],
+    ),
+    "row counters are not the images' numbers": (
+        "0.png 1.png 2.png",
+        {"labels.csv": "index,id,image_id,label\n0,1,2,a\n1,2,0,b\n2,0,1,a\n"},
+        "train:b train:a train:a",
+        [],
+    ),
+    "names with spaces": (
+        "100.png 101.png 102.png",
+        {"v1.0_test.txt": "100 Cessna 172\n101 Cessna 208\n102 A300\n"},
+        "test:Cessna 172 test:Cessna 208 test:A300",
+        [],
+    ),
+    "ids beside another column": (
+        "a.png b.png c.png",
+        {"train.txt": "a.png 0 flickr\nb.png 0 google\nc.png 1 google\n"},
+        "train: train: train:",
+        ["--label-column takes one of 2, 3"],
+    ),
+    "splits without a header, and ids from savetxt": (
+        "a.png b.png c.png",
+        {
+            "all.csv": "a.png,1.000e+01,Training\nb.png,2.000e+00,Training\n"
+            "c.png,2.000e+00,PublicTest\n"
+        },
+        "train:10 train:2 publictest:2",
+        [],
+    ),
+    "labels that are made of others": (
+        "a.png b.png c.png",
+        {"license_plates.csv": "a.png,scab\nb.png,rust\nc.png,scab rust\n"},
+        "train:scab train:rust train:scab rust",
+        ["multi-label"],
+    ),
+    "predictions are no labels": (
+        "train/a/1.png train/b/2.png test/3.png",
+        {"submission.csv": "id,label\n3,a\n"},
+        "train:a train:b test:",
+        ["leaves out submission.csv", "test has no labels"],
     ),
     "another encoding": (
         "1.png 2.png",

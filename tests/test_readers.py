@@ -91,6 +91,26 @@ def test_numbered_files_are_shards(take_in, folder, labels_in):
         take_in(folder)
 
 
+def test_arrays_get_only_their_own_labels(take_in, folder):
+    for name, array in {"a/images": IMAGES, "a/labels": LABELS, "b/images": ~IMAGES}.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        np.save(folder / name, array)
+    stored = take_in(folder, splits=["train=a/images.npy", "test=b"])
+    assert_holds(stored.train, IMAGES, LABELS)
+    assert_holds(stored.test, ~IMAGES, [-1] * 12)
+    with pytest.raises(InvalidInput, match="not clear which labels"):
+        take_in(folder, splits=["train"])
+    np.save(folder / "b/y", LABELS[::-1])
+    assert take_in(folder, splits=["train"]).train.labels.tolist() == [*LABELS, *LABELS[::-1]]
+
+
+def test_a_shard_does_not_borrow_anothers_labels(take_in, folder):
+    for name, array in {"images_0": IMAGES, "images_1": IMAGES, "labels_0": LABELS}.items():
+        np.save(folder / name, array)
+    with pytest.raises(InvalidInput, match="not clear which labels"):
+        take_in(folder)
+
+
 def test_corruptions_share_their_labels(take_in, folder):
     for name, array in {
         "fog": nhwc(IMAGES),

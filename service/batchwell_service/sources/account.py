@@ -8,7 +8,9 @@ from batchwell_service.sources.archives import ARCHIVE_SUFFIX, without_archive_s
 from batchwell_service.sources.source import Source, folder_of, folders_above, is_image, name_of
 
 _NOISE = re.compile(
-    r"(.*[-_. ])?(read_?me|licen[cs]es?)([-_. ].*)?"
+    r"([^.]*[-_ ])?(read_?me|licen[cs]es?)"
+    r"([-_.](en|mit|bsd|gpl|apache|cc[-\w]*|data(set)?|images))?"
+    r"(\.(txt|md|rst|html?|pdf|rtf|docx?))?|readme\..*\.(txt|md)"
     r"|(copying|copyright|notice|citation|changelog|authors)(\.(txt|md|rst|cff|bib))?"
     r"|(.*[-_.])?(md5|sha\d+|check)sums?([-_.].*)?|.*\.(md5|sha\d+|sfv)(\.txt)?"
     r"|.*sample[-_ ]?submission.*|thumbs\.db|desktop\.ini",

@@ -1,5 +1,6 @@
 """Warnings about a result that is whole, but may not be what was meant."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from batchwell._protocol.wire import Array
 from batchwell_service.sources.account import first_few
 from batchwell_service.sources.catalogue import CATALOGUE, owner_of
+from batchwell_service.sources.classes import TAKE_THE_IMAGES_ALONE
 from batchwell_service.store.manifest import Manifest
 
 _SLIVER = 32  # levels; 12 bits in a 16-bit file give 16
@@ -77,6 +79,15 @@ def doubts(tally: Tally, class_names: Sequence[str], has_image_files: bool) -> I
             f"the levels fill only {tally.lowest}..{tally.highest} of 0..255, as masks do, or "
             "12 bits in 16-bit files: if the images should not be so flat, rescale them first"
         )
+
+
+def several_in_one(class_names: Sequence[str]) -> Iterator[str]:
+    """Catch a table's `scab rust` beside `scab` and `rust`."""
+    names = set(class_names)
+    for name in class_names:
+        if len(words := re.split("[ ,;]+", name)) > 1 and names.issuperset(words):
+            yield f"the class {name} is made of others. If multi-label, {TAKE_THE_IMAGES_ALONE}"
+            return
 
 
 def unofficial_counts(name: str, counts: Mapping[str, int]) -> Iterator[str]:

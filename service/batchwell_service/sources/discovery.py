@@ -5,6 +5,7 @@ and most people keep the archive beside what came out of it.
 """
 
 import os
+import re
 import tarfile
 import uuid
 import zipfile
@@ -143,6 +144,7 @@ def _archives_to_unpack(source: Source) -> list[str]:
         archive
         for archive in archives
         if (archive in source.chosen and source.split_of(archive, "") not in loose_splits)
+        or re.search(r"\.(csv|tsv|txt|jsonl)\.zip$", archive)  # as Kaggle packs a table
         # As in ImageNet's train/, which has a tar for each class.
         or (split_of_path(folder_of(archive)) and folder_of(archive) not in filled)
     ]

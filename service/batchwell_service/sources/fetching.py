@@ -10,6 +10,7 @@ from batchwell_service.sources.addresses import split_login
 
 MAX_FILE_BYTES = 512 << 20  # the largest file in the catalogue has 182 MB
 
+_REPORTED_BYTES = 1 << 16  # progress moves in steps of this size
 _IDLE_TRIES = 2  # in a row that add nothing; a try that adds something is always followed up
 
 Report = Callable[[int, int | None], None]  # bytes done, and in all as far as is known
@@ -64,7 +65,7 @@ def _append(client: httpx.Client, url: str, part: Path, report: Report) -> None:
             for chunk in response.iter_raw():
                 _check_size(done := done + len(chunk), part)
                 file.write(chunk)
-                report(done, total)
+                report(done - done % _REPORTED_BYTES, total)
 
 
 def _check_size(nbytes: int, part: Path) -> None:

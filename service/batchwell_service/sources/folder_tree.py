@@ -76,6 +76,14 @@ def _chosen_roots(source: Source, folders: Folders) -> list[_Root]:
         inside = [folder for folder in folders if folder.startswith(path)]
         root = _root_for(path, inside, source.guidance.class_depth)
         own_class = path.split("/")[-2] if len(root) < len(path) else ""
+        several = len({each.root for each in choices if each.split == split}) > 1
+        if (
+            several
+            and inside == [path]
+            and path.count("/") > 1
+            and split_named(path.split("/")[-2])
+        ):
+            own_class = path.split("/")[-3]  # as in cat/train/ and dog/train/
         roots[path] = _Root(path, split, own_class) if own_class else _Root(root, split)
     return list(roots.values())
 
@@ -211,7 +219,7 @@ def _check_nesting(root: str, classes: dict[str, list[str]], warnings: list[str]
             raise InvalidInput(
                 f"{root}{name}/ would be one class, but holds {first_few(sorted(nested), 4)}: give "
                 "the path of the folder that holds the splits or the classes, or say which is "
-                "which with --split NAME=SUBPATH and --class-depth N"
+                "which with --split NAME=SUBPATH, such as 'train=*/train'"
             )
     shared = Counter(part for parts in inside.values() for part in parts)
     if len(repeated := sorted(part for part, count in shared.items() if count > 1)) > 1:

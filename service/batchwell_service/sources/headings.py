@@ -38,6 +38,12 @@ def says_id(heading: str) -> bool:
     return re.fullmatch(_IDS, plain(heading)) is not None
 
 
+def says_image_id(heading: str) -> bool:
+    return (
+        re.fullmatch("(image|img|photo|file)(id|idx|index|number|no)", plain(heading)) is not None
+    )
+
+
 def says_file(heading: str) -> bool:
     return re.fullmatch(_FILES, plain(heading)) is not None
 

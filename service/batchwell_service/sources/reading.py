@@ -8,7 +8,7 @@ from typing import Any
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.account import first_few, left_out
 from batchwell_service.sources.catalogue import CATALOGUE, canonical
-from batchwell_service.sources.checks import Tally, doubts, unofficial_counts
+from batchwell_service.sources.checks import Tally, doubts, several_in_one, unofficial_counts
 from batchwell_service.sources.classes import with_classes_of, without_labels
 from batchwell_service.sources.contents import Contents
 from batchwell_service.sources.discovery import discover
@@ -48,6 +48,7 @@ class Reading:
             *self.contents.warnings,
             *left_out(self.source, self.files, self.contents.layout),
             *doubts(tally, self.contents.class_names, self.contents.layout == "image folders"),
+            *several_in_one(self.contents.class_names if self.contents.labelled_by else ()),
             *unofficial_counts(self.source.name, tally.counts),
         ]
 

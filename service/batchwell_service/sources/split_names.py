@@ -1,6 +1,7 @@
 """The words by which folders and files name a split."""
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 
 _SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
@@ -39,3 +40,9 @@ def as_split(name: str) -> str:
 def natural_order(name: str) -> list[tuple[str, int]]:
     """A key that sorts part_2 before part_10."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name)]
+
+
+def are_splits(values: Collection[str]) -> bool:
+    """Whether a column's distinct values name splits. One class may well be `train`."""
+    exact = set(filter(None, map(split_named, values)))
+    return bool(exact) and (all(map(split_within, values)) or 1 < len(exact) >= len(values) / 2)

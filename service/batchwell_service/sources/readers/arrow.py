@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from batchwell.errors import BatchwellError, InvalidInput
-from batchwell_service.sources.columns import Table, read_columns
+from batchwell_service.sources.arrow_tables import Table, read_columns
 from batchwell_service.sources.contents import Contents
 from batchwell_service.sources.limits import check_unpacked
 from batchwell_service.sources.source import Source, folder_of, name_of

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from batchwell.errors import BatchwellError, InvalidInput
+from batchwell_service.sources.array_names import Stored
 from batchwell_service.sources.arrays import Header
 from batchwell_service.sources.contents import Contents
 from batchwell_service.sources.extras import import_extra
 from batchwell_service.sources.limits import check_unpacked
 from batchwell_service.sources.source import Source
-from batchwell_service.sources.stored_arrays import Stored, images_in, read_arrays
+from batchwell_service.sources.stored_arrays import images_in, read_arrays
 
 EXPECTS = "HDF5 files, .h5 or .hdf5: images and labels, x_train and y_train, train/images ..."
 RANK = 31

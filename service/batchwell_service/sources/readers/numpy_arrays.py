@@ -6,11 +6,12 @@ from pathlib import Path
 
 from batchwell._protocol.wire import Array
 from batchwell.errors import BatchwellError
+from batchwell_service.sources.array_names import Stored
 from batchwell_service.sources.arrays import Header, map_npy, map_npz, npz_headers
 from batchwell_service.sources.contents import Contents
 from batchwell_service.sources.readers.imagenet_batches import has_batches
 from batchwell_service.sources.source import Source
-from batchwell_service.sources.stored_arrays import Stored, images_in, read_arrays
+from batchwell_service.sources.stored_arrays import images_in, read_arrays
 
 EXPECTS = ".npy or .npz arrays: images and labels, arr_0 and arr_1, or x_train, y_train ..."
 RANK = 30

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.sources.archives import ARCHIVE_SUFFIX
-from batchwell_service.sources.columns import Table, image_columns, read_columns
+from batchwell_service.sources.arrow_tables import Table, image_columns, read_columns
 from batchwell_service.sources.contents import Contents
 from batchwell_service.sources.limits import check_unpacked
 from batchwell_service.sources.source import Source

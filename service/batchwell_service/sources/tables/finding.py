@@ -1,6 +1,7 @@
 """Gathers the tables that `--labels` gives, or else those of the source that name its images."""
 
 import os
+import re
 from pathlib import Path
 
 from batchwell.errors import InvalidInput
@@ -30,6 +31,8 @@ def find_listings(source: Source, warnings: list[str]) -> list[Listing]:
         stem = name_of(file).rpartition(".")[0]
         if index.knows(stem) and not split_within(stem):
             continue  # one image's caption or boxes
+        if re.search("submission|predict", stem, re.IGNORECASE):
+            continue  # a model's labels
         try:
             grid = read_grid(source.path(file), index, search_whole=False)
             listing = grid and as_listing(file, grid, index, source.guidance.label_column, False)
@@ -52,9 +55,10 @@ def _asked_for(source: Source, index: ImageIndex, table: Path) -> Listing:
         listing = grid and as_listing(file, grid, index, source.guidance.label_column, True)
     if not listing or not listing.images:
         raise InvalidInput(
-            f"--labels {table}: it names none of the images, such as "
+            f"--labels {table}: it names none of the images, or each twice, such as "
             f"{first_few(source.images, 2)}. Give a CSV, TSV, JSON Lines or text file with an "
-            "image's path or name in each row"
+            "image's path or name in each row. If two folders have the same names, import one of "
+            "them"
         )
     return listing
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from batchwell.errors import InvalidInput
 from batchwell_service.sources import headings
+from batchwell_service.sources.archives import ARCHIVE_SUFFIX
 from batchwell_service.sources.classes import as_id
 from batchwell_service.sources.source import IMAGE_SUFFIXES, is_image
 from batchwell_service.sources.split_names import split_named
@@ -31,10 +32,13 @@ class Grid(NamedTuple):
     headings: list[str]
     columns: list[tuple[str, ...]]
     key: int  # the column that names the images
+    spaced: bool = False  # whether spaces divided the columns
 
 
 def read_grid(path: Path, index: ImageIndex, search_whole: bool) -> Grid | None:
     """Return None for a file that names no image, in its first lines or in the whole of it."""
+    if re.fullmatch(rf".*({ARCHIVE_SUFFIX}|\.(parquet|xlsx?|ods|mat|np[yz]))", path.name.lower()):
+        raise InvalidInput(f"{path.name} is no text file: unpack it, or save it as CSV")
     with open_text(path) as file:
         lines = (line for line in lines_of(file, path) if line.strip(" \t\r\n,;"))
         start = list(islice(lines, None if search_whole else _PROBED_LINES))
@@ -47,7 +51,8 @@ def read_grid(path: Path, index: ImageIndex, search_whole: bool) -> Grid | None:
             raise InvalidInput(
                 f"{path.name} cannot be read as a table ({error}): mend it"
             ) from None
-    return _as_grid(rows, index, has_header=parser is _json_lines)
+    grid = _as_grid(rows, index, has_header=parser is _json_lines)
+    return grid._replace(spaced=parser in (_spaced, _spaced_after_a_name))
 
 
 def _best_parser(lines: list[str], index: ImageIndex) -> Parser | None:
@@ -170,8 +175,10 @@ def _key_column(header: list[str], rows: Rows, index: ImageIndex) -> int:
             headings.says_file(heading),
             any(as_id(cell) is None and not split_named(cell) for cell in known)
             and 2 * len(known) > len(set(column)),
-            bool(heading) and headings.says_id(heading) and "unnamed" not in heading.lower(),
-            not header or bool(heading),
+            headings.says_image_id(heading),
+            any(cell.startswith("0") and len(cell) > 1 for cell in known),
+            headings.plain(heading) == "id",
+            not header or not headings.says_id(heading),
             len(set(column)),
             -number,
         )

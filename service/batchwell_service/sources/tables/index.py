@@ -84,7 +84,7 @@ class ImageIndex:
             found = next(filter(None, groups), [])
         if given:
             found = self._along(given, folder_of(path), found, scope)
-        elif scope:
+        elif scope in self._counts or split_of_path(scope):
             found = [file for file in found if file.startswith(scope)]
         if self._splits_share_names and not split_of_path(folder_of(path)):
             # Kaggle's train/1.png and test/1.png: a row must not stray into the other split.
@@ -125,6 +125,7 @@ def _narrowed(found: list[str], path: str, scope: str, label: str | None) -> lis
         lambda file: name_of(file) == name_of(path),
         lambda file: stem_of(file) == stem_of(path),
         lambda file: folder_of(file) == scope + folder_of(path),
+        lambda file: is_image(path) and file.startswith(scope),
         lambda file: _parts(folder_of(file))[:1] == _parts(label or ""),
     ]
     for test in tests:

@@ -15,7 +15,8 @@ from batchwell_service.sources.classes import (
 )
 from batchwell_service.sources.folder_tree import Folder
 from batchwell_service.sources.source import Source, folder_of
-from batchwell_service.sources.tables.listing import Listing, one_to_one
+from batchwell_service.sources.tables.columns import one_to_one
+from batchwell_service.sources.tables.listing import Listing
 
 
 class Joined(NamedTuple):
@@ -147,12 +148,16 @@ def _listed_splits(
                     f"{listing.file} puts {image} in {split}, and it is already in {other}: give "
                     "--labels for each list to use, or --split NAME to ignore their splits"
                 )
+    has_train = "train" in splits.values()
     with_folders = {folder.split for folder in folders}
     moved = Counter(
         (folder.split, split)
         for folder in (folders if splits else ())
         for split in map(splits.get, folder.files)
-        if folder.split and split and split != folder.split and split in with_folders
+        if folder.split
+        and split
+        and split != folder.split
+        and (split in with_folders or not has_train)
     )
     for (origin, split), count in moved.items():
         warnings.append(
@@ -200,6 +205,18 @@ def _numbers(
     ]
     ids, class_names = numbered(sorted(set(filter(None, texts))))
     if not class_names:
+        ranks = sorted_names(folder_names)[0]
+        moved = [
+            name
+            for name, label in label_of.items()
+            if as_id(label) not in (ranks[name], as_id(name))
+        ]
+        if moved and not source.guidance.tables:
+            warnings.append(
+                f"the tables give the folder {min(moved)} the label {label_of[min(moved)]}, and "
+                f"ImageFolder {ranks[min(moved)]}: --labels FILE confirms the tables, and "
+                "--class-depth 1 takes the folders"
+            )
         names = {label: name for name, label in label_of.items()}
         names |= {label: name for each in listings for label, name in each.names_of_ids.items()}
         by_id = {ids[label]: name for label, name in names.items() if label in ids}

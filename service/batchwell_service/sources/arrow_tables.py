@@ -3,16 +3,23 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.account import first_few
-from batchwell_service.sources.classes import TAKE_THE_IMAGES_ALONE, numbered, renumbering, united
+from batchwell_service.sources.classes import (
+    TAKE_THE_IMAGES_ALONE,
+    is_several_labels,
+    numbered,
+    renumbering,
+    united,
+)
 from batchwell_service.sources.contents import Contents, Encoded
 from batchwell_service.sources.headings import label_heading, says_split
 from batchwell_service.sources.source import Source
-from batchwell_service.sources.split_names import as_split, split_named
+from batchwell_service.sources.split_names import are_splits, as_split, split_within
 
 
 class Table(NamedTuple):
@@ -120,14 +127,22 @@ def _survey(
     else:
         labels = [None] * sum(batch.num_rows for batch in table.batches([]))
     splits = [source.split_of(file, split)] * len(labels)
-    if (column := next(filter(says_split, columns), None)) and not source.guidance.gives_splits:
-        cells = list(_cells(table, column))
-        if all(map(split_named, set(map(str, cells)))):
+    for column in () if source.guidance.gives_splits else columns:
+        if column in (images[0], label):
+            continue
+        is_text = "string" in str(table.schema.field(column).type).partition("<item")[0]
+        first = set(map(str, islice(_cells(table, column), 100))) if is_text else set()
+        cells = (
+            list(map(str, _cells(table, column)))
+            if any(map(split_within, first)) and len(first) < 9
+            else []
+        )
+        if are_splits(set(cells)):
             splits = list(map(as_split, cells))
-        else:
+        elif says_split(column) or split_within(column):
             warnings[
-                f"the column {column} is not read, since it names no splits such as train and "
-                "test: rename its values"
+                f"the column {column} gives no splits, since it does not hold their names: to use "
+                "it, write train, val or test there"
             ] = None
     return _Shard(images[0], label, labels, class_lists.get(label or "", []), splits)
 
@@ -152,13 +167,13 @@ def _cells(table: Table, column: str) -> Iterator[Any]:
 def _label(cell: Any, name: str) -> int | str | None:
     if isinstance(cell, list) and len(cell) == 1:
         cell = cell[0]
-    if isinstance(cell, str):
+    if isinstance(cell, str) and not is_several_labels(cell):
         return cell.strip() or None
     if cell is None or cell != cell:  # pandas writes NaN for a missing number
         return None
     if isinstance(cell, int | float) and cell % 1 == 0:
         return int(cell)
-    kind = "multi-label" if isinstance(cell, list) else "no class"
+    kind = "multi-label" if isinstance(cell, list | str) else "no class"
     raise InvalidInput(
         f"{name} has the label {cell!r:.80}, which is {kind}: name another column with "
         f"--label-column, or {TAKE_THE_IMAGES_ALONE}"
