@@ -247,6 +247,18 @@ CASES = {
         "train:a train:b test:",
         ["leaves out submission.csv", "test has no labels"],
     ),
+    "numbers that need not be labels": (
+        "cat/1.png cat/2.png dog/3.png",
+        {"sizes.txt": "1.png 640\n2.png 480\n3.png 640\n"},
+        "train:cat train:cat train:dog",
+        ["leaves out sizes.txt"],
+    ),
+    "a word among ids": (
+        "a.png b.png c.png",
+        {"labels.csv": "a.png,1\nb.png,about\xa01\nc.png,\uff10\n"},
+        "train:1 train:about 1 train:0",
+        ["about 1 is not"],
+    ),
     "another encoding": (
         "1.png 2.png",
         {"labels.csv": "1.png,é\n2.png,b\n".encode("utf-16")},

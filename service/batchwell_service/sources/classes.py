@@ -16,7 +16,7 @@ from batchwell_service.store.writer import MAX_CLASSES
 TAKE_THE_IMAGES_ALONE = "give --class-depth 0 to take the images alone"
 
 _WHOLE_NUMBER = re.compile(r"(-1|\d{1,18})(\.0*)?", re.ASCII).fullmatch
-_AS_SAVETXT = re.compile(r"-?\d\.\d+e\+0\d", re.ASCII).fullmatch
+_WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d", re.ASCII).fullmatch
 
 
 def composed(name: str) -> str:
@@ -28,7 +28,9 @@ def as_id(label: str) -> int | None:
     if number := _WHOLE_NUMBER(label):
         return int(number[1])
     return (
-        int(value) if _AS_SAVETXT(label) and (value := float(label)) % 1 == 0 <= value + 1 else None
+        int(value)
+        if _WITH_EXPONENT(label) and (value := float(label)) % 1 == 0 <= value + 1
+        else None
     )
 
 

@@ -1,6 +1,7 @@
 """The words by which folders and files name a split."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -34,6 +35,7 @@ def split_of_path(path: str) -> str | None:
 
 def as_split(name: str) -> str:
     """Return a name as a split may have it: `gaussian noise` becomes `gaussian_noise`."""
+    name = unicodedata.normalize("NFKC", name)
     return split_named(name) or re.sub(r"[^a-z0-9_-]+", "_", name.lower()).strip("_-")[:64]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.account import first_few
+from batchwell_service.sources.classes import as_id
 from batchwell_service.sources.contents import Contents, Encoded
 from batchwell_service.sources.folder_tree import Folder, arrange, by_folder
 from batchwell_service.sources.readers import LAST_RESORT
@@ -86,13 +87,18 @@ def _doubts(source: Source, folders: list[Folder], joined: Joined) -> Iterator[s
             "ILSVRC2012_devkit_t12.tar.gz beside them, or give it or a label table with --labels"
         )
     if joined.labelled_by:
-        if any(name.isdigit() for name in names) and not all(map(str.isdigit, names)):
-            yield from _renumbered(names, "mend the labels that are no numbers")
+        words = [name for name in names if as_id(name) is None]
+        if (
+            joined.are_names
+            and len(words) <= len(names) / 2
+            and max(map(len, words), default=0) > 1
+        ):
+            yield (
+                f"most labels are numbers, but {first_few(words)} is not, so all were taken for "
+                "names and sorted as text: mend it, or leave its cell empty"
+            )
     elif names and not settled:
-        yield from _no_classes(names, folders) or _renumbered(
-            names,
-            "--class-depth 1 confirms that, and a table given with --labels keeps the numbers",
-        )
+        yield from _no_classes(names, folders) or _renumbered(names)
 
 
 def _no_classes(names: Sequence[str], folders: list[Folder]) -> list[str]:
@@ -127,12 +133,13 @@ def _no_classes(names: Sequence[str], folders: list[Folder]) -> list[str]:
     return []
 
 
-def _renumbered(names: Sequence[str], way_out: str) -> list[str]:
+def _renumbered(names: Sequence[str]) -> list[str]:
     numbers = {label: name for label, name in enumerate(names) if name.isascii() and name.isdigit()}
     moved = [(name, label) for label, name in numbers.items() if int(name) != label]
     if not moved or 2 * len(numbers) < len(names):
         return []
     return [
         f"numbered classes are sorted as text, as ImageFolder does, so {moved[0][0]} has the label "
-        f"{moved[0][1]}: {way_out}"
+        f"{moved[0][1]}: --class-depth 1 confirms that, and a table given with --labels keeps the "
+        "numbers"
     ]

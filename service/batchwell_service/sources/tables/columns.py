@@ -7,14 +7,16 @@ from batchwell.errors import InvalidInput
 from batchwell_service.sources import headings
 from batchwell_service.sources.account import first_few
 from batchwell_service.sources.classes import TAKE_THE_IMAGES_ALONE, as_id, is_several_labels
+from batchwell_service.sources.source import name_of
 from batchwell_service.sources.split_names import (
     are_splits,
     split_named,
+    split_of_path,
     split_within,
 )
 from batchwell_service.sources.tables.grid import Grid
 
-_NO_VALUE = {"", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL"}
+_NO_VALUE = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL"}
 _FRACTION = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|-\d+", re.IGNORECASE).fullmatch
 _BOX = 4  # numbers
 _FEW_ROWS = 20  # so few may well each have a label of their own
@@ -29,10 +31,8 @@ def heading_of(grid: Grid, column: int) -> str:
 
 
 def which_column(file: str, grid: Grid, others: list[int]) -> InvalidInput:
-    if not others:
-        return InvalidInput(
-            f"{file} has only names: add a column of labels, or name it for a split"
-        )
+    if not (others := [n for n in others if any(grid.columns[n])]):
+        return InvalidInput(f"{file} has no labels: add a column of them, or name it for a split")
     choices = [(grid.headings and grid.headings[n]) or str(n + 1) for n in others]
     return InvalidInput(
         f"no column of {file} is named label: --label-column takes one of {first_few(choices, 8)}"
@@ -85,7 +85,10 @@ def find_labels(
     if len(others) != 1:
         return None, False
     cells = grid.columns[others[0]]
-    is_guess = not asked_for and (bool(grid.headings) or is_row_numbers(cells, start=1))
+    # A column of numbers could be anything, such as sizes, unless the file's name says otherwise.
+    says_labels = split_of_path(file) or re.search("label|class|annot|truth", name_of(file).lower())
+    any_numbers = is_row_numbers(cells, start=1) or (_is_number(cells[0]) and not says_labels)
+    is_guess = not asked_for and (bool(grid.headings) or any_numbers)
     each_differs = not asked_for and len(set(cells)) == len(cells) > _FEW_ROWS
     if each_differs and (is_guess or as_id(cells[0]) is None):
         return None, False
@@ -140,14 +143,16 @@ def labels_in(file: str, grid: Grid, column: int) -> list[str | None]:
         cells = tuple(cell.partition(" ")[0] for cell in cells)
     cleaned: dict[str, str | None] = {}
     for cell in dict.fromkeys(cells):
-        number = as_id(cell)
+        text = " ".join(cell.replace("\0", "").split())  # also at a non-breaking space
+        text = str(int(text)) if text.isdecimal() and not text.isascii() else text
+        number = as_id(text)
         if is_several_labels(cell) or (number is None and _FRACTION(cell)):
             kind = "multi-label" if is_several_labels(cell) else "no class"
             raise InvalidInput(
                 f"{file} has {cell!r:.40} in {heading}, which is {kind}: name another column with "
                 f"--label-column, or {TAKE_THE_IMAGES_ALONE}"
             )
-        cleaned[cell] = None if cell in _NO_VALUE or number == -1 else cell
+        cleaned[cell] = None if cell in _NO_VALUE or number == -1 else text
     return [cleaned[cell] for cell in cells]
 
 

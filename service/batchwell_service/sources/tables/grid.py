@@ -56,7 +56,7 @@ def read_grid(path: Path, index: ImageIndex, search_whole: bool) -> Grid | None:
 
 
 def _best_parser(lines: list[str], index: ImageIndex) -> Parser | None:
-    if lines and lines[0].lstrip().startswith("{"):
+    if any(line.lstrip(" [").startswith("{") for line in lines[:3]):
         parsers: list[Parser] = [_json_lines]
     else:
         parsers = [

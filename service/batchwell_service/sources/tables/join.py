@@ -27,6 +27,7 @@ class Joined(NamedTuple):
     labels: list[int]
     class_names: list[str]
     labelled_by: list[str]
+    are_names: bool = True  # whether the labels were given as names, and not as ids
 
 
 def join(
@@ -77,7 +78,8 @@ def join(
             f"and {'are unlabelled' if bare else 'keep the class of their folder'}: add their rows"
         )
     labelled_by = [f"{each.file} ({each.column})" for each in listings if each.labels]
-    return Joined(files, splits, labels, class_names, labelled_by)
+    are_names = not all(map(_has_ids, listings))
+    return Joined(files, splits, labels, class_names, labelled_by, are_names)
 
 
 def _drop_what_is_settled(
