@@ -131,6 +131,7 @@ def test_the_compose_file_is_valid_and_needs_a_token():
     assert sorted(given.stdout.split()) == ["batchwell", "gpu", "nginx", "replica-1", "replica-2"]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing Ray
 def test_a_ray_replica_without_a_gpu_takes_none(monkeypatch):
     from batchwell_service.ray_app import replica_settings
 

@@ -14,12 +14,13 @@ IMAGE_SUFFIXES = (
     ".ppm", ".pgm", ".pbm",
 )  # fmt: skip
 
+_IMAGE_SUFFIXES = frozenset(IMAGE_SUFFIXES)
 MAX_ILLUSTRATIONS = 20  # a dataset of arrays or tables may come with a few pictures
 _ILLUSTRATIONS = re.compile(r"(^|/)(preview|thumbnail|asset|doc|figure)s?/", re.IGNORECASE)
 
 
 def is_image(file: str) -> bool:
-    return file.lower().endswith(IMAGE_SUFFIXES)
+    return file[file.rfind(".") :].lower() in _IMAGE_SUFFIXES
 
 
 def folder_of(file: str) -> str:

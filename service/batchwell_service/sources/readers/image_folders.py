@@ -1,7 +1,9 @@
 """Image files, labelled and split by their folders and by the tables that name them."""
 
+import gc
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.account import first_few
@@ -29,9 +31,10 @@ def read(source: Source) -> Contents | None:
     if not source.images:
         return None
     warnings: list[str] = []
-    listings = find_listings(source, warnings)
-    folders = _folders(source, listings, warnings)
-    joined = join(source, folders, listings, warnings)
+    with _without_garbage_collection():
+        listings = find_listings(source, warnings)
+        folders = _folders(source, listings, warnings)
+        joined = join(source, folders, listings, warnings)
     source.used.update(source.images)  # those that are left out have a warning of their own
     warnings += _doubts(source, folders, joined)
 
@@ -46,6 +49,18 @@ def read(source: Source) -> Contents | None:
     return Contents(
         layout, (), images, len(joined.files), joined.class_names, warnings, joined.labelled_by
     )
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """With a million rows, looking for cycles among them would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _folders(source: Source, listings: list[Listing], warnings: list[str]) -> list[Folder]:
@@ -81,7 +96,7 @@ def _doubts(source: Source, folders: list[Folder], joined: Joined) -> Iterator[s
         named = [names[label] if label < len(names) else str(label) for label in strangers]
         yield f"train has no image of the class {first_few(named)}: check how it is spelled"
     bare = {file for file, label in zip(joined.files, joined.labels, strict=True) if label < 0}
-    if bare.intersection(validation_images(source)) and not settled:
+    if bare and bare.intersection(validation_images(source)) and not settled:
         yield (
             "ImageNet's validation images need the devkit for their labels: put "
             "ILSVRC2012_devkit_t12.tar.gz beside them, or give it or a label table with --labels"

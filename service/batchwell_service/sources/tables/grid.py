@@ -74,29 +74,38 @@ def _best_parser(lines: list[str], index: ImageIndex) -> Parser | None:
 
 
 def _delimited(lines: Iterable[str], mark: str) -> Iterator[list[str]]:
-    for row in csv.reader(lines, delimiter=mark, skipinitialspace=True):
-        if any(
-            "\n" in cell and is_image(cell.partition("\n")[2].partition(mark)[0]) for cell in row
-        ):
-            raise csv.Error(f"a quote is not closed in {mark.join(row)!r:.60}")
-        cells = list(map(str.strip, row))
+    reader, line = csv.reader(lines, delimiter=mark, skipinitialspace=True), 0
+    for row in reader:
+        if reader.line_num > line + 1:  # a cell with a line break, which must not be other rows
+            swallowed = mark.join(cell.partition("\n")[2] for cell in row).replace("\n", mark)
+            if any(map(is_image, swallowed.split(mark))):
+                raise csv.Error(f"a quote is not closed in {mark.join(row)!r:.60}")
+        cells, line = list(map(str.strip, row)), reader.line_num
         while cells and not cells[-1]:
             cells.pop()
         yield cells
 
 
 def _spaced(lines: Iterable[str]) -> Iterator[list[str]]:
-    for line in lines:
-        yield next(_delimited([line.strip()], " ")) if '"' in line else line.split()
+    return map(_words, lines)
 
 
 def _spaced_after_a_name(lines: Iterable[str]) -> Iterator[list[str]]:
     """Split at spaces, but not within a file's name that begins the line."""
     for line in lines:
-        cells = next(_spaced([line]))
-        if not is_image(cells[0]) and (named := _NAME_AND_REST.match(line.strip())):
+        cells = _words(line)
+        if (
+            len(cells) > 1
+            and "." in line
+            and not is_image(cells[0])
+            and (named := _NAME_AND_REST.match(line.strip()))
+        ):
             cells = [named[1], *named[2].split()]
         yield cells
+
+
+def _words(line: str) -> list[str]:
+    return next(_delimited([line.strip()], " ")) or [""] if '"' in line else line.split() or [""]
 
 
 def _json_lines(lines: Iterable[str]) -> Iterator[list[str]]:

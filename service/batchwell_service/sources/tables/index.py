@@ -5,9 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from batchwell_service.sources.classes import composed
-from batchwell_service.sources.source import folder_of, folders_above, is_image, name_of
+from batchwell_service.sources.source import (
+    IMAGE_SUFFIXES,
+    folder_of,
+    folders_above,
+    is_image,
+    name_of,
+)
 from batchwell_service.sources.split_names import split_of_path
 
+_SUFFIXES = {suffix[1:] for suffix in IMAGE_SUFFIXES}
 _MANY = 16  # images of one name; past this they are told apart by their folder's name alone
 
 _Groups = dict[str, str | list[str]]  # a list for each of a million names would take 90 MB
@@ -20,8 +27,12 @@ def stem_of(path: str) -> str:
 
 def _key(path: str) -> str:
     """A spreadsheet drops a number's leading zeros, and Windows ignores case."""
-    stem = stem_of(path)
-    return stem.lstrip("0") or "0" if stem.isdigit() else composed(stem).lower()
+    name = path.rpartition("/")[2].lower()
+    stem, _, suffix = name.rpartition(".")
+    stem = stem if suffix in _SUFFIXES and stem else name
+    if not stem.isascii():
+        return composed(stem)
+    return stem.lstrip("0") or "0" if stem.isdigit() else stem
 
 
 @lru_cache(maxsize=1 << 15)
@@ -77,7 +88,12 @@ class ImageIndex:
     def find(self, cell: str, scope: str, split: str | None, label: str | None) -> str | None:
         """Return the one image that a row names. Its split and label settle a shared name."""
         path = cell.replace("\\", "/")
-        found, given = _members(self._by_name, key := _key(path)), _parts(folder_of(path))
+        only = self._by_name.get(key := _key(path))
+        if isinstance(only, str) and not self._splits_share_names and only.startswith(scope):
+            given_folder = path.rpartition("/")[0]
+            if not given_folder or f"/{only.rpartition('/')[0]}".endswith(f"/{given_folder}"):
+                return only  # as for nearly every row of a large table
+        found, given = _members(self._by_name, key), _parts(folder_of(path))
         if len(found) > _MANY:
             parents = given[:1] or (*_parts(scope)[:1], *_parts(label or ""), split or "train")
             groups = (_members(self._by_folder_and_name, f"{each}/{key}") for each in parents)

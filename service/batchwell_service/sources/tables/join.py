@@ -49,8 +49,10 @@ def join(
                 unlisted.append(file)
                 continue
             files.append(file)
-            splits.append(source.split_of(file, split))
+            splits.append(split)
             folder_classes.append(folder.class_name)
+    if source.guidance.gives_splits:
+        splits = list(map(source.split_of, files, splits))
     if unlisted:
         warnings.append(
             f"{len(unlisted):,} image(s) have no row in a list of a split, and were left out, such "
@@ -129,14 +131,23 @@ def _agreed_labels(listings: list[Listing]) -> dict[str, str]:
         )
     labels: dict[str, str] = {}
     for listing in listings:
-        for image, label in zip(listing.images, listing.labels or (), strict=True):
-            if label and (other := labels.setdefault(image, label)) != label:
-                raise InvalidInput(
-                    f"{listing.file} gives {image} the label {label:.40}, and it already has "
-                    f"{other:.40}. Choose tables with --labels, or if it is multi-label, "
-                    f"{TAKE_THE_IMAGES_ALONE}"
-                )
+        if clash := _add(labels, listing.images, listing.labels or ()):
+            raise InvalidInput(
+                f"{listing.file} gives {clash[0]} the label {clash[1]:.40}, and also "
+                f"{clash[2]:.40}. Choose tables with --labels, or if it is multi-label, "
+                f"{TAKE_THE_IMAGES_ALONE}"
+            )
     return labels
+
+
+def _add(
+    known: dict[str, str], images: list[str], values: Sequence[str | None]
+) -> tuple[str, str, str] | None:
+    """Add each image's value. Return the first image that has two, with the new and the old."""
+    for image, value in zip(images, values, strict=False):
+        if value and (other := known.setdefault(image, value)) != value:
+            return image, value, other
+    return None
 
 
 def _listed_splits(
@@ -144,22 +155,19 @@ def _listed_splits(
 ) -> dict[str, str]:
     splits: dict[str, str] = {}
     for listing in listings:
-        for image, split in zip(listing.images, listing.splits or (), strict=False):
-            if split and (other := splits.setdefault(image, split)) != split:
-                raise InvalidInput(
-                    f"{listing.file} puts {image} in {split}, and it is already in {other}: give "
-                    "--labels for each list to use, or --split NAME to ignore their splits"
-                )
+        if clash := _add(splits, listing.images, listing.splits or ()):
+            raise InvalidInput(
+                f"{listing.file} puts {clash[0]} in {clash[1]}, and it is already in {clash[2]}: "
+                "give --labels for each list to use, or --split NAME to ignore their splits"
+            )
     has_train = "train" in splits.values()
     with_folders = {folder.split for folder in folders}
     moved = Counter(
         (folder.split, split)
-        for folder in (folders if splits else ())
+        for folder in folders
+        if splits and folder.split
         for split in map(splits.get, folder.files)
-        if folder.split
-        and split
-        and split != folder.split
-        and (split in with_folders or not has_train)
+        if split and split != folder.split and (split in with_folders or not has_train)
     )
     for (origin, split), count in moved.items():
         warnings.append(
