@@ -12,6 +12,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import batchwell
+from batchwell._finish.cpu import launch
+from batchwell._finish.tables import LookupTables
 from tests.support.careless import metrics
 from tests.support.data import digests
 from tests.support.processes import ROOT, environment
@@ -43,6 +45,13 @@ def assert_wires_agree(client, name, **options):
         for key, tensor in theirs.as_dict().items():
             assert ours[key].dtype == tensor.dtype
             assert torch.equal(ours[key].view(torch.uint8), tensor.view(torch.uint8))
+
+
+def test_the_formula_stands_in_only_for_its_own_table():
+    recipe = batchwell.Recipe(mean=(0.4, 0.5, 0.6), std=(0.3, 0.25, 0.2))
+    right, off = (LookupTables.of(batchwell.Processor(recipe), 3) for _ in range(2))
+    off.values.view("u4")[2, 255] += 1
+    assert (launch._computes(recipe, right), launch._computes(recipe, off)) == (True, False)
 
 
 @settings(max_examples=120)

@@ -16,7 +16,13 @@ from batchwell._finish import keys
 from batchwell._finish.arguments import FlipAndShift, NoisySteps
 from batchwell._finish.cpu import math32, philox
 from batchwell._finish.cpu.jit import helper, kernel
-from batchwell._finish.cpu.vectors import VECTOR_BYTES, copy, move_vector, stored_image
+from batchwell._finish.cpu.vectors import (
+    VECTOR_BYTES,
+    copy,
+    move_vector,
+    stored_image,
+    use_widest_vectors,
+)
 from batchwell._finish.keys import EpochKey
 from batchwell._finish.tables import LOG_DET_UNIT
 from batchwell._protocol.wire import Array
@@ -159,6 +165,7 @@ def write_computed(
 def _dequantize(
     levels: Array, index: int, key: EpochKey, steps: NoisySteps, bits: Array, x: Array
 ) -> None:
+    use_widest_vectors()
     dropped = steps.dropped_bits & 7  # the mask tells LLVM that narrow lanes will do
     if steps.uniform:
         philox.fill_blocks(key, keys.UNIFORM, index, (len(x) + 7) // 8, bits)
@@ -176,6 +183,7 @@ def _add_gaussian(
     index: int, key: EpochKey, sigma: float32, bits: Array, normals: Array, x: Array
 ) -> None:
     """Box-Muller: the top 24 bits of two words give two neighbouring elements."""
+    use_widest_vectors()
     philox.fill_blocks(key, keys.GAUSSIAN, index, (len(x) + 3) // 4, bits)
     words = bits.view(np.uint32)
     for pair in range((len(x) + 1) // 2):
@@ -194,6 +202,7 @@ def _logit(steps: NoisySteps, products: Array, x: Array) -> float:
     That sum is the log of a product, which spares each element a second logarithm. The product is
     kept in fixed lanes, whatever the CPU's vectors, and its powers of two apart from it.
     """
+    use_widest_vectors()
     if steps.gaussian:
         for i in range(len(x)):
             x[i] = min(max(x[i], float32(0)), float32(1))
@@ -228,6 +237,7 @@ def write_noisy(
     log_det: Array,
 ) -> None:
     """`out` is bytes. `dtype_code` is 0 for float32, 1 for float16 and 2 for bfloat16."""
+    use_widest_vectors()
     channels, area = shape[0], shape[1] * shape[2]
     size = channels * area
     levels, bits = np.empty(size, np.uint8), np.empty(size // 2 + 2, uint64)

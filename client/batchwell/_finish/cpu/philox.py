@@ -6,6 +6,7 @@ import numpy as np
 from numpy import uint64
 
 from batchwell._finish.cpu.jit import helper
+from batchwell._finish.cpu.vectors import use_widest_vectors
 from batchwell._finish.keys import REACH_BITS, EpochKey
 from batchwell._protocol.wire import Array
 
@@ -41,6 +42,7 @@ def random_block(key: EpochKey, purpose: int, index: int, block: int) -> tuple[A
 @helper
 def fill_blocks(key: EpochKey, purpose: int, index: int, blocks: int, word_pairs: Array) -> None:
     """Write a sample's first blocks, in order, as little-endian pairs of words."""
+    use_widest_vectors()
     for block in range(blocks):
         w0, w1, w2, w3 = random_block(key, purpose, index, block)
         word_pairs[2 * block] = w0 | w1 << WORD_BITS

@@ -62,6 +62,17 @@ def prefetch(_typing: Any, image: Any, offset: Any) -> Any:
     return types.void(image, types.intp), build
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def use_widest_vectors(_typing: Any) -> Any:
+    """Let the caller use AVX-512. LLVM takes half on Intel, where noise then costs 1.5x."""
+
+    def build(_context: Any, builder: Any, _signature: Any, _operands: Any) -> None:
+        # llvmlite's own `add` takes only the attributes that it lists.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return types.void(), build
+
+
 @helper
 def copy(source: Array, target: Array) -> None:
     """numba's slice assignment is several times slower than this loop."""
