@@ -378,3 +378,11 @@ def test_imagenets_own_tars_give_what_torchvision_makes_of_them(
             (image.getpixel((0, 0))[0], label) for image, label in theirs
         )
         assert stored.class_names == theirs.wnids
+
+
+def test_a_few_images_of_a_long_table(take_in, folder):
+    names = plant(folder, "img_4000.png img_4501.png")
+    write(folder / "labels.csv", "id,label\n" + "".join(f"img_{n},c{n % 2}\n" for n in range(5000)))
+    stored = take_in(folder)
+    assert placed(stored, names) == "train:c0 train:c1"
+    assert_warnings(stored, "4,998 row(s)")

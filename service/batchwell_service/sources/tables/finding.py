@@ -34,7 +34,7 @@ def find_listings(source: Source, warnings: list[str]) -> list[Listing]:
         if re.search("submission|predict", stem, re.IGNORECASE):
             continue  # a model's labels
         try:
-            grid = read_grid(source.path(file), index, search_whole=False)
+            grid = read_grid(source.path(file), index)
             listing = grid and as_listing(file, grid, index, source.guidance.label_column, False)
         except InvalidInput as error:
             faults.append(f"{file} is left out, since {error}")
@@ -51,7 +51,7 @@ def _asked_for(source: Source, index: ImageIndex, table: Path) -> Listing:
     if is_devkit(path):
         listing = read_devkit(source, path)
     else:
-        grid = read_grid(path, index, search_whole=True)
+        grid = read_grid(path, index)
         listing = grid and as_listing(file, grid, index, source.guidance.label_column, True)
     if not listing or not listing.images:
         raise InvalidInput(

@@ -18,7 +18,9 @@ from batchwell_service.sources.split_names import split_named
 from batchwell_service.sources.tables.index import ImageIndex
 from batchwell_service.sources.text import lines_of, open_text
 
-_PROBED_LINES = 2000
+_PROBED_LINES, _PROBED_CELLS = 2000, 16
+_TITLE_ROWS = 50  # at most, above the header
+_MARKS = re.compile(r'[\s,;|"]+')
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _NAME_AND_REST = re.compile(rf"(.*?(?:{_SUFFIX}))(?:\s|$)(.*)", re.IGNORECASE)
 
@@ -35,16 +37,21 @@ class Grid(NamedTuple):
     spaced: bool = False  # whether spaces divided the columns
 
 
-def read_grid(path: Path, index: ImageIndex, search_whole: bool) -> Grid | None:
-    """Return None for a file that names no image, in its first lines or in the whole of it."""
+def read_grid(path: Path, index: ImageIndex) -> Grid | None:
+    """Return None for a file that names no image."""
     if re.fullmatch(rf".*({ARCHIVE_SUFFIX}|\.(parquet|xlsx?|ods|mat|np[yz]))", path.name.lower()):
         raise InvalidInput(f"{path.name} is no text file: unpack it, or save it as CSV")
     with open_text(path) as file:
         lines = (line for line in lines_of(file, path) if line.strip(" \t\r\n,;"))
-        start = list(islice(lines, None if search_whole else _PROBED_LINES))
-        probed = start[:50] + start[50 :: 1 + len(start) // (20 * _PROBED_LINES)]
+        start = list(islice(lines, _PROBED_LINES))
         try:
-            if not (parser := _best_parser(probed, index)):
+            parser = _best_parser(start, index)
+            for line in () if parser else lines:  # the images may be a few of those listed
+                start.append(line)
+                named = any(map(index.knows, _MARKS.split(line, _PROBED_CELLS)[:_PROBED_CELLS]))
+                if named and (parser := _best_parser([line], index)):
+                    break
+            if not parser:
                 return None
             rows = list(parser([*start, *lines]))
         except (csv.Error, json.JSONDecodeError, RecursionError) as error:
@@ -128,11 +135,16 @@ def _as_grid(rows: Rows, index: ImageIndex, has_header: bool) -> Grid:
         return any(map(headings.is_known, row)) and not any(map(is_image, row))
 
     first = next(
-        n
-        for n, row in enumerate(rows)
-        if any(map(index.knows, row)) and not (n == 0 and has_header)
+        (
+            n
+            for n, row in enumerate(rows)
+            if any(map(index.knows, row))
+            and not (n == 0 and has_header)
+            and not all(map(headings.is_known, row))
+        ),
+        len(rows) - 1,
     )
-    above = rows[:first]
+    above = rows[: min(first, _TITLE_ROWS)]
     header = (
         above[0]
         if has_header
@@ -145,7 +157,7 @@ def _as_grid(rows: Rows, index: ImageIndex, has_header: bool) -> Grid:
         header = _header_among(
             [r for r in above if len(r) == len(rows[first]) and r not in absent], rows[first]
         )
-    data = [row for row in [*absent, *rows[first:]] if len(row) > key and row != header]
+    data = [row for row in [*absent, *rows[len(above) :]] if len(row) > key and row != header]
     columns = list(zip_longest(*data, fillvalue=""))
     if header:
         columns += [("",) * len(data)] * (len(header) - len(columns))
@@ -178,9 +190,9 @@ def _key_column(header: list[str], rows: Rows, index: ImageIndex) -> int:
         number, column = numbered_column
         heading, known = "".join(header[number : number + 1]), set(filter(index.knows, column))
         return (
-            bool(known),
-            any(map(is_image, known)),
             not headings.label_heading([heading]),
+            bool(known) or headings.says_image_id(heading),
+            any(map(is_image, known)),
             headings.says_file(heading),
             any(as_id(cell) is None and not split_named(cell) for cell in known)
             and 2 * len(known) > len(set(column)),

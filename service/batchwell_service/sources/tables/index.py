@@ -88,7 +88,8 @@ class ImageIndex:
     def find(self, cell: str, scope: str, split: str | None, label: str | None) -> str | None:
         """Return the one image that a row names. Its split and label settle a shared name."""
         path = cell.replace("\\", "/")
-        only = self._by_name.get(key := _key(path))
+        if (only := self._by_name.get(key := _key(path))) is None:
+            return None
         if isinstance(only, str) and not self._splits_share_names and only.startswith(scope):
             given_folder = path.rpartition("/")[0]
             if not given_folder or f"/{only.rpartition('/')[0]}".endswith(f"/{given_folder}"):

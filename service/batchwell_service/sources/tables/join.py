@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress, repeat
+from operator import not_
 from typing import NamedTuple
 
 from batchwell.errors import InvalidInput
@@ -41,16 +43,13 @@ def join(
     listed_splits = _listed_splits(folders, listings, warnings)
     # With a list of train, what no list names belongs nowhere. Without one, it is train.
     rest = None if "train" in listed_splits.values() else "train"
-    files, splits, folder_classes, unlisted = [], [], [], []
+    files, splits, folder_classes, unlisted = (list[str]() for _ in range(4))
     for folder in folders:
-        for file in folder.files:
-            split = listed_splits.get(file) or folder.split or rest
-            if split is None:
-                unlisted.append(file)
-                continue
-            files.append(file)
-            splits.append(split)
-            folder_classes.append(folder.class_name)
+        given = list(map(listed_splits.get, folder.files, repeat(folder.split or rest)))
+        files += (taken := list(compress(folder.files, given)))
+        splits += filter(None, given)
+        folder_classes += [folder.class_name] * len(taken)
+        unlisted += compress(folder.files, map(not_, given))
     if source.guidance.gives_splits:
         splits = list(map(source.split_of, files, splits))
     if unlisted:
@@ -65,9 +64,9 @@ def join(
         return Joined(
             files, splits, [ids.get(name, -1) for name in folder_classes], class_names, []
         )
-    listed = [listed_labels.get(file) for file in files]
+    listed = list(map(listed_labels.get, files))
     labels, class_names = _numbers(source, listings, listed, folder_classes, splits, warnings)
-    with_rows = {split for split, label in zip(splits, listed, strict=True) if label}
+    with_rows = set(compress(splits, listed))
     rowless = [
         f for f, s, label in zip(files, splits, listed, strict=True) if s in with_rows and not label
     ]
@@ -186,10 +185,12 @@ def _numbers(
     warnings: list[str],
 ) -> tuple[list[int], list[str]]:
     """Return the labels and class names. An image without a row may take its folder's class."""
-    pairs = {
-        (name, label) for name, label in zip(folder_classes, listed, strict=True) if name and label
-    }
-    given, folder_names = set(filter(None, listed)), set(folder_classes) - {""}
+    kinds = set(zip(folder_classes, listed, strict=True))
+    pairs = {(name, label) for name, label in kinds if name and label}
+    given, folder_names = (
+        {label for _, label in kinds if label},
+        {name for name, _ in kinds if name},
+    )
     if not (agree := one_to_one(pairs)):
         if not source.guidance.tables:
             warnings.append(
@@ -197,17 +198,14 @@ def _numbers(
                 "and were taken: --labels FILE confirms that, and --class-depth 1 takes the "
                 "folders"
             )
-        if not set(map(composed, given)) <= set(
-            map(composed, folder_names)
-        ):  # so they are no classes
-            with_rows = {split for split, label in zip(splits, listed, strict=True) if label}
+        are_classes = set(map(composed, given)) <= set(map(composed, folder_names))
+        if not are_classes:
+            with_rows = set(compress(splits, listed))
             folder_classes = [
                 "" if s in with_rows else n for n, s in zip(folder_classes, splits, strict=True)
             ]
     label_of = dict(pairs) if agree else {}
-    needed = {
-        name for name, label in zip(folder_classes, listed, strict=True) if name and not label
-    }
+    needed = set(compress(folder_classes, map(not_, listed))) - {""}
     if unseen := needed - label_of.keys():
         label_of |= _labels_of_folders(unseen, folder_names, label_of, given, warnings)
     texts = [

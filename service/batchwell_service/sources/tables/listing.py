@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress, repeat
 
 from batchwell_service.sources.account import first_few
 from batchwell_service.sources.source import folder_of, name_of
@@ -68,22 +69,22 @@ def as_listing(
     if split_column is not None:
         named = {cell: as_split(cell) or own_split for cell in set(grid.columns[split_column])}
         splits = [named[cell] for cell in grid.columns[split_column]]
-    rows = zip(keys, splits, labels or [None] * len(keys), strict=True)
-    found = [index.find(key, scope, split, name) for key, split, name in rows]
+    found = list(map(index.find, keys, repeat(scope), splits, labels or repeat(None)))
     first = next(filter(None, found), "")
     in_doubt = not asked_for and not own_split and _could_list_classes(keys, labels)
     if in_doubt and len(keys) < index.count_like(first, scope):
         return None
-    if absent := [key for key, image in zip(keys, found, strict=True) if not image]:
+    if not all(found):
+        absent = [key for key, image in zip(keys, found, strict=True) if not image]
         warnings.append(
             f"{len(absent):,} row(s) of {file} name no image, or several, such as "
-            f"{first_few([key[:80] for key in absent])}: add the images, or give their paths"
+            f"{first_few([key[:80] for key in absent[:3]])}: add the images, or give their paths"
         )
     listing = Listing(file, list(filter(None, found)), is_guess=is_guess, warnings=warnings)
     if any(splits):
-        listing.splits = [split for split, image in zip(splits, found, strict=True) if image]
+        listing.splits = list(compress(splits, found))
     if labels and label is not None and any(labels):
-        listing.labels = [name for name, image in zip(labels, found, strict=True) if image]
+        listing.labels = list(compress(labels, found))
         listing.column = columns.heading_of(grid, label)
         listing.names_of_ids = columns.names_of_ids(grid, labels, [n for n in others if n != label])
     return listing
