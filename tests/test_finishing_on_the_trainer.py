@@ -119,3 +119,6 @@ def test_eight_ranks_compile_once_and_a_read_only_home_works(service, client, tm
     assert start_trainers(1, service, package, **nowhere) == (1, expected)
     cache = str(tmp_path / "cache")
     assert start_trainers(8, service, package, NUMBA_CACHE_DIR=cache) == (1, expected)
+    for index in tmp_path.glob("cache/*/*.nbi"):
+        index.write_bytes(b"")  # as a power cut may leave it
+    assert start_trainers(1, service, package, NUMBA_CACHE_DIR=cache) == (1, expected)

@@ -21,7 +21,7 @@ def has_kernels() -> bool:
     """Whether the extra `fast` is installed, and works with this numpy."""
     try:
         from batchwell._finish.cpu import jit
-    except ImportError:
+    except (ImportError, OSError):  # llvmlite raises the second if its library cannot load
         return False
     return jit.COMPILES
 

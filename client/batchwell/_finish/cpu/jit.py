@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
+from pickle import UnpicklingError
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
@@ -58,6 +59,9 @@ def _one_at_a_time(compiled: Any) -> Callable[[Any], Any]:
             with suppress(OSError, NotImplementedError):  # a timeout, or no locks on this disk
                 held.enter_context(FileLock(lock_file, _LOCK_SECONDS))
             try:
+                return compile_or_load(signature)
+            except (EOFError, UnpicklingError):  # a crash cut the cache's files short
+                compiled._cache.flush()
                 return compile_or_load(signature)
             except OSError:  # a full disk fails only the saving, and the code is in memory
                 return compile_or_load(signature)
