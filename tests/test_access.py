@@ -34,9 +34,9 @@ def test_every_route_but_the_open_ones_needs_the_token(guarded, header):
     headers = {"Authorization": header} if header else {}
     with httpx.Client(base_url=guarded.url, verify=False, headers=headers) as http:
         for path, methods in http.get("/openapi.json").json()["paths"].items():
-            (method,) = methods
-            response = http.request(method, path.format(name="tiny"), params={"token": TOKEN})
-            assert response.status_code == (200 if path in ("/health", "/ready") else 401), path
+            for method in methods:
+                response = http.request(method, path.format(name="tiny"), params={"token": TOKEN})
+                assert response.status_code == (200 if path in ("/health", "/ready") else 401), path
         assert http.get("/datasets").headers["WWW-Authenticate"] == "Bearer"
         assert http.get("/static/%2e%2e/datasets").status_code == 404
 

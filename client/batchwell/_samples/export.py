@@ -53,7 +53,7 @@ def _parts(samples: Any) -> Iterator[Array]:
         shape = shape or tuple(images.shape[1:])
         if images.ndim != 4 or tuple(images.shape[1:]) != shape or 0 in shape:
             raise InvalidInput(
-                f"a batch has the shape {tuple(images.shape)}: give batches of one image shape"
+                f"a batch has the shape {tuple(images.shape)}: give batches of one C, H and W"
             )
         rows = max(1, min(_PART_SAMPLES, _PART_ELEMENTS // int(np.prod(shape))))
         yield from (as_array(images[start : start + rows]) for start in range(0, len(images), rows))
