@@ -7,8 +7,10 @@ BIN := $(VENV)/bin
 serve: $(VENV)/.service
 	$(BIN)/batchwell serve $(ARGS)
 
+# The tests start Python some hundred times. xdist's own order would leave the slowest files last.
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q client service
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (slow or triton or gpu)' $(ARGS)

@@ -18,7 +18,7 @@ from benchmarks.contenders.batched_torch import Batches
 from benchmarks.harness import cifar10_service, machine, table
 from benchmarks.trainer import warm_rate
 from tests.support.data import dataset_of, make_job, random_split
-from tests.support.processes import ServiceProcess
+from tests.support.processes import COMMAND, ServiceProcess
 
 _BYTES_PER_IMAGE = 3072 * (1 + 4)  # read as uint8, written as float32
 _COLUMNS = ["Triton kernel", "batched torch", "CPU kernel, 1 thread", "HTTP, CUDA", "HTTP, CPU"]
@@ -51,7 +51,7 @@ def main(name: str = "cuda:0", sizes: tuple[int, ...] = (256, 8192), seconds: fl
     rows = []
     with ExitStack() as services:
         on_cpu = services.enter_context(cifar10_service(None))
-        on_gpu = services.enter_context(ServiceProcess(on_cpu.home, device=name))
+        on_gpu = services.enter_context(ServiceProcess(on_cpu.home, COMMAND, device=name))
         for recipe in ("crown-ibp", "realnvp"):
             for size in sizes:
                 job = make_job(cpu, dataset, recipe, batch_size=size)

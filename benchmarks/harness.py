@@ -51,7 +51,7 @@ def cifar10_service(files: Path | None, **settings: object) -> Iterator[ServiceP
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch, "home")
         import_into(home, "cifar10", files or write_noise_like_cifar10(Path(scratch, "noise")))
-        with ServiceProcess(home, **settings) as service:
+        with ServiceProcess(home, COMMAND, **settings) as service:
             yield service
 
 
@@ -61,7 +61,7 @@ def photos_service(photos: Path, name: str, side: int | None) -> Iterator[Servic
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch, "home")
         import_into(home, name, photos, *(["--ops", f"Resize({side})"] if side else []))
-        with ServiceProcess(home, cache_bytes=0) as service:
+        with ServiceProcess(home, COMMAND, cache_bytes=0) as service:
             yield service
 
 

@@ -75,7 +75,7 @@ def photographs(photos: Path, scratch: Path) -> None:
         seconds, peak = timed_import(home, f"photos{count}", source)
         print(f"{count:,} photographs: {seconds:.0f} s, {peak / MIB:.0f} MiB of private memory")
     (stored,) = home.glob("datasets/photos100000/*/train-images.npy")
-    with ServiceProcess(home, cache_bytes=0) as service, stored.open("rb") as file:
+    with ServiceProcess(home, COMMAND, cache_bytes=0) as service, stored.open("rb") as file:
         options = {"recipe": "imagenet", "batch_size": 64}
         loader = batchwell.Client(service.url).loader("photos100000", **options)
         for page_cache in ("cold", "warm") * 2:  # the same 12,800 images each time
@@ -114,7 +114,7 @@ def main() -> None:
             if name != "big":
                 shutil.rmtree(home / "datasets" / name)
 
-        with ServiceProcess(home) as service:
+        with ServiceProcess(home, COMMAND) as service:
             for recipe in ("crown-ibp", "realnvp"):
                 works = (Work(recipe, 256, service.url, "", name) for name in ("big", "cifar10"))
                 with Trainer("remote", next(works)) as big, Trainer("remote", next(works)) as small:

@@ -18,7 +18,7 @@ from benchmarks.contenders import Work, remote
 from benchmarks.harness import MIB, Trainer, alternate, private_bytes
 from benchmarks.training import training
 from tests.support.data import put, random_split
-from tests.support.processes import ISOLATED, ServiceProcess
+from tests.support.processes import COMMAND, ISOLATED, ServiceProcess
 
 Rows = list[tuple[str, str]]
 
@@ -124,7 +124,7 @@ def resuming(_service: ServiceProcess, base: Work) -> Rows:
 
 
 def memory(service: ServiceProcess, _base: Work) -> Rows:
-    with ServiceProcess(service.home) as fresh:
+    with ServiceProcess(service.home, COMMAND) as fresh:
         idle, extra = private_bytes(fresh.process.pid), []
         loader = batchwell.Client(fresh.url).loader("cifar10", recipe="realnvp", batch_size=256)
         for _ in range(200):
@@ -159,7 +159,7 @@ def _on_a_slow_link(home: Path) -> Rows:
     throttle = "tc qdisc add dev lo root tbf rate 1gbit burst 256kb latency 50ms"
     subprocess.run(throttle.split(), check=True)
     rows = []
-    with ServiceProcess(home) as service:
+    with ServiceProcess(home, COMMAND) as service:
         for recipe in ("crown-ibp", "glow", "realnvp"):
             with Trainer("remote", Work(recipe, 256, service.url, "")) as trainer:
                 alternate([trainer], 3, 4, service.process.pid)

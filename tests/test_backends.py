@@ -38,6 +38,17 @@ def backend(request, engine):
     return engine if request.param == "numba" else triton_engine(*request.param)
 
 
+@pytest.fixture(
+    scope="module",
+    params=["numba", *(pytest.param(each, marks=mark) for each, mark in TRITON_DEVICES.items())],
+)
+def backends(request, engine):
+    """Draws a kernel's ways to reach a split. A launch takes the interpreter 0.1 s an image."""
+    if request.param == "numba":
+        return st.just(engine)
+    return st.sampled_from([triton_engine(request.param, room) for room in (1 << 30, 0)])
+
+
 def assert_follows_the_definition(backend, images, recipe, seed=0, epoch=0):
     dataset = dataset_of(images)
     recipe = make_job(backend, dataset, recipe).finish.recipe
@@ -73,8 +84,8 @@ def assert_follows_the_definition(backend, images, recipe, seed=0, epoch=0):
 
 @settings(max_examples=150)
 @given(st.data(), shapes, seeds, epochs)
-def test_kernel_equals_processor(backend, data, shape, seed, epoch):
-    recipe = data.draw(recipes(shape[0], ALL_DTYPES))
+def test_kernel_equals_processor(backends, data, shape, seed, epoch):
+    recipe, backend = data.draw(recipes(shape[0], ALL_DTYPES)), data.draw(backends)
     assert_follows_the_definition(backend, random_split(3, shape)[0], recipe, seed, epoch)
 
 
@@ -98,9 +109,9 @@ def test_narrow_types_round_once_down_to_subnormals(backend, dtype, high):
 @settings(max_examples=25)
 @given(st.data(), shapes, seeds, st.integers(1, 5), st.integers(1, 3), st.booleans())
 def test_a_samples_values_do_not_depend_on_its_batch(
-    backend, data, shape, seed, batch_size, world_size, shuffle
+    backends, data, shape, seed, batch_size, world_size, shuffle
 ):
-    recipe = data.draw(recipes(shape[0], ALL_DTYPES))
+    recipe, backend = data.draw(recipes(shape[0], ALL_DTYPES)), data.draw(backends)
     dataset = dataset_of(random_split(15, shape)[0])
     whole = make_batch(backend, dataset, recipe, seed=seed, shuffle=False)
     part = make_batch(

@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.support.warm import WarmProcess
+
 ROOT = Path(__file__).parents[2]
 COMMAND = (sys.executable, "-m", "batchwell_service")
 # Put before a command, this runs it in a new network namespace that has only loopback.
@@ -23,14 +25,19 @@ def environment(**settings):
     return {**os.environ, "BATCHWELL_OFFLINE": "1", "BATCHWELL_DEVICE": "cpu", **named}
 
 
-def run_cli(home, *arguments, command=COMMAND, **settings):
-    return subprocess.run(
-        [*command, *map(str, arguments)],
-        env=environment(home=home, **settings),
-        capture_output=True,
-        text=True,
-        timeout=180,
-    )
+def start_cli(command, arguments, env, cwd, stdout, stderr):
+    """Without a command it is forked warm. Give `COMMAND` to measure it, or to test its start."""
+    if command is None:
+        return WarmProcess(arguments, env, cwd, stdout.name, stderr.name)
+    return subprocess.Popen([*command, *arguments], env=env, cwd=cwd, stdout=stdout, stderr=stderr)
+
+
+def run_cli(home, *arguments, command=None, **settings):
+    arguments, variables = list(map(str, arguments)), environment(home=home, **settings)
+    with tempfile.NamedTemporaryFile("a") as out, tempfile.NamedTemporaryFile("a") as errors:
+        status = start_cli(command, arguments, variables, Path.cwd(), out, errors).wait(180)
+        printed = (Path(each.name).read_text() for each in (out, errors))
+        return subprocess.CompletedProcess(arguments, status, *printed)
 
 
 def wait_until(condition, seconds=60):
@@ -45,7 +52,7 @@ def wait_until(condition, seconds=60):
 class ServiceProcess:
     """`batchwell serve` on a loopback port, which it keeps across restarts."""
 
-    def __init__(self, home, command=COMMAND, **settings):
+    def __init__(self, home, command=None, **settings):
         self.home, self._command, self._settings = home, command, settings
         self.port = 0
 
@@ -57,12 +64,13 @@ class ServiceProcess:
 
     def start(self):
         self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [*self._command, "serve", "--port", str(self.port)],
-            env=environment(home=self.home, **self._settings),
-            cwd=tempfile.gettempdir(),
-            stdout=self._log,
-            stderr=subprocess.STDOUT,
+        self.process = start_cli(
+            self._command,
+            ["serve", "--port", str(self.port)],
+            environment(home=self.home, **self._settings),
+            tempfile.gettempdir(),
+            self._log,
+            self._log,
         )
         return self
 
