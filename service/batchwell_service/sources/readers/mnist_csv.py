@@ -116,7 +116,7 @@ def _columns(source: Source, file: str, warnings: list[str]) -> _Columns:
     label = None
     if asked and asked.isdigit() and 0 < int(asked) <= width and width > _LEVELS:
         label = int(asked) - 1
-    elif heading := (asked if asked in headings else None) or label_heading(headings):
+    elif heading := (asked in headings and asked) if asked else label_heading(headings):
         label = headings.index(heading)
     rest = [n for n in range(width) if n != label and not (headings and says_id(headings[n]))]
     odd = [n for n in rest if headings and not _PIXEL_HEADING.fullmatch(plain(headings[n]))]
