@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test test-quick test-floors lint bench bench-import soak fuzz gpu-check
+.PHONY: serve test test-quick test-floors lint bench bench-import bench-lab soak fuzz gpu-check
 
 serve: $(VENV)/.service
 	$(BIN)/batchwell serve $(ARGS)
@@ -36,6 +36,9 @@ bench: $(VENV)/.bench .venv-peers/.installed
 
 bench-import: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.ingest $(ARGS)
+
+bench-lab: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.lab $(ARGS)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)

@@ -1,7 +1,8 @@
-"""Replicas behind nginx and on Ray Serve, and the files that deploy them."""
+"""Replicas behind nginx and on Ray Serve, a Slurm job, and the files that deploy them."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -44,7 +45,8 @@ def nginx(folder, *replicas):
     assert "replica-" not in site
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     paths = "".join(f"{kind}_temp_path {folder};" for kind in kinds)
-    main = f"daemon off; pid nginx.pid; events {{}} http {{ access_log off; {paths}\n{site} }}"
+    main = "daemon off; worker_processes 2; pid nginx.pid; events {}"
+    main += f"http {{ access_log off; {paths}\n{site} }}"
     (folder / "nginx.conf").write_text(main)
     with subprocess.Popen(
         ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "errors.log"]
@@ -111,12 +113,44 @@ def test_ray_serve_hides_a_killed_replica(client, home, tmp_path):
 def test_the_kubernetes_manifests_fit_their_schemas_and_our_settings():
     folder = ROOT / "deploy/kubernetes"
     files = yaml.safe_load((folder / "kustomization.yaml").read_text())["resources"]
+    files.append("import-job.yaml")
     manifests = [yaml.safe_load((folder / file).read_text()) for file in files]
     for manifest in manifests:
         kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
     (container,) = manifests[0]["spec"]["template"]["spec"]["containers"]
     names = {variable["name"].removeprefix("BATCHWELL_").lower() for variable in container["env"]}
     assert "token" in names <= Settings.model_fields.keys()
+    pods = [manifests[n]["spec"]["template"]["spec"] for n in (0, -1)]
+    assert [pod["enableServiceLinks"] for pod in pods] == [False, False]
+
+
+def test_the_systemd_unit_is_valid(tmp_path):
+    require("systemd-analyze", "--version")
+    unit = (ROOT / "deploy/batchwell.service").read_text()
+    (tmp_path / "batchwell.service").write_text(unit.replace("/opt/batchwell", sys.prefix))
+    command = ["systemd-analyze", "verify", "--recursive-errors=no", tmp_path / "batchwell.service"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout + result.stderr) == (0, "")
+    names = {name.lower() for name in re.findall(r"BATCHWELL_(\w+)=", unit)}
+    assert "tokens" in names <= Settings.model_fields.keys()
+
+
+def test_the_slurm_script_serves_a_job_of_two_tasks(home, tmp_path):
+    require("slurmd", "-V")
+    require(*ISOLATED, "true")
+    task = """
+import os, batchwell
+client, rank = batchwell.Client(retry_for=0), int(os.environ["SLURM_PROCID"])
+(batch,) = client.loader("tiny", rank=rank, world_size=2, framework="numpy")
+print(f"got {len(batch.indices)} as {[job['job'] for job in client.jobs()]}")
+"""
+    job = ["--ntasks=2", "--output=log", ROOT / "deploy/slurm.sh", sys.executable, "-c", task]
+    variables = environment(home=home) | {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
+    command = [*ISOLATED, sys.executable, "-m", "tests.support.slurm", tmp_path, *job]
+    result = subprocess.run(command, env=variables, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+    got = re.findall("got .*", (tmp_path / "log").read_text())
+    assert sorted(got) == ["got 11 as ['slurm 1 train']", "got 12 as ['slurm 1 train']"]
 
 
 def test_the_compose_file_is_valid_and_needs_a_token():

@@ -17,7 +17,7 @@ import batchwell
 from batchwell_service import embedded
 from tests.support.data import digests, put, random_split
 from tests.support.processes import ServiceProcess, environment, run_python, wait_until
-from tests.support.proxy import Relay, cut, stall
+from tests.support.proxy import Relay, answer, cut, stall
 
 pytestmark = pytest.mark.slow
 
@@ -230,3 +230,49 @@ def test_a_pass_that_outlives_an_embedded_service_reports_no_fault(tmp_path, cap
     with pytest.raises(batchwell.Unreachable):
         list(batches)
     assert not caplog.text
+
+
+def test_a_periodic_signal_does_not_put_off_the_timeout(service, client):
+    expected, done = digests(client.loader("shapes", **LONG)), threading.Event()
+
+    def tick(thread):
+        for _ in range(3000):
+            if done.wait(0.02):
+                return
+            signal.pthread_kill(thread, signal.SIGUSR1)
+        relay.closing.set()
+
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    with Relay(service) as relay:
+        loader = batchwell.Client(relay.url, timeout=0.5).loader("shapes", **LONG, prefetch=0)
+        relay.faults.append((3_000_000, stall))
+        threading.Thread(target=tick, args=[threading.get_ident()], daemon=True).start()
+        try:
+            assert (digests(loader), relay.closing.is_set()) == (expected, False)
+        finally:
+            done.set()
+
+
+@pytest.mark.parametrize("status", [404, 403, 200])
+def test_a_proxys_own_page_is_a_passing_fault(service, client, status):
+    loader = client.loader("shapes", **SHORT)
+    images = next(iter(loader)).images
+    with Relay(service, [(0, answer(status))]) as relay:
+        relayed = batchwell.Client(relay.url, retry_for=10).loader("shapes", **SHORT)
+        for ask, expected in (
+            (lambda: digests(relayed), digests(client.loader("shapes", **SHORT))),
+            (lambda: relayed.grid(images), loader.grid(images)),
+            (lambda: relayed.dataset.targets, loader.dataset.targets),
+        ):
+            relay.faults += [(0, answer(status))] * 2
+            assert (ask(), relay.faults) == (expected, [])
+
+
+def test_a_picture_that_a_proxy_cuts_is_asked_for_again(service, client):
+    images = next(iter(loader := client.loader("tiny"))).images
+    whole = loader.grid(images)
+    half = answer(200, whole.png[:-9], "Batchwell-Clipped: 0\r\nBatchwell-Nan: 0\r\n")
+    with Relay(service) as relay:
+        relayed = batchwell.Client(relay.url, retry_for=10).loader("tiny")
+        relay.faults += [(0, half)] * 2
+        assert (relayed.grid(images), relay.faults) == (whole, [])

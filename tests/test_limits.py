@@ -149,10 +149,11 @@ def test_a_trainer_that_pauses_is_dropped_and_goes_on_quietly(strict, client, ca
         return metrics(strict).get("dropped_connections_total stalled_reader", 0)
 
     before = drops()
-    batches = iter(batchwell.Client(strict.url, retry_for=0).loader("shapes", recipe="realnvp"))
+    options = {"recipe": "realnvp", "wire": "values"}  # more than the sockets' buffers hold
+    batches = iter(batchwell.Client(strict.url, retry_for=0).loader("shapes", **options))
     first = digests([next(batches)])
     wait_until(lambda: drops() > before)
-    assert first + digests(batches) == digests(client.loader("shapes", recipe="realnvp"))
+    assert first + digests(batches) == digests(client.loader("shapes", **options))
     assert not caplog.text
 
 

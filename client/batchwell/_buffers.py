@@ -2,6 +2,7 @@
 
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -22,12 +23,14 @@ class BufferPool:
     def __init__(self, max_idle_bytes: int, max_idle_buffers: int = 64) -> None:
         self._max_idle_bytes = max_idle_bytes
         self._idle: deque[Bytes] = deque(maxlen=max_idle_buffers)
+        self.spare_bytes: Callable[[], int] = lambda: max_idle_bytes  # a limit that may change
 
     def take(self, nbytes: int) -> Bytes:
         if nbytes < _SMALL:
             return np.empty(nbytes, np.uint8)
         backing = self._find(nbytes + _ALIGNMENT)
         if backing is None:  # with room to spare, so that a slightly larger request can reuse it
+            self._trim()
             backing = np.empty(nbytes + nbytes // 8, np.uint8)
         # Every view keeps `lease` alive: numpy follows bases only as far as the last array.
         lease = np.frombuffer(backing.data, np.uint8)
@@ -46,8 +49,12 @@ class BufferPool:
 
     def _give_back(self, backing: Bytes) -> None:
         self._idle.append(backing)
+        self._trim()
+
+    def _trim(self) -> None:
+        allowed = min(self._max_idle_bytes, self.spare_bytes())
         with suppress(IndexError):
-            while sum(map(len, self._idle.copy())) > self._max_idle_bytes:
+            while sum(map(len, self._idle.copy())) > allowed:
                 self._idle.popleft()
 
 

@@ -80,6 +80,10 @@ class Planner:
         return None if given is no_steps else given
 
     @property
+    def was_given_a_version(self) -> bool:
+        return bool(self._options.get("fingerprint"))
+
+    @property
     def has_transform(self) -> bool:
         return self._options.get("transform") is not None
 
@@ -89,19 +93,18 @@ class Planner:
 
     def with_transform(self, transform: Any, one_hot: bool) -> "Planner":
         """Return one for the same samples and labels, with a transform in place of the recipe."""
-        planner, replaced = copy(self), {"recipe", *Recipe.model_fields}
-        planner._options = {
-            **{name: value for name, value in self._options.items() if name not in replaced},
-            "transform": no_steps if transform is None else transform,
-            "one_hot": one_hot,
-        }
-        return planner
+        transform = no_steps if transform is None else transform
+        return self.with_recipe({"transform": transform, "one_hot": one_hot})
 
     def with_recipe_of(self, other: "Planner") -> "Planner":
+        return self.with_recipe(other._options)
+
+    def with_recipe(self, options: Options) -> "Planner":
+        """Return one for the same samples, with the recipe or transform among these options."""
         planner, replaced = copy(self), {"recipe", "transform", *Recipe.model_fields}
         planner._options = {
             **{name: value for name, value in self._options.items() if name not in replaced},
-            **{name: value for name, value in other._options.items() if name in replaced},
+            **{name: value for name, value in options.items() if name in replaced},
         }
         return planner
 

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 import os
+import socket
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-import safetensors.numpy
 
 from batchwell._frameworks.foreign_options import refuse_foreign
 from batchwell._net.connection import ConnectionSettings, checked_url
 from batchwell._net.fetcher import dataset_path
 from batchwell._net.replicas import Endpoints, Replicas
-from batchwell._net.response import read_all
+from batchwell._net.response import read_tensors
 from batchwell._planner import Planner, get_json, has_views, selection_of
-from batchwell._protocol.descriptions import DatasetInfo, Stats
+from batchwell._protocol.descriptions import MAX_JOB_CHARACTERS, DatasetInfo, JobInfo, Stats
 from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.parameters import refuse_unknown
 from batchwell._protocol.plan import Plan
+from batchwell._select.one_version import warn_if_ranks_differ
 from batchwell._select.sharding import Sharding
 from batchwell._tensors import require_torch
 from batchwell.dataset import Dataset, new_dataset
@@ -42,6 +42,8 @@ class Client:
     `url` defaults to $BATCHWELL_URL, where commas separate replicas, and `token` to
     $BATCHWELL_TOKEN. Faults are retried for `retry_for` seconds. A replica that is silent for
     `timeout` seconds counts as a fault. `verify` may name a file of trusted certificates.
+    `job` is what `batchwell top` calls this program: by default its Slurm job, or else its host and
+    process.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class Client:
         *,
         timeout: float = 30,
         verify: bool | str | os.PathLike[str] = True,
+        job: str | None = None,
     ) -> None:
         url = url or os.environ.get("BATCHWELL_URL") or DEFAULT_URL
         urls = map(checked_url, url.split(",") if isinstance(url, str) else url)
@@ -60,8 +63,9 @@ class Client:
             raise InvalidInput("the token must be printable ASCII")
         if not (retry_for >= 0 and 0 < timeout < math.inf):
             raise InvalidInput(f"retry_for={retry_for} and timeout={timeout} must be seconds")
+        job = (str(job or "") or _default_job())[:MAX_JOB_CHARACTERS]
         settings = ConnectionSettings(
-            token, timeout, verify if isinstance(verify, bool) else os.fspath(verify)
+            token, timeout, verify if isinstance(verify, bool) else os.fspath(verify), job
         )
         self._replicas = Replicas(Endpoints(tuple(dict.fromkeys(urls)), settings, retry_for))
 
@@ -85,6 +89,10 @@ class Client:
             for info in get_json(self._replicas, list[DatasetInfo], "/datasets", {})
         ]
 
+    def jobs(self) -> list[dict[str, Any]]:
+        """Describe the jobs that the service has lately served. With several URLs, the first."""
+        return [job.model_dump() for job in get_json(self._replicas, list[JobInfo], "/jobs", {})]
+
     def stats(self, name: str, split: str = "train") -> dict[str, list[float]]:
         """Return each channel's `mean`, `std` and `image_std`, over pixels in [0,1]."""
         return get_json(
@@ -96,7 +104,7 @@ class Client:
         _check_options(options, MemberOptions)
         query = {key: value for key, value in options.items() if key != "indices"}
         path, lists = dataset_path(name, "labels"), pack_lists(options)
-        return safetensors.numpy.load(self._replicas.fetch(path, query, read_all, lists))
+        return self._replicas.fetch(path, query, read_tensors, lists)
 
     def loader(self, name: str, **options: Unpack[LoaderOptions]) -> Loader:
         """Return an iterable of batches, in place of a `DataLoader`."""
@@ -124,6 +132,8 @@ class Client:
         planner = Planner(self._replicas, name, options, selection_of({**options, "batch_size": 1}))
         views = planner.dataset_views()
         _warn_of_borrowed_ops(options, views.each[0].fetcher.plan)
+        if not planner.was_given_a_version:
+            warn_if_ranks_differ(views.each[0].fetcher.plan)
         dataset = new_dataset(planner, views, log_det=options.get("log_det", False))
         dataset.target_transform = options.get("target_transform")
         return dataset
@@ -147,6 +157,12 @@ class Client:
         from batchwell.processor import Processor
 
         return Processor(recipe)
+
+
+def _default_job() -> str:
+    if number := os.environ.get("SLURM_JOB_ID"):
+        return f"slurm {number} {os.environ.get('SLURM_JOB_NAME', '')}".strip()
+    return f"{socket.gethostname()}:{os.getpid()}"
 
 
 def _check_options(options: Mapping[str, Any], known: type) -> None:

@@ -22,7 +22,7 @@ class NotFound(BatchwellError):
 
 
 class FingerprintMismatch(BatchwellError):
-    """The replica lacks the version of the data that was asked for."""
+    """The replica lacks the version of the data that was asked for, or ranks hold two."""
 
     status = 409
 

@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from batchwell._frameworks.attributes import REFUSED_BY_LOADER, REFUSED_BY_SAMPLER, check_assignment
+from batchwell._net.pace import Pace
 from batchwell._net.prefetch import prefetch
 from batchwell._planner import Planner
 from batchwell._protocol.selection import Selection
 from batchwell._remote_split import RemoteSplit
 from batchwell._select.cursor import Cursor
+from batchwell._select.one_version import check_one_version
 from batchwell._select.position import Position
 from batchwell._select.sharding import Sharding
 from batchwell._views import View, Views
@@ -76,7 +78,7 @@ class Loader(RemoteSplit):
         super().__init__(planner, views)
         self._sharding, self._depth = sharding, depth
         self._cursor = Cursor(views, advance)
-        self.stats = LoaderStats()
+        self.stats, self._pace = LoaderStats(), Pace()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("batch_size", "drop_last") or value != getattr(self, name):
@@ -106,6 +108,8 @@ class Loader(RemoteSplit):
         # A generator: nothing here runs until the first `next`.
         asked, sharded = time.perf_counter(), self._sharded()
         self._sharding.warn_if_jax_is_not_sharded()
+        if not self._planner.was_given_a_version:
+            check_one_version(self._plan, sharded)
         if self._planner.is_outdated(self._views):
             raise InvalidInput(
                 "the transform has been edited since this loader was made: make another loader, "
@@ -118,13 +122,14 @@ class Loader(RemoteSplit):
             for batch, position in steps:
                 reach(position)
                 given = time.perf_counter()
-                self.stats.waited_seconds += given - asked
+                self.stats.waited_seconds += (waited := given - asked)
                 self.stats.batches += 1
                 self.stats.samples += len(batch.indices)
                 yield batch
                 reach(position)  # `next(iter(loader))` in the step has moved the cursor
                 asked = time.perf_counter()
                 self.stats.worked_seconds += asked - given
+                self._pace.note_step(waited, asked - given)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -179,6 +184,7 @@ class Loader(RemoteSplit):
     def _open_view(self, view: View, rest: Selection, stack: ExitStack) -> Iterator[Batch]:
         finisher, replicas = view.destination.finisher(), self._replicas.for_one_pass()
         selection = rest.model_copy(update={"view": view.fetcher.plan.selection.view})
-        finished = (finisher.finish(arrays) for arrays in view.fetcher.stream(replicas, selection))
+        steps = view.fetcher.stream(replicas, selection, self._pace)
+        finished = (finisher.finish(arrays) for arrays in steps)
         ahead = stack.enter_context(closing(prefetch(finished, self._depth, replicas.interrupt)))
         return map(finisher.hand_over, ahead)

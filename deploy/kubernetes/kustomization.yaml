@@ -1,7 +1,7 @@
 # kubectl create secret generic batchwell --from-literal=token=...
 # kubectl apply -k deploy/kubernetes
 #
-# It needs a claim named batchwell-store that many nodes can read, filled by `batchwell import`.
+# It needs a claim named batchwell-store that many nodes can read, filled by import-job.yaml.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [deployment.yaml, service.yaml, autoscaler.yaml, disruption-budget.yaml]

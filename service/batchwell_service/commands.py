@@ -1,27 +1,30 @@
 """The subcommands. Each imports what it needs as it runs, since torch takes seconds to load."""
 
+import os
+import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from tqdm import tqdm
 
-from batchwell._protocol.descriptions import DatasetInfo
+from batchwell._protocol.descriptions import DatasetInfo, JobInfo
+from batchwell.client import Client
+from batchwell.errors import DatasetUnavailable, NotFound
+from batchwell_service import reports
 from batchwell_service.settings import Settings
-from batchwell_service.sources.account import first_few
 from batchwell_service.sources.addresses import without_secrets
 from batchwell_service.sources.catalogue import canonical
+from batchwell_service.sources.fetching import Report
 from batchwell_service.sources.library import Library
 from batchwell_service.store.dataset import Dataset
 from batchwell_service.store.store import Store
 from batchwell_service.terminal import printable
-
-if TYPE_CHECKING:
-    from batchwell_service.sources.dry_run import Outline
 
 app = typer.Typer(
     help="Serve preprocessed image batches over HTTP.",
@@ -32,6 +35,9 @@ app = typer.Typer(
 
 Home = Annotated[Path | None, typer.Option(help="The store's folder.", envvar="BATCHWELL_HOME")]
 Name = Annotated[str, typer.Argument(help="A catalogue name, or your own.", metavar="NAME")]
+Url = Annotated[str | None, typer.Option(help="Ask this service, not the store on this machine.")]
+
+_TOP_SECONDS, _CLEAR_SCREEN = 2, "\x1b[H\x1b[2J"
 
 
 @app.command()
@@ -39,7 +45,8 @@ def serve(
     host: Annotated[str | None, typer.Option(show_default="127.0.0.1")] = None,
     port: Annotated[int | None, typer.Option(help="0 picks one.", show_default="8000")] = None,
     device: Annotated[
-        str | None, typer.Option(help="auto, cpu, cuda or cuda:N.", show_default="auto")
+        str | None,
+        typer.Option(help="auto, cpu, cuda or cuda:N. auto takes a GPU.", show_default="auto"),
     ] = None,
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
@@ -55,7 +62,7 @@ def serve(
 
     def announce(url: str) -> None:
         print(f"batchwell is serving {settings.home} at {url}")
-        header = '-H "Authorization: Bearer $BATCHWELL_TOKEN" ' if settings.token else ""
+        header = '-H "Authorization: Bearer $BATCHWELL_TOKEN" ' if settings.needs_token else ""
         print(f"Try: curl {header}{url}/datasets/shapes/preview -o shapes.png", flush=True)
 
     server.serve(settings, announce)
@@ -123,7 +130,7 @@ def import_(
     with _local(path, None if dry_run else library.store) as (local, origin):
         if dry_run:
             found = outline(library.store, name, local, **flags)
-            _describe_outline(name, found)
+            reports.show_outline(name, found)
             warnings = found.warnings
         else:
             warnings = import_dataset(
@@ -140,7 +147,7 @@ def import_(
                 show_progress=sys.stderr.isatty(),
                 **flags,
             ).warnings
-            _describe(library.info(name))
+            reports.show_dataset(library.info(name))
     for warning in warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
 
@@ -151,26 +158,75 @@ def pull(names: Annotated[list[str], typer.Argument(metavar="NAME...")], home: H
     library = _library(home)
     for name in names:
         dataset = _pull(library, name)
-        _describe(library.info(dataset.name))
+        reports.show_dataset(library.info(dataset.name))
 
 
 @app.command("list")
-def list_(home: Home = None) -> None:
+def list_(home: Home = None, url: Url = None) -> None:
     """List the datasets that are stored or in the catalogue."""
-    library = _library(home)
-    for info in map(library.info, library.names()):
-        print(f"{info.name:<16} {info.state:<8} {_shape(info):<10} {_splits(info.splits)}".rstrip())
+    if url:
+        infos = [DatasetInfo(**each) for each in _client(url).datasets()]
+    else:
+        library = _library(home, takes_url=True)
+        infos = [library.info(name) for name in library.names()]
+    for info in infos:
+        reports.show_listed(info)
 
 
 @app.command()
-def info(name: Name, home: Home = None) -> None:
+def info(name: Name, home: Home = None, url: Url = None) -> None:
     """Describe a dataset."""
-    library = _library(home)
-    _describe(described := library.info(name))
+    if url:
+        found = {each["name"]: each for each in _client(url).datasets()}
+        if canonical(name) not in found:
+            raise NotFound(f"unknown dataset {name!r:.80}: that service has {', '.join(found)}")
+        described = DatasetInfo(**found[canonical(name)])
+    else:
+        described = (library := _library(home, takes_url=True)).info(name)
+    reports.show_dataset(described)
     if described.state == "ready":
         split = next(iter(described.splits))
-        for statistic, values in library.get(name).split(split).stats:
-            _row(f"{split} {statistic}", ", ".join(f"{value:.6f}" for value in values))
+        stats = _client(url).stats(name, split) if url else library.get(name).split(split).stats
+        for statistic, values in dict(stats).items():
+            reports.show_row(f"{split} {statistic}", ", ".join(f"{value:.6f}" for value in values))
+
+
+@app.command()
+def verify(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", show_default="all")] = None,
+    home: Home = None,
+) -> None:
+    """Read every stored version, and check it against its fingerprint. It fails on any damage."""
+    from batchwell_service.sources import verifying
+
+    store, damaged = _library(home).store, False
+    if name:
+        store.check_stored(name := canonical(name))
+    elif not store.names():
+        print(f"{store.home} holds no dataset")
+    for each in [name] if name else store.names():
+        with _progress(each) as report:
+            findings = verifying.verify_versions(store, each, report)
+        for finding in findings:
+            damaged |= isinstance(finding, DatasetUnavailable)
+            reports.show_row(each, str(finding))
+    raise typer.Exit(damaged)
+
+
+@app.command()
+def top(
+    url: Annotated[str | None, typer.Option(show_default="BATCHWELL_URL, or this machine")] = None,
+    once: Annotated[bool, typer.Option("--once", help="Print one table, and end.")] = False,
+) -> None:
+    """Show each recent job's rate, and how much it waits for batches."""
+    client = _client(url)
+    while True:
+        lines = reports.job_lines([JobInfo(**each) for each in client.jobs()])
+        if once or not sys.stdout.isatty():
+            print("\n".join(lines))
+            return
+        print(_CLEAR_SCREEN + "\n".join(lines[: shutil.get_terminal_size().lines - 1]), flush=True)
+        time.sleep(_TOP_SECONDS)
 
 
 @app.command()
@@ -199,8 +255,17 @@ def preview(
     print(f"wrote {output}")
 
 
-def _library(home: Path | None) -> Library:
-    return Settings.from_flags(home=home).library()
+def _library(home: Path | None, takes_url: bool = False) -> Library:
+    settings = Settings.from_flags(home=home)
+    if url := os.environ.get("BATCHWELL_URL"):
+        way = "give --url" if takes_url else "run it on the service's machine"
+        note = f"note: this uses the store in {settings.home}, not the service at "
+        print(printable(f"{note}{without_secrets(url)}. For that, {way}"), file=sys.stderr)
+    return settings.library()
+
+
+def _client(url: str | None) -> Client:
+    return Client(url, retry_for=0)
 
 
 @contextmanager
@@ -216,54 +281,16 @@ def _local(path: str, store: Store | None) -> Iterator[tuple[Path, str | None]]:
 
 
 def _pull(library: Library, name: str) -> Dataset:
+    with _progress(name) as report:
+        return library.pull(name, report)
+
+
+@contextmanager
+def _progress(name: str) -> Iterator[Report]:
     with tqdm(desc=name, unit="B", unit_scale=True, leave=False, disable=None, delay=0.2) as bar:
 
         def report(done: int, total: int | None) -> None:
             bar.total = total
             bar.update(done - bar.n)
 
-        return library.pull(name, report)
-
-
-def _describe(info: DatasetInfo) -> None:
-    _row(info.name, info.state if info.detail is None else f"{info.state}: {info.detail}")
-    if info.state != "ready":
-        return
-    _row("splits", _splits(info.splits))
-    _row("shape", _shape(info))
-    _row("classes", _classes(info.class_names))
-    _row("fingerprint", str(info.fingerprint))
-    for key, value in info.provenance.items():
-        _row(key.replace("_", " "), str(value))
-
-
-def _describe_outline(name: str, found: "Outline") -> None:
-    _row(name, "not stored: this is a dry run")
-    _row("splits", _splits(found.tally.counts))
-    _row("classes", _classes(found.class_names))
-    for split, counts in found.tally.labels.items() if found.class_names else ():
-        names = [*found.class_names, "unlabelled"]
-        _row(
-            split, first_few([f"{names[label]} {counts[label]:,}" for label in sorted(counts)], 10)
-        )
-    for key, value in found.provenance.items():
-        _row(key.replace("_", " "), str(value))
-
-
-def _classes(names: list[str]) -> str:
-    shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-    return f"{len(names)}: {shown}" if names else "none"
-
-
-def _row(key: str, value: str) -> None:
-    print(f"{key:<16}", printable(value))
-
-
-def _shape(info: DatasetInfo) -> str:
-    if info.channels and not info.image_shape:
-        return f"{info.channels}x(mixed)"
-    return "x".join(map(str, info.image_shape or ()))
-
-
-def _splits(counts: dict[str, int]) -> str:
-    return ", ".join(f"{split} {count:,}" for split, count in counts.items())
+        yield report

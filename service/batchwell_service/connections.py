@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-import resource
+import sys
 import time
 from contextlib import suppress
 from typing import Any
@@ -21,6 +21,10 @@ _CHECKS_PER_TIMEOUT = 10
 
 def make_room_for_connections() -> int:
     """Take all the descriptors that this process may have, and return how many are for sockets."""
+    if sys.platform == "win32":  # which has no such limit
+        return sys.maxsize
+    import resource
+
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # macOS gives less than its hard limit
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))

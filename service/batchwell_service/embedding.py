@@ -18,7 +18,7 @@ _CHILD = "from batchwell_service.embedding import _serve_parent; _serve_parent()
 def embedded(home: str | os.PathLike[str] | None = None, device: str = "cpu") -> Iterator[str]:
     """Run a service on a free loopback port for the length of a `with` block, and give its URL."""
     flags = json.dumps({"home": home and os.fspath(home), "device": str(device)})
-    unset = ("BATCHWELL_TLS_CERT", "BATCHWELL_TLS_KEY")
+    unset = ("BATCHWELL_TLS_CERT", "BATCHWELL_TLS_KEY", "BATCHWELL_TOKENS")
     environment = {name: value for name, value in os.environ.items() if name not in unset}
     with subprocess.Popen(
         [sys.executable, "-c", _CHILD, flags],

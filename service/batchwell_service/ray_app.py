@@ -1,4 +1,4 @@
-"""The same application as replicas on Ray Serve: `serve run batchwell_service.ray_app:build`."""
+"""The same application as replicas on Ray Serve: `serve run deploy/ray.yaml`."""
 
 from collections.abc import Mapping
 from typing import Any

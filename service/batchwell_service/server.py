@@ -1,6 +1,9 @@
 """Runs the application under uvicorn."""
 
+import ctypes
+import faulthandler
 import logging
+import platform
 import signal
 import socket
 import sys
@@ -28,6 +31,8 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise InvalidInput("give both --tls-cert and --tls-key, or neither")
     configure_logs(settings)
+    faulthandler.enable(all_threads=False)  # a mapped file that is cut while it is read is a SIGBUS
+    _return_freed_memory()
     # uvicorn drains first, and then raises the signal again. A clean stop is a success.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(settings.host, settings.port) as listener:
@@ -54,6 +59,17 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         log.info("version %s is ready on %s", __version__, app.state.service.engine.backend.name)
         announce(url)
         uvicorn.Server(config).run([listener])
+
+
+def _return_freed_memory() -> None:
+    """glibc would raise these thresholds as it goes, and keep freed batches in each thread's heap.
+
+    Twelve streams under a budget of 13 MiB then took 40. Large buffers have a pool of our own.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2 << 20)
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -1,7 +1,6 @@
 """Every setting. A flag wins over the `BATCHWELL_*` variable. docs/operating.md explains each."""
 
 import ipaddress
-import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +18,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from batchwell.errors import InvalidInput, explain
+from batchwell_service.cores import usable_cores
 from batchwell_service.sources.addresses import split_addresses
 from batchwell_service.sources.download import Downloader
 from batchwell_service.sources.library import Library
@@ -45,11 +45,12 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    threads: PositiveInt = min(os.cpu_count() or 1, 16)
+    threads: PositiveInt = Field(default_factory=lambda: min(usable_cores(), 16))
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     token: SecretStr | None = None
+    tokens: Path | None = None
     no_auth: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -78,6 +79,12 @@ class Settings(BaseSettings):
     def _expand(cls, home: Path) -> Path:
         return home.expanduser().absolute()
 
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: Any) -> Any:
+        """Kubernetes sets BATCHWELL_PORT=tcp://... beside a Service that is named batchwell."""
+        return cls.model_fields["port"].default if str(port).startswith("tcp://") else port
+
     @field_validator("token")
     @classmethod
     def _trim(cls, token: SecretStr | None) -> SecretStr | None:
@@ -97,8 +104,12 @@ class Settings(BaseSettings):
                 raise InvalidInput("bad setting: BATCHWELL_TOKEN must be printable ASCII")
         return settings
 
+    @property
+    def needs_token(self) -> bool:
+        return bool(self.token or self.tokens)
+
     def require_access_choice(self, why: str) -> None:
-        if not (self.token or self.no_auth):
+        if not (self.needs_token or self.no_auth):
             raise InvalidInput(
                 f"{why}: set BATCHWELL_TOKEN, or let anyone in with --no-auth (BATCHWELL_NO_AUTH=1)"
             )

@@ -113,8 +113,8 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def torchrun(ranks, *arguments, url):
+def torchrun(ranks, *arguments, url, **variables):
     port = free_port()
     launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}"]
     launcher.append(f"--nproc-per-node={ranks}")
-    return run_python(*launcher, *arguments, url=url, GLOO_SOCKET_IFNAME="lo")
+    return run_python(*launcher, *arguments, url=url, GLOO_SOCKET_IFNAME="lo", **variables)

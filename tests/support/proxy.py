@@ -9,7 +9,7 @@ from contextlib import suppress
 class Relay(socketserver.ThreadingTCPServer):
     """Each of `faults` is `(bytes, action)`, for one connection that carries that many bytes.
 
-    The action is called there with the relay. The connection is then cut.
+    The action is called there with the relay. What it returns is sent, and the connection is cut.
     """
 
     daemon_threads, block_on_close = True, False
@@ -46,7 +46,7 @@ class _Handler(socketserver.BaseRequestHandler):
                 if faults and sent + len(data) > faults[0][0]:
                     after, action = faults.pop(0)
                     self.request.sendall(data[: max(after - sent, 0)])
-                    action(self.server)
+                    self.request.sendall(action(self.server) or b"")
                     break
                 self.request.sendall(data)
                 sent += len(data)
@@ -58,3 +58,8 @@ class _Handler(socketserver.BaseRequestHandler):
             while data := self.request.recv(1 << 16):
                 upstream.sendall(data)
             upstream.shutdown(socket.SHUT_RDWR)
+
+
+def answer(status, body=b"<html>a proxy</html>", headers=""):
+    """Return an action, for a fault at byte 0, that answers in the service's place."""
+    return lambda _relay: f"HTTP/1.1 {status} Odd\r\n{headers}\r\n".encode() + body

@@ -6,6 +6,7 @@ Ray looks for its own address and for cloud metadata, so this runs only where th
 import json
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,18 +15,21 @@ import ray
 from ray import serve
 
 import batchwell
-from batchwell_service.ray_app import build
 from tests.support.data import digests
+from tests.support.processes import wait_until
 
 assert [name for name, link in psutil.net_if_stats().items() if link.isup] == ["lo"]
-ray.init(
+cluster = ray.init(
     num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=1 << 28
 )
 try:
-    serve.run(build({"replicas": "2"}))
+    command = [Path(sys.executable).with_name("serve"), "run", "deploy/ray.yaml", "--non-blocking"]
+    subprocess.run([*command, "--address", cluster.address_info["gcs_address"]], check=True)
+    wait_until(lambda: serve.status().applications["batchwell"].status == "RUNNING", 200)
     family = psutil.Process().children(recursive=True)
     replicas = [each for each in family if "ServeReplica" in " ".join(each.cmdline())]
-    loader = batchwell.Client("http://127.0.0.1:8000", retry_for=120).loader(
+    # Only a service that listens on every address answers at this one.
+    loader = batchwell.Client("http://127.0.0.2:8000", retry_for=120).loader(
         "shapes", recipe="realnvp"
     )
     seen = []

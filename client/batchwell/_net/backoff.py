@@ -83,6 +83,6 @@ class Backoff:
 
     def _show(self, done: int, total: int | None) -> None:
         if self._bar is None:
-            self._bar = tqdm(desc="batchwell is fetching the dataset", unit="B", unit_scale=True)
+            self._bar = tqdm(desc="batchwell is preparing the dataset", unit="B", unit_scale=True)
         self._bar.total, self._bar.n = total, done
         self._bar.refresh()

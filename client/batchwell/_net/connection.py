@@ -12,13 +12,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 from urllib.request import getproxies
 
 import httpx
 
 from batchwell._net.direct import DirectConnections
 from batchwell._net.response import HttpxResponse, NetworkFault, Response, refusal
+from batchwell._protocol.descriptions import JOB_HEADER, WAITING_HEADER
 from batchwell._protocol.parameters import spell
 from batchwell.errors import BatchwellError, InvalidInput, ListNeeded
 from batchwell.version import __version__
@@ -38,6 +39,7 @@ class ConnectionSettings:
     token: str | None = field(repr=False)
     timeout: float
     verify: bool | str
+    job: str = ""
 
 
 class OnDemand(bytes):
@@ -61,6 +63,8 @@ class Connection:
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._interrupted = False
         headers = {"User-Agent": f"batchwell/{__version__}", "Accept-Encoding": "identity"}
+        if settings.job:
+            headers[JOB_HEADER] = quote(settings.job, errors="replace")
         if settings.token:
             headers["Authorization"] = f"Bearer {settings.token}"
         connect_seconds, parsed = min(settings.timeout, _CONNECT_SECONDS), httpx.URL(url)
@@ -81,9 +85,15 @@ class Connection:
         )
 
     @contextmanager
-    def ask(self, path: str, query: Mapping[str, Any], body: bytes | None) -> Iterator[Response]:
+    def ask(
+        self,
+        path: str,
+        query: Mapping[str, Any],
+        body: bytes | None,
+        wait_share: float | None = None,
+    ) -> Iterator[Response]:
         if isinstance(body, OnDemand):
-            with suppress(ListNeeded), self.ask(path, query, None) as known:
+            with suppress(ListNeeded), self.ask(path, query, None, wait_share) as known:
                 yield known
                 return
         spelled = {name: spell(value) for name, value in query.items()}
@@ -98,6 +108,7 @@ class Connection:
                 "GET" if body is None else "POST",
                 self._url + target,  # with `params`, httpx would parse it three times
                 content=body,
+                headers=None if wait_share is None else {WAITING_HEADER: f"{wait_share:.3f}"},
                 extensions={"trace": self._note_socket},
             )
             with closing(response := self._send(request)):

@@ -10,8 +10,9 @@ import safetensors.numpy
 
 from batchwell._buffers import buffers
 from batchwell._net.connection import Connection, OnDemand
+from batchwell._net.pace import Pace
 from batchwell._net.replicas import Replicas
-from batchwell._net.response import Response, read_all
+from batchwell._net.response import Response, read_tensors
 from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.plan import Plan, Wire
 from batchwell._protocol.selection import MEMBER_FIELDS, Selection
@@ -41,18 +42,19 @@ class BatchFetcher:
         self._lists = OnDemand(lists) if lists else None
 
     def stream(
-        self, replicas: Replicas, selection: Selection, step: int = 0
+        self, replicas: Replicas, selection: Selection, pace: Pace, step: int = 0
     ) -> Generator[Arrays, None, None]:
         """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
         steps = selection.count_steps(self.plan.samples)
         frame_bytes = self._header(selection.rows(0, self.plan.samples)).document_bytes
-        query = {**self._query(selection), "count": max(2, _STREAM_BYTES // frame_bytes)}
+        query, most = self._query(selection), max(2, _STREAM_BYTES // frame_bytes)
         path = dataset_path(self.plan.dataset, "stream")
 
         def attempt(connection: Connection) -> Iterator[Arrays]:
             nonlocal step
             while (asked := step) < steps:
-                with connection.ask(path, {**query, "step": step}, self._lists) as response:
+                part = {**query, "count": min(most, pace.steps_for_a_stream), "step": step}
+                with connection.ask(path, part, self._lists, pace.wait_share) as response:
                     for frame in read_frames(
                         response.fill, buffers.take, frame_bytes + _SLACK_BYTES
                     ):
@@ -67,7 +69,7 @@ class BatchFetcher:
             try:
                 yield from replicas.persist(attempt, pinned=True)
             except InvalidInput as refusal:
-                yield from self._with_values(refusal).stream(replicas, selection, step)
+                yield from self._with_values(refusal).stream(replicas, selection, pace, step)
 
     def fetch(self, replicas: Replicas, selection: Selection) -> Arrays:
         """Return the batch of the selection's positions."""
@@ -99,7 +101,7 @@ class BatchFetcher:
             self.plan.fingerprint,
             dataset_path(self.plan.dataset, "labels"),
         )
-        return safetensors.numpy.load(replicas.fetch(path, query, read_all, self._lists))
+        return replicas.fetch(path, query, read_tensors, self._lists)
 
     def without_order(self) -> "BatchFetcher":
         """Return one for the selected samples by position, without what shapes an epoch."""
@@ -118,7 +120,9 @@ class BatchFetcher:
         return BatchFetcher(self.plan, "values", self._lists)
 
     def _query(self, selection: Selection) -> dict[str, Any]:
-        pinned = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
+        pinned: dict[str, Any] = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
+        if self.plan.class_count is not None:  # class names are no part of the fingerprint
+            pinned["class_count"] = self.plan.class_count
         return {**self.plan.recipe.changed(), **selection.changed(), **pinned}
 
     def _header(self, count: int, ragged_levels: int = 0) -> Header:

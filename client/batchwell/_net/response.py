@@ -1,6 +1,7 @@
 """Reads a response: its body with as few copies as can be, or the error that it stands for."""
 
 import json
+import select
 import socket
 import ssl
 import struct
@@ -9,10 +10,15 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 import httpx
+import safetensors.numpy
 
+from batchwell._protocol.wire import Arrays
 from batchwell.errors import BatchwellError, Busy, ProtocolError, error_for
 
 _DIRECT_BYTES = 2 << 20  # a shorter body is not worth a new connection
+# What these say lasts, even from a proxy: moved, sign in, or too large. A proxy that is being
+# reloaded may give any other status for a moment, 404 above all.
+_LASTING = (301, 308, 401, 407, 413, 414, 431)
 
 
 class NetworkFault(BatchwellError):
@@ -40,7 +46,7 @@ class HttpxResponse:
         self._chunks = response.iter_raw()
         self._unread = memoryview(b"")
         self._socket: socket.socket | None = None
-        self._left_on_socket = 0
+        self._left_on_socket, self._timeout = 0, 0.0
 
     def read(self) -> bytes:
         return self._response.read()
@@ -81,7 +87,8 @@ class HttpxResponse:
         self._socket, self._left_on_socket = stream.get_extra_info("socket"), left
         if type(self._socket) is socket.socket and sys.platform == "linux":
             # Python's own timeout makes the socket non-blocking, and MSG_WAITALL void.
-            seconds, fraction = divmod(self._socket.gettimeout() or 0, 1)
+            self._timeout = self._socket.gettimeout() or 0
+            seconds, fraction = divmod(self._timeout, 1)
             timeout = struct.pack("ll", int(seconds), int(fraction * 1e6))
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
             self._socket.setblocking(True)
@@ -91,6 +98,10 @@ class HttpxResponse:
             return 0
         flags = socket.MSG_WAITALL if source.gettimeout() is None else 0
         try:
+            # A signal starts SO_RCVTIMEO afresh, but not `poll`. Once a byte is there, a signal
+            # only ends the call early.
+            if flags and self._timeout and not _is_readable(source, self._timeout):
+                raise TimeoutError
             count = source.recv_into(target[: self._left_on_socket], 0, flags)
         except (BlockingIOError, TimeoutError):
             raise NetworkFault("the response stalled") from None
@@ -100,6 +111,11 @@ class HttpxResponse:
             raise NetworkFault(f"the connection closed {self._left_on_socket} bytes early")
         self._left_on_socket -= count
         return count
+
+
+def _is_readable(source: socket.socket, seconds: float) -> bool:
+    (poller := select.poll()).register(source, select.POLLIN)
+    return bool(poller.poll(1000 * seconds))
 
 
 def refusal(status: int, reason: str, body: bytes) -> BatchwellError:
@@ -112,6 +128,8 @@ def refusal(status: int, reason: str, body: bytes) -> BatchwellError:
             progress = problem["progress"]["done"], problem["progress"].get("total")
     except (ValueError, LookupError, TypeError):
         detail = f"{reason}, from a proxy or another server, not from batchwell"
+        if status != 503 and status not in _LASTING:
+            return ProtocolError(f"HTTP {status}: {detail}")
     if status == 503:
         return Busy(detail, progress)
     if status >= 500 or status in (408, 429):
@@ -119,5 +137,8 @@ def refusal(status: int, reason: str, body: bytes) -> BatchwellError:
     return error_for(status, detail)
 
 
-def read_all(response: Response) -> bytes:
-    return response.read()
+def read_tensors(response: Response) -> Arrays:
+    try:
+        return safetensors.numpy.load(response.read())
+    except safetensors.SafetensorError as error:
+        raise ProtocolError(f"the answer is cut short, or not batchwell's: {error}") from None

@@ -1,8 +1,12 @@
-"""What the service says about its datasets, its operations and their draws."""
+"""What the service says about its datasets, its operations, their draws and its jobs."""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel
+
+JOB_HEADER = "Batchwell-Job"  # percent-encoded UTF-8
+WAITING_HEADER = "Batchwell-Waiting"
+MAX_JOB_CHARACTERS = 200
 
 
 class Progress(BaseModel):
@@ -58,3 +62,15 @@ class SampleDraws(BaseModel):
 
     index: int
     calls: list[tuple[str, dict[str, Any]]]
+
+
+class JobInfo(BaseModel):
+    """One job's recent use of one dataset."""
+
+    job: str
+    user: str | None  # the name of its token
+    dataset: str
+    samples: int
+    samples_per_second: float
+    waiting: float | None  # the share of its time that it says it waits for batches
+    idle_seconds: int

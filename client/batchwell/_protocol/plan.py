@@ -30,6 +30,8 @@ class Plan(BaseModel):
     class_names: list[str]
     tables: Tables | None
     selected: int | None = None  # how many samples weighted draws are made from
+    class_count: int | None = None  # with one_hot: the width of a label, to be sent back
+    replaced_seconds_ago: int | None = None  # if this version has just superseded another
     random_ops: bool = False
     erased_values: list[list[float]] = []  # for each erasing operation, one for each channel
     finish_version: int | None = None  # of the service's finish stage

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import zipfile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,11 @@ from batchwell._net.replicas import Replicas
 from batchwell._net.response import Response
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.wire import Array
+from batchwell.errors import ProtocolError
 
 log = logging.getLogger("batchwell")
+
+_PNG_START, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
 
 
 class Postprocessed(NamedTuple):
@@ -24,8 +28,14 @@ class Postprocessed(NamedTuple):
 
 def postprocess(replicas: Replicas, plan: Plan, samples: Array, **options: Any) -> Postprocessed:
     def read(response: Response) -> Postprocessed:
-        clipped, nan = (int(response.headers[f"Batchwell-{kind}"]) for kind in ("Clipped", "Nan"))
-        return Postprocessed(response.read(), clipped, nan)
+        clipped, nan = (
+            response.headers.get(f"Batchwell-{kind}", "") for kind in ("Clipped", "Nan")
+        )
+        if not (clipped.isdecimal() and nan.isdecimal()):
+            raise ProtocolError("the answer is from a proxy or another server, not from batchwell")
+        if not _is_whole(content := response.read()):  # a proxy may send it without a length
+            raise ProtocolError("the answer is cut short")
+        return Postprocessed(content, int(clipped), int(nan))
 
     body = io.BytesIO()
     np.save(body, samples)
@@ -34,3 +44,10 @@ def postprocess(replicas: Replicas, plan: Plan, samples: Array, **options: Any) 
     if result.nan:
         log.warning("%d of the samples' %d values are NaN", result.nan, samples.size)
     return result
+
+
+def _is_whole(content: bytes) -> bool:
+    """It is a PNG, or else a zip, as an .npz is too. Both end in a mark."""
+    if content.startswith(_PNG_START):
+        return content.endswith(_PNG_END)
+    return zipfile.is_zipfile(io.BytesIO(content))

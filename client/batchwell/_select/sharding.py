@@ -19,7 +19,7 @@ class Sharding:
 
     def warn_if_jax_is_not_sharded(self) -> None:
         wants_shares = self.distributed if self.world_size is None else self.world_size > 1
-        if self._warned or self.rank is not None or not wants_shares or _group()[1] > 1:
+        if self._warned or self.rank is not None or not wants_shares or process_group()[1] > 1:
             return
         if (processes := _count_jax_processes()) > 1:
             self._warned = True
@@ -31,7 +31,7 @@ class Sharding:
 
     def apply(self, selection: Selection) -> Selection:
         asked_to_share = self.distributed or (self.world_size or 1) > 1
-        rank, world_size = _group() if asked_to_share else (0, 1)
+        rank, world_size = process_group() if asked_to_share else (0, 1)
         if self.world_size is not None and self.world_size != world_size:
             if self.rank is None and min(self.world_size, world_size) > 1:
                 raise InvalidInput(
@@ -43,7 +43,7 @@ class Sharding:
         return Selection(**{**selection.changed(), **share})
 
 
-def _group() -> tuple[int, int]:
+def process_group() -> tuple[int, int]:
     distributed = sys.modules.get("torch.distributed")  # a numpy trainer never imports torch
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()

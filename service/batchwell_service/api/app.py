@@ -1,7 +1,7 @@
 """The ASGI application."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from fastapi import Depends, FastAPI
@@ -14,7 +14,7 @@ from batchwell_service.api.gate import Gate
 from batchwell_service.api.service import Service
 from batchwell_service.settings import Settings
 
-_HOUSEKEEPING_SECONDS = 10
+_HOUSEKEEPING_SECONDS, _TOKENS_SECONDS = 10, 1
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -43,11 +43,16 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async def keep_house(service: Service) -> None:
+    async def repeat(chore: Callable[[], None], seconds: float) -> None:
         while True:
-            await asyncio.sleep(_HOUSEKEEPING_SECONDS)
-            await service.compute(service.library.store.release_removed)
+            await asyncio.sleep(seconds)
+            await asyncio.to_thread(chore)
 
-    task = asyncio.create_task(keep_house(app.state.service))
+    service: Service = app.state.service
+    chores = [(service.library.store.release_removed, _HOUSEKEEPING_SECONDS)]
+    if token_file := service.access.token_file:
+        chores.append((token_file.refresh, _TOKENS_SECONDS))
+    tasks = [asyncio.create_task(repeat(*chore)) for chore in chores]
     yield
-    task.cancel()
+    for task in tasks:
+        task.cancel()

@@ -1,6 +1,6 @@
 """Routes that serve a selection under a recipe."""
 
-from functools import partial
+from functools import cache, partial
 from urllib.parse import urlencode
 
 import safetensors.numpy
@@ -14,11 +14,12 @@ from batchwell._protocol.wire import LENGTH_BYTES
 from batchwell.errors import InvalidInput
 from batchwell.recipe import Recipe
 from batchwell_service.api.budget import Lease
-from batchwell_service.api.frames import Frames
-from batchwell_service.api.limits import check_response, checked_batch_bytes
+from batchwell_service.api.frames import Frames, FrameSource
+from batchwell_service.api.limits import check_response
 from batchwell_service.api.old_clients import check_client_can_follow
 from batchwell_service.api.query import (
     AxesOption,
+    ClassCountOption,
     PresetOption,
     Query,
     StreamOptions,
@@ -27,6 +28,7 @@ from batchwell_service.api.query import (
     takes_lists,
 )
 from batchwell_service.api.service import Service
+from batchwell_service.api.work import Work
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.replay import describe_draws
 from batchwell_service.engine.select.sampler import Sampler
@@ -34,7 +36,15 @@ from batchwell_service.engine.select.sampler import Sampler
 router = APIRouter(tags=["batches"])
 
 OCTETS = "application/octet-stream"
-_OF_A_BATCH = (PresetOption, Recipe, Selection, WireOption, AxesOption, VersionOption)
+_OF_A_BATCH = (
+    PresetOption,
+    Recipe,
+    Selection,
+    WireOption,
+    AxesOption,
+    VersionOption,
+    ClassCountOption,
+)
 _BATCH, _STREAM = Query(*_OF_A_BATCH), Query(*_OF_A_BATCH, StreamOptions)
 _LABELS = Query(Selection, VersionOption, only=(*MEMBER_FIELDS, "fingerprint"))
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
@@ -53,8 +63,8 @@ async def plan(name: str, request: Request) -> Plan:
     job = await service.job(request, name, _BATCH.read(request))
     agent = request.headers.get("user-agent", "")
     check_client_can_follow(agent, job.finish.recipe, job.finish.wire)
-    checked_batch_bytes(job, service.settings)
-    return job.plan()
+    age = await service.check(service.library.store.seconds_since_replacing, job.dataset)
+    return job.plan().model_copy(update={"replaced_seconds_ago": age})
 
 
 @takes_lists(router, "/datasets/{name}/batch", _BATCH.documented(OCTETS), response_class=Response)
@@ -62,10 +72,12 @@ async def batch(name: str, request: Request) -> Response:
     """One safetensors document: images, labels, indices, mask and log_det."""
     service, given = Service.of(request), _BATCH.read(request)
     job = await service.job(request, name, given)
-    step, nbytes = job.selection.step, checked_batch_bytes(job, service.settings)
-    sample_bytes = await service.sample_bytes(job, range(step, step + 1))
-    await Lease.of(request).reserve(nbytes + job.scratch_bytes(1, sample_bytes))
-    (document,) = await service.render(job, [step])
+    step, lease = job.selection.step, Lease.of(request)
+    scratch_bytes = job.scratch_bytes(1, await service.sample_bytes(job, range(step, step + 1)))
+    await lease.reserve(job.frame_bytes + scratch_bytes)
+    (document,) = await service.render(request, job, [step])
+    lease.release(scratch_bytes)
+    service.note_sending(request, job, [step])
     return Response(document.data, media_type=OCTETS, headers=_headers(service, job, given, step))
 
 
@@ -79,20 +91,20 @@ async def stream(name: str, request: Request) -> Response:
         raise InvalidInput("positions makes a single batch: ask /batch for it")
     if job.finish.wire == "ragged":
         raise InvalidInput("wire=ragged makes batches of unequal sizes: ask /batch for each")
-    frame_bytes = checked_batch_bytes(job, service.settings)
+    frame_bytes = job.frame_bytes
     room = min(service.settings.max_response_bytes, service.settings.max_stream_bytes)
     steps = range(job.selection.step, job.sampler.steps)[
         : min(count, _MAX_COUNT, room // frame_bytes or 1)
     ]
     length = frame_bytes * (len(steps) - 1) + LENGTH_BYTES + job.header(steps[-1]).document_bytes
     headers = {**_headers(service, job, given, steps[-1]), "Content-Length": str(length)}
-    render = partial(service.render, job, framed=True)
-    sample_bytes = await service.sample_bytes(job, steps)
-
-    def memory(frames: int) -> int:
-        return frames * frame_bytes + job.scratch_bytes(frames, sample_bytes)
-
-    return await Frames(steps, frame_bytes, memory, render, Lease.of(request), headers).begin()
+    source = FrameSource(
+        frame_bytes,
+        cache(partial(job.scratch_bytes, sample_bytes=await service.sample_bytes(job, steps))),
+        partial(service.render, request, job, framed=True),
+        partial(service.note_sending, request, job),
+    )
+    return await Frames(steps, source, Lease.of(request), Work.of(request), headers).begin()
 
 
 @takes_lists(
@@ -102,14 +114,13 @@ async def draws(name: str, request: Request) -> Response:
     """What /batch does to each sample, as calls of torchvision.transforms.functional."""
     service = Service.of(request)
     job = await service.job(request, name, _BATCH.read(request))
-    checked_batch_bytes(job, service.settings)
     step = job.selection.step
     nbytes = job.sampler.count(step) * (
         job.transformer.pipeline.draw_bytes if job.transformer else _CALLS_BYTES
     )
     check_response(nbytes, service.settings, "/draws", "ask for fewer samples")
     await Lease.of(request).reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
-    text = await service.compute_picture(lambda: to_json(describe_draws(job, step)))
+    text = await Work.of(request).start(lambda: to_json(describe_draws(job, step)))
     return Response(text, media_type="application/json")
 
 
@@ -119,22 +130,26 @@ async def labels(name: str, request: Request) -> Response:
     service, given = Service.of(request), _LABELS.read(request)
     lists = await service.lists(request, given)
     selection, dataset = Selection.pick(given), await service.dataset(name, given)
-    sampler = await service.compute(Sampler, dataset, selection, service.engine.cache, lists)
+    sampler = await service.check(Sampler, dataset, selection, service.engine.cache, lists)
     nbytes = 16 * sampler.member_count
     check_response(nbytes, service.settings, "/labels", "give a limit")
     await Lease.of(request).reserve(3 * nbytes)  # the arrays, and the library's two copies
 
     def document() -> bytes:
+        dataset.check_unchanged(sampler.split.name)
         indices = sampler.selected()
         return safetensors.numpy.save({"labels": sampler.split.labels[indices], "indices": indices})
 
-    return Response(await service.compute(document), media_type=OCTETS)
+    return Response(await Work.of(request).start(document), media_type=OCTETS)
 
 
 def _headers(service: Service, job: Job, given: dict[str, str], last_step: int) -> dict[str, str]:
     fingerprint = job.dataset.manifest.fingerprint
     headers = {"Batchwell-Backend": service.engine.backend.name}
     if last_step + 1 < job.sampler.steps:
-        query = urlencode({**given, "step": last_step + 1, "fingerprint": fingerprint}, safe=",")
+        pins = {"fingerprint": fingerprint}
+        if job.label_shape:
+            pins["class_count"] = str(job.label_shape[0])
+        query = urlencode({**given, "step": last_step + 1, **pins}, safe=",")
         headers["Link"] = f'<?{query}>; rel="next"'
     return headers

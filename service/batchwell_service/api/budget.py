@@ -1,87 +1,155 @@
 """The memory of all requests in flight. It is reserved before it is allocated.
 
-Only the event loop's thread touches a budget, so there is no lock.
+Only the event loop's thread changes a budget, so there is no lock.
 """
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from fastapi import Request
 
 from batchwell.errors import Busy, TooLarge
 
 _PICTURE_SHARE = 0.75  # uploads and previews can never shut the trainers out
-_READ_AHEAD_SHARE = 0.5
+_KEPT_SHARE, _SMALL_SHARE = 1 / 16, 1 / 64  # large requests leave the first to those of the second
+_PINNED_SHARE = 0.25
+_STREAM_BYTES = 256 << 10  # what an open stream holds outside its lease: its state, and two copies
+_RECLAIM_SECONDS = 0.02
+_MID_STREAM_SECONDS = 10  # well inside a client's timeout
+
+
+@dataclass(eq=False)
+class _Wish:
+    """A reservation that waits."""
+
+    lease: "Lease"
+    nbytes: int
+    for_pictures: bool
+    mid_stream: bool
+    granted: asyncio.Future[None]
 
 
 class Budget:
-    """How many bytes all requests may hold together, and how many they hold now."""
+    """How many bytes all requests may hold together, how many they hold, and who waits for some."""
 
     def __init__(self, max_bytes: int, wait_seconds: float) -> None:
         self.max_bytes, self.wait_seconds = max_bytes, wait_seconds
-        self.used_bytes = self.picture_bytes = 0
-        self.freed = asyncio.Event()
+        self.max_picture_bytes = int(max_bytes * _PICTURE_SHARE)
+        self.used_bytes = self.picture_bytes = self.pinned_bytes = 0
+        self.wishes: list[_Wish] = []
+        # While a wish waits, these are called again and again, to free what paused streams hold.
+        self.reclaimers: set[Callable[[], None]] = set()
+        self._reclaiming: asyncio.TimerHandle | None = None
+
+    def grant(self) -> None:
+        """Grant wishes in order. Only a small one may overtake."""
+        held_up = False
+        # A new request gives up sooner than a stream does, and so goes first.
+        for wish in sorted(self.wishes, key=lambda each: each.mid_stream):
+            if wish.for_pictures and self.picture_bytes + wish.nbytes > self.max_picture_bytes:
+                continue
+            if self.fits(wish.nbytes) and (self._is_small(wish.nbytes) or not held_up):
+                self.wishes.remove(wish)
+                wish.lease.add(wish.nbytes, wish.for_pictures)
+                wish.granted.set_result(None)
+            else:
+                held_up = True
+        if self.wishes and not self._reclaiming:
+            loop = asyncio.get_running_loop()
+            self._reclaiming = loop.call_later(_RECLAIM_SECONDS, self._reclaim)
+
+    def fits(self, nbytes: int) -> bool:
+        kept = self.max_bytes * _KEPT_SHARE
+        kept += min(len(self.reclaimers) * _STREAM_BYTES, 2 * kept)
+        if self._is_small(nbytes) or nbytes > self.max_bytes / 2:  # of which there is only one
+            kept = 0
+        return self.used_bytes + nbytes <= self.max_bytes - kept
+
+    def _is_small(self, nbytes: int) -> bool:
+        return nbytes <= self.max_bytes * _SMALL_SHARE
+
+    def _reclaim(self) -> None:
+        for reclaim in list(self.reclaimers):
+            if self.wishes:
+                reclaim()
+        self._reclaiming = None
+        self.grant()
 
 
 class Lease:
     """One request's part of the budget. The gate closes it when the response has left."""
 
     def __init__(self, budget: Budget) -> None:
-        self._budget, self._bytes, self._picture_bytes = budget, 0, 0
+        self.budget = budget
+        self._bytes = self._picture_bytes = self._pinned_bytes = 0
 
     @staticmethod
     def of(request: Request) -> "Lease":
         lease: Lease = request.scope["batchwell.lease"]
         return lease
 
-    async def reserve(self, nbytes: int, for_pictures: bool = False) -> None:
+    async def reserve(
+        self, nbytes: int, for_pictures: bool = False, mid_stream: bool = False
+    ) -> None:
         """Add to the lease, after a short wait if need be."""
-        budget = self._budget
-        allowed = int(budget.max_bytes * (_PICTURE_SHARE if for_pictures else 1))
+        budget = self.budget
+        allowed = budget.max_picture_bytes if for_pictures else budget.max_bytes
         if self._bytes + nbytes > allowed:
             raise TooLarge(
                 f"the request needs {self._bytes + nbytes:,} bytes of memory, past the limit of "
                 f"{allowed:,}: ask for less at once"
             )
-
-        def take() -> bool:
-            fits = budget.used_bytes + nbytes <= budget.max_bytes
-            if fits := fits and not (for_pictures and budget.picture_bytes + nbytes > allowed):
-                self._add(nbytes, nbytes if for_pictures else 0)
-            return fits
-
-        async def take_when_freed() -> None:
-            while not take():
-                budget.freed.clear()
-                await budget.freed.wait()
-
-        if take():
+        wish = _Wish(self, nbytes, for_pictures, mid_stream, asyncio.Future())
+        budget.wishes.append(wish)
+        budget.grant()
+        if wish.granted.done():
             return
-        with suppress(asyncio.TimeoutError):
-            return await asyncio.wait_for(take_when_freed(), budget.wait_seconds)
-        raise Busy(f"the service's {budget.max_bytes:,} bytes for requests are in use: ask again")
+        try:
+            seconds = _MID_STREAM_SECONDS if mid_stream else budget.wait_seconds
+            await asyncio.wait([wish.granted], timeout=seconds)
+        finally:
+            if not wish.granted.done():
+                budget.wishes.remove(wish)
+                budget.grant()
+        if not wish.granted.done():
+            raise Busy(
+                f"the service's {budget.max_bytes:,} bytes for requests are in use: ask again"
+            )
 
-    def could_hold(self, nbytes: int) -> bool:
-        """Whether this much more would fit, if no other request held any."""
-        return self._bytes + nbytes <= self._budget.max_bytes
+    def reserve_if_spare(self, nbytes: int, share: float) -> bool:
+        """Add to the lease if nobody waits, and no more than this share would then be in use."""
+        budget = self.budget
+        spare = budget.fits(nbytes) and budget.used_bytes + nbytes <= budget.max_bytes * share
+        if spare := spare and not budget.wishes:
+            self.add(nbytes)
+        return spare
 
-    def reserve_if_plentiful(self, nbytes: int) -> bool:
-        """Add to the lease what would only make the request faster."""
-        budget = self._budget
-        if plentiful := budget.used_bytes + nbytes <= budget.max_bytes * _READ_AHEAD_SHARE:
-            self._add(nbytes, 0)
-        return plentiful
+    def pin(self, nbytes: int, leaving: int) -> bool:
+        """Mark bytes of the lease as beyond reclaiming, unless too many of the budget are."""
+        budget = self.budget
+        if allowed := budget.pinned_bytes + nbytes <= (budget.max_bytes - leaving) * _PINNED_SHARE:
+            self._pinned_bytes += nbytes
+            budget.pinned_bytes += nbytes
+        return allowed
+
+    def unpin(self) -> None:
+        self.budget.pinned_bytes -= self._pinned_bytes
+        self._pinned_bytes = 0
+
+    def add(self, nbytes: int, for_pictures: bool = False) -> None:
+        self._bytes += nbytes
+        self.budget.used_bytes += nbytes
+        if for_pictures:
+            self._picture_bytes += nbytes
+            self.budget.picture_bytes += nbytes
 
     def release(self, nbytes: int) -> None:
-        self._add(-nbytes, 0)
+        self.add(-min(nbytes, self._bytes))  # a callback may come after the lease has been closed
+        if self.budget.wishes:
+            self.budget.grant()
 
     def close(self) -> None:
-        self._add(-self._bytes, -self._picture_bytes)
-
-    def _add(self, nbytes: int, picture_bytes: int) -> None:
-        self._bytes += nbytes
-        self._picture_bytes += picture_bytes
-        self._budget.used_bytes += nbytes
-        self._budget.picture_bytes += picture_bytes
-        if nbytes < 0:
-            self._budget.freed.set()
+        self.unpin()
+        self.add(-self._picture_bytes, for_pictures=True)
+        self.release(self._bytes)

@@ -1,4 +1,4 @@
-"""What happens round every request: access, its lease of memory, metrics and a line of log."""
+"""What happens round every request: access, its memory and work, metrics and a line of log."""
 
 import logging
 import time
@@ -6,10 +6,12 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from batchwell_service.api import access
+from batchwell.errors import BatchwellError
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.errors import problem
+from batchwell_service.api.jobs import Caller
 from batchwell_service.api.service import Service
+from batchwell_service.api.work import Work
 
 log = logging.getLogger("batchwell.http")
 
@@ -26,7 +28,6 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         metrics, arrived = self._service.metrics, time.perf_counter()
-        lease = scope["batchwell.lease"] = Lease(self._service.budget)
 
         async def metered_send(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -43,13 +44,21 @@ class Gate:
                 await send({**message, "body": b""})
 
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        refusal = access.refusal(path, Headers(scope=scope), self._service.settings)
+        service, headers = self._service, Headers(scope=scope)
         try:
-            await (problem(refusal) if refusal else self._app)(scope, receive, metered_send)
+            user = service.access.admit(path, headers)
+        except BatchwellError as refusal:
+            return await problem(refusal)(scope, receive, metered_send)
+        caller = scope["batchwell.caller"] = Caller.read(user, headers, _address(scope))
+        lease = scope["batchwell.lease"] = Lease(service.budget)
+        work = scope["batchwell.work"] = Work(service.scheduler.ticket((user, caller.job)), receive)
+        try:
+            await self._app(scope, receive, metered_send)
         except Exception:
             metrics.failures.inc()
             raise
         finally:
+            work.close()
             lease.close()
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
@@ -57,5 +66,9 @@ class Gate:
         self._service.metrics.requests.labels(route, status).inc()
         self._service.metrics.latency.labels(route).observe(seconds)
         # The query is left out, in case someone puts a token there.
-        level, peer = logging.INFO if status >= 400 else logging.DEBUG, scope.get("client") or ["-"]
-        log.log(level, "%s %s %.200s %d", peer[0], scope["method"], scope["path"], status)
+        level = logging.INFO if status >= 400 else logging.DEBUG
+        log.log(level, "%s %s %.200s %d", _address(scope), scope["method"], scope["path"], status)
+
+
+def _address(scope: Scope) -> str:
+    return str((scope.get("client") or ["-"])[0])

@@ -1,4 +1,4 @@
-"""Routes for load balancers and monitors."""
+"""Routes for load balancers, monitors and admins."""
 
 from typing import Literal
 
@@ -7,6 +7,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
+from batchwell._protocol.descriptions import JobInfo
 from batchwell.version import __version__
 from batchwell_service.api.service import Service
 
@@ -44,3 +45,9 @@ async def metrics(request: Request) -> Response:
     """Counters and gauges in Prometheus' text format."""
     text = generate_latest(Service.of(request).metrics.registry)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/jobs")
+async def jobs(request: Request) -> list[JobInfo]:
+    """Each recent job's user, dataset, rate and share of waiting, as this replica saw them."""
+    return Service.of(request).jobs.recent()

@@ -2,7 +2,6 @@
 
 import math
 
-from batchwell._protocol.wire import LENGTH_BYTES
 from batchwell.errors import TooLarge
 from batchwell_service.engine.job import Job
 from batchwell_service.pictures.encoding import Grid
@@ -16,19 +15,16 @@ def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) ->
         )
 
 
-def checked_batch_bytes(job: Job, settings: Settings) -> int:
-    """Return the size of the job's first frame. No later one is larger."""
-    nbytes = LENGTH_BYTES + job.header(job.selection.step).document_bytes
+def check_batch(job: Job, settings: Settings) -> None:
     cause = "positions" if job.selection.positions else f"batch_size={job.selection.batch_size}"
-    check_response(nbytes, settings, cause, "ask for fewer or smaller images")
-    needed = nbytes + job.scratch_bytes()
+    check_response(job.frame_bytes, settings, cause, "ask for fewer or smaller images")
+    needed = job.frame_bytes + job.scratch_bytes()
     if needed > settings.max_in_flight_bytes:
         raise TooLarge(
-            f"decoding and ops need up to {needed:,} bytes of memory for a batch, past the limit "
-            f"of {settings.max_in_flight_bytes:,}: make smaller images on the way, ask for fewer, "
-            "or import large images with --ops"
+            f"decoding, size and ops need up to {needed:,} bytes of memory for a batch, past the "
+            f"limit of {settings.max_in_flight_bytes:,}: make smaller images on the way, ask for "
+            "fewer, or import large images with --ops"
         )
-    return nbytes
 
 
 def checked_grid_pixels(grid: Grid, count: int, height: int, width: int, settings: Settings) -> int:

@@ -11,7 +11,7 @@ from batchwell.processor import Processor
 from batchwell.recipe import Recipe
 from batchwell_service.api.batches import OCTETS
 from batchwell_service.api.budget import Lease
-from batchwell_service.api.limits import check_response, checked_batch_bytes, checked_grid_pixels
+from batchwell_service.api.limits import check_response, checked_grid_pixels
 from batchwell_service.api.query import (
     BINARY,
     AxesOption,
@@ -24,6 +24,7 @@ from batchwell_service.api.query import (
 )
 from batchwell_service.api.service import Service, recipe_for
 from batchwell_service.api.uploads import read_body
+from batchwell_service.api.work import Work
 from batchwell_service.engine.finish.backend import Backend
 from batchwell_service.engine.finish.tables import checked_tables
 from batchwell_service.pictures.encoding import Grid, as_npz, as_zip
@@ -53,17 +54,11 @@ async def preview(name: str, request: Request) -> Response:
     service, given = Service.of(request), _PREVIEW.read(request)
     grid = Grid(**GridOptions.pick(given).model_dump())
     job = await service.job(request, name, given)
-    nbytes, count = (
-        checked_batch_bytes(job, service.settings),
-        job.sampler.count(job.selection.step),
-    )
-    nbytes += (
-        _WORKING_COPIES
-        * 3
-        * checked_grid_pixels(grid, count, *job.finish.image_shape[1:], service.settings)
-    )
-    await Lease.of(request).reserve(nbytes + job.scratch_bytes(), for_pictures=True)
-    png = await service.compute_picture(preview_png, service.engine, job, grid)
+    count = job.sampler.count(job.selection.step)
+    pixels = checked_grid_pixels(grid, count, *job.finish.image_shape[1:], service.settings)
+    nbytes = job.frame_bytes + job.scratch_bytes() + _WORKING_COPIES * 3 * pixels
+    await Lease.of(request).reserve(nbytes, for_pictures=True)
+    png = await Work.of(request).start(preview_png, service.engine, job, grid)
     headers = {"Batchwell-Backend": service.engine.backend.name}
     return Response(png, media_type="image/png", headers=headers)
 
@@ -80,14 +75,14 @@ async def postprocess(request: Request) -> Response:
         raise InvalidInput("dataset is missing: add ?dataset=NAME, so that the recipe can resolve")
     options, grid = PostprocessOptions.pick(given), Grid(**GridOptions.pick(given).model_dump())
     axes, dataset = AxesOption.pick(given).axes, await service.dataset(options.dataset, given)
-    recipe = await service.compute_picture(recipe_for, dataset, given)
-    await service.compute_picture(checked_tables, recipe, len(recipe.mean or [0]))
+    recipe = await service.check(recipe_for, dataset, given)
+    await service.check(checked_tables, recipe, len(recipe.mean or [0]))
     body = await read_body(request, service.settings)
-    samples = await service.compute_picture(read_samples, body, service.settings.max_side, axes)
+    samples = await service.check(read_samples, body, service.settings.max_side, axes)
     del body
     nbytes = _checked_response_bytes(samples, options, grid, service.settings)
     await Lease.of(request).reserve(_WORKING_COPIES * nbytes, for_pictures=True)
-    return await service.compute_picture(
+    return await Work.of(request).start(
         _respond, service.engine.backend, samples, recipe, options, grid, axes
     )
 

@@ -11,6 +11,7 @@ from batchwell._protocol.parameters import Parameters, refuse_unknown
 from batchwell._protocol.plan import Wire
 from batchwell.errors import InvalidInput
 from batchwell_service.api.errors import ERROR_RESPONSES
+from batchwell_service.store.writer import MAX_CLASSES
 
 Route = TypeVar("Route", bound=Callable[..., Any])
 
@@ -20,6 +21,13 @@ class VersionOption(Parameters):
 
     fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
     """Serve this version of the dataset, or answer 409."""
+
+
+class ClassCountOption(Parameters):
+    """Pins the width of one-hot labels."""
+
+    class_count: int | None = Field(default=None, ge=0, le=MAX_CLASSES)
+    """With one_hot, the width of a label. The default is the dataset's number of classes."""
 
 
 class PresetOption(Parameters):

@@ -14,16 +14,28 @@ from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Bytes
 from batchwell.errors import Busy
 from batchwell.recipe import Recipe, check_ops_length
+from batchwell_service.api.access import Access
 from batchwell_service.api.budget import Budget
+from batchwell_service.api.jobs import Caller, JobTable
+from batchwell_service.api.limits import check_batch
 from batchwell_service.api.metrics import Metrics
-from batchwell_service.api.query import AxesOption, PresetOption, VersionOption, WireOption
+from batchwell_service.api.query import (
+    AxesOption,
+    ClassCountOption,
+    PresetOption,
+    VersionOption,
+    WireOption,
+)
 from batchwell_service.api.uploads import read_body
+from batchwell_service.api.work import Work
 from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.devices import choose_backend
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.job import Job
+from batchwell_service.engine.ops.scratch import buffers
 from batchwell_service.engine.presets import resolve
+from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.engine.select.lists import Lists, read_lists
 from batchwell_service.settings import Settings
 from batchwell_service.store.dataset import Dataset
@@ -33,6 +45,7 @@ Result = TypeVar("Result")
 log = logging.getLogger("batchwell")
 
 _POLL_SECONDS = 0.1
+_CHECK_THREADS = 16
 
 
 class Service:
@@ -40,7 +53,7 @@ class Service:
 
     def __init__(self, settings: Settings) -> None:
         torch.set_num_threads(1)  # its pool would fight the batch threads for the cores
-        self.settings = settings
+        self.settings, self.access = settings, Access(settings)
         self.library = settings.library()
         cache = ByteCache(settings.cache_bytes)
         backend = choose_backend(settings.device, cache, settings.gpu_cache_bytes)
@@ -49,33 +62,37 @@ class Service:
             log.warning("kept files will be refused, since %s", fault)
         self.budget = Budget(settings.max_in_flight_bytes, settings.budget_wait)
         self.metrics = Metrics(self.engine, self.budget)
-        # Pictures have their own threads, so that a large PNG never holds up a trainer.
-        self._batch_threads = ThreadPoolExecutor(settings.threads, "batch")
-        self._picture_threads = ThreadPoolExecutor(-(-settings.threads // 2), "picture")
+        buffers.spare_bytes = lambda: self.budget.max_bytes - self.budget.used_bytes
+        self.scheduler, self.jobs = Scheduler(settings.threads), JobTable()
+        # Checks and look-ups have threads of their own, so that a refusal never waits for work.
+        self._check_threads = ThreadPoolExecutor(_CHECK_THREADS, "check")
 
     @staticmethod
     def of(request: Request) -> "Service":
         service: Service = request.app.state.service
         return service
 
-    def compute(self, work: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
-        """Start work now, whenever it is awaited."""
-        return asyncio.wrap_future(self._batch_threads.submit(work, *arguments))
+    async def check(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Run what is brief, or may end in a refusal. `Work` runs the rest."""
+        return await asyncio.wrap_future(self._check_threads.submit(work, *arguments))
 
     def render(
-        self, job: Job, steps: Sequence[int], framed: bool = False
+        self, request: Request, job: Job, steps: Sequence[int], framed: bool = False
     ) -> asyncio.Future[list[Bytes]]:
         self.metrics.samples.labels(job.dataset.name).inc(sum(map(job.sampler.count, steps)))
-        return self.compute(self.engine.render, job, steps, framed)
+        return Work.of(request).start(self.engine.render, job, steps, framed)
+
+    def note_sending(self, request: Request, job: Job, steps: Sequence[int]) -> None:
+        if self.access.token_file:  # a stream must not outlast its token
+            self.access.admit("", request.headers)
+        samples = sum(map(job.sampler.count, steps))
+        self.jobs.note_samples(Caller.of(request), job.dataset.name, samples)
 
     async def sample_bytes(self, job: Job, steps: range) -> int | None:
         """Return the most scratch memory that one sample of these steps needs."""
         if job.dataset.manifest.image_shape:  # all cost about the same, so the job's bound will do
             return None
-        return await self.compute(job.sample_bytes, steps)
-
-    async def compute_picture(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        return await asyncio.wrap_future(self._picture_threads.submit(work, *arguments))
+        return await self.check(job.sample_bytes, steps)
 
     async def dataset(self, name: str, given: Mapping[str, str]) -> Dataset:
         return await self._with_dataset(name, given, lambda dataset: dataset)
@@ -91,16 +108,16 @@ class Service:
 
         for _ in range(int(self.settings.prepare_wait / _POLL_SECONDS)):
             with suppress(Busy):
-                return await self.compute(in_one_trip)
+                return await self.check(in_one_trip)
             await asyncio.sleep(_POLL_SECONDS)
-        return await self.compute(in_one_trip)
+        return await self.check(in_one_trip)
 
     async def lists(self, request: Request, given: dict[str, str]) -> Lists:
         """Return the lists that a POST brings, and add their hashes to its parameters."""
         if request.method != "POST":
             return {}
         body = await read_body(request, self.settings)
-        lists = await self.compute(read_lists, body, self.engine.cache)
+        lists = await self.check(read_lists, body, self.engine.cache)
         for name, each in lists.items():
             given.setdefault(f"{name}_hash", each.hash)
         return lists
@@ -109,13 +126,18 @@ class Service:
         check_ops_length(given.get("ops", ""))  # before any wait for the dataset or a thread
         lists = await self.lists(request, given)
         selection, wire = Selection.pick(given), WireOption.pick(given).wire
-        axes = AxesOption.pick(given).axes
+        axes, class_count = AxesOption.pick(given).axes, ClassCountOption.pick(given).class_count
 
         def build(dataset: Dataset) -> Job:
             recipe = recipe_for(dataset, given, bool(selection.resolved().augment))
-            return self.engine.job(dataset, recipe, selection, wire, lists, axes)
+            job = self.engine.job(dataset, recipe, selection, wire, lists, axes, class_count)
+            check_batch(job, self.settings)
+            return job
 
-        return await self._with_dataset(name, given, build)
+        job = await self._with_dataset(name, given, build)
+        Work.of(request).guard_with(job.check_unchanged)
+        self.jobs.note_request(Caller.of(request), job.dataset.name)
+        return job
 
 
 def recipe_for(dataset: Dataset, given: Mapping[str, str], augment: bool = False) -> Recipe:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import accumulate, chain, groupby
 
@@ -22,7 +21,8 @@ from batchwell_service.engine.finish.erasing import checked_erased_values
 from batchwell_service.engine.finish.tables import checked_tables
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.load.levels import Levels, load_levels, resized_shape
-from batchwell_service.engine.ops.scratch import Workers, buffers
+from batchwell_service.engine.ops.scratch import buffers
+from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.engine.select.lists import Lists
 from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.engine.transformer import Transformer
@@ -41,10 +41,7 @@ class Engine:
     ) -> None:
         self.backend = backend
         self.cache = cache
-        self._max_side = max_side
-        self._workers = (
-            Workers(ThreadPoolExecutor(threads, "decode"), threads) if threads > 1 else None
-        )
+        self._max_side, self._threads = max_side, threads
 
     def job(
         self,
@@ -54,6 +51,7 @@ class Engine:
         wire: Wire,
         lists: Lists | None = None,
         axes: Axes = "NCHW",
+        class_count: int | None = None,
     ) -> Job:
         """Check a request with a resolved recipe. No memory is taken for its batches yet."""
         sampler = Sampler(dataset, selection, self.cache, lists)
@@ -61,7 +59,7 @@ class Engine:
         if isinstance(split, Split) and not recipe.ops and wire != "ragged":
             image_shape = resized_shape(split.images.shape[1:], recipe.size)
         else:
-            transformer = Transformer(dataset, sampler, recipe, self.cache, self._workers)
+            transformer = Transformer(dataset, sampler, recipe, self.cache, self._threads)
             if wire == "ragged":
                 _check_only_levels(recipe, transformer)
                 if axes != "NCHW":
@@ -82,7 +80,8 @@ class Engine:
         tables = checked_tables(recipe, image_shape[0])
         augment = bool(sampler.selection.augment)
         finish = FinishArguments(recipe, image_shape, wire, augment, sampler.key, tables, erased)
-        return Job(dataset, sampler, transformer, finish, axes)
+        label_shape = (_checked_class_count(dataset, class_count),) if recipe.one_hot else ()
+        return Job(dataset, sampler, transformer, finish, axes, label_shape)
 
     def render(self, job: Job, steps: Sequence[int], framed: bool = False) -> list[Bytes]:
         """Return a safetensors document for each step, after its length if `framed`."""
@@ -90,6 +89,7 @@ class Engine:
         frames, runs = zip(*(self._select(job, step) for step in steps), strict=True)
         # All the rows of one epoch go through the stages together, to share what Python costs.
         for _, grouped in groupby(chain(*runs), lambda each: each[0].key):
+            take_turns()
             together = list(grouped)
             if job.needs_no_finishing and len(together) == 1:
                 _write_levels(job, *together[0])
@@ -101,6 +101,7 @@ class Engine:
         if job.axes == "NHWC":
             for _, tensors in chain(*runs):
                 _move_channels_last(tensors[job.finish.images_name])
+        job.check_unchanged()  # or a write during the work would be served
         return [frame if framed else frame[LENGTH_BYTES:] for frame in frames]
 
     def _select(self, job: Job, step: int) -> tuple[Bytes, list[tuple[Run, Arrays]]]:
@@ -177,6 +178,17 @@ def _read_ahead(sampler: Sampler, steps: Sequence[int]) -> None:
             sampler.split.read_ahead(sampler.indices(step))
 
 
+def _checked_class_count(dataset: Dataset, given: int | None) -> int:
+    if given is None:
+        return len(dataset.manifest.class_names)
+    if given <= dataset.largest_label:
+        raise InvalidInput(
+            f"class_count={given}: {dataset.name} has the label {dataset.largest_label}; give "
+            "more, or leave it out"
+        )
+    return given
+
+
 def _check_only_levels(recipe: Recipe, transformer: Transformer) -> None:
     others = recipe.changed().keys() - {"size", "ops", "dtype", "one_hot"}
     if recipe.dtype != "uint8" or others or transformer.pipeline.erased_values:
@@ -200,6 +212,7 @@ def _write_levels(job: Job, run: Run, tensors: Arrays) -> None:
 def _move_channels_last(images: Array) -> None:
     rows = max(1, _MOVED_BYTES // images[0].nbytes)
     for start in range(0, len(images), rows):
+        take_turns()
         part = images[start : start + rows]
         part[:] = channels_last(part).reshape(part.shape)
 

@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from batchwell._finish import VERSION
 from batchwell._finish.arguments import FinishArguments
 from batchwell._protocol.axes import Axes
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import Header, batch_header, ragged_header
+from batchwell._protocol.wire import LENGTH_BYTES, Header, batch_header, ragged_header
+from batchwell_service.engine.load.levels import resizing_bytes
 from batchwell_service.engine.ops.shapes import image_bytes
 from batchwell_service.engine.select.sampler import Sampler
 from batchwell_service.engine.transformer import Transformer
-from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.dataset import Dataset, Split
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Job:
     transformer: Transformer | None  # None if an array is served without `ops`
     finish: FinishArguments
     axes: Axes = "NCHW"
+    label_shape: tuple[int, ...] = ()  # of one sample's label
 
     @property
     def selection(self) -> Selection:
@@ -35,9 +38,16 @@ class Job:
         finish = self.finish
         return bool(self.transformer) and finish.wire == "pixels" and not any(finish.flip_and_shift)
 
+    @cached_property
+    def frame_bytes(self) -> int:
+        """The size of the first frame. No later one is larger."""
+        return LENGTH_BYTES + self.header(self.selection.step).document_bytes
+
+    def check_unchanged(self) -> None:
+        self.dataset.check_unchanged(self.sampler.split.name)
+
     def header(self, step: int) -> Header:
-        finish, recipe = self.finish, self.finish.recipe
-        label_shape = (len(self.dataset.manifest.class_names),) if recipe.one_hot else ()
+        finish, recipe, label_shape = self.finish, self.finish.recipe, self.label_shape
         if finish.wire == "ragged" and self.transformer:
             shapes = self.transformer.draw(self.sampler.runs(step)[0]).shapes
             return ragged_header(len(shapes), int(image_bytes(shapes).sum()), label_shape)
@@ -57,9 +67,11 @@ class Job:
 
         `sample_bytes` is the most that one of their samples needs, if not the selection's most.
         """
-        if not self.transformer:
-            return 0
         samples = frames * self.sampler.count(self.selection.step)
+        if not self.transformer:
+            split = self.sampler.split
+            assert isinstance(split, Split)
+            return resizing_bytes(samples, split.images.shape[1:], self.finish.image_shape)
         outputs = (
             0 if self.finish.wire == "ragged" else samples * math.prod(self.finish.image_shape)
         )
@@ -81,6 +93,7 @@ class Job:
             selected=self.sampler.member_count,
             image_shape=None if finish.wire == "ragged" else finish.image_shape,
             class_names=self.dataset.manifest.class_names,
+            class_count=self.label_shape[0] if self.label_shape else None,
             tables=finish.tables.as_lists if finish.tables else None,
             random_ops=bool(self.transformer and self.transformer.pipeline.random),
             erased_values=finish.erased_values,

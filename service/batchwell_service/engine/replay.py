@@ -8,6 +8,7 @@ import numpy as np
 from batchwell._finish.cpu.kernel import draw_flips_and_shifts
 from batchwell._protocol.descriptions import SampleDraws
 from batchwell_service.engine.job import Job
+from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.engine.select.sampler import Run
 
 NamedCall = tuple[int, str, dict[str, Any]]  # a row of the batch, a function and its arguments
@@ -17,6 +18,7 @@ def describe_draws(job: Job, step: int) -> list[SampleDraws]:
     samples = [SampleDraws(index=index, calls=[]) for index in job.sampler.indices(step).tolist()]
     for run in job.sampler.runs(step):
         for row, function, arguments in _calls(job, run):
+            take_turns()
             samples[run.rows.start + row].calls.append((function, arguments))
     return samples
 

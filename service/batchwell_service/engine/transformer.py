@@ -14,7 +14,7 @@ from batchwell_service.engine.load.files import FileReader
 from batchwell_service.engine.load.readers import ArrayReader, PixelReader, Reader
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.ops.pipeline import pipeline_for
-from batchwell_service.engine.ops.scratch import Workers, apply_calls, sample_bytes, scratch_bytes
+from batchwell_service.engine.ops.scratch import apply_calls, sample_bytes, scratch_bytes
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.store.dataset import LARGE_IMAGE_BYTES, Dataset, Split
@@ -39,15 +39,15 @@ class Transformer:
         sampler: Sampler,
         recipe: Recipe,
         cache: ByteCache,
-        workers: Workers | None,
+        threads: int,
     ) -> None:
         self._sampler, self._split = sampler, sampler.split
         self.pipeline = pipeline_for(f"Resize({recipe.size})" if recipe.size else recipe.ops)
         self._has_ops = recipe.ops is not None
-        split_key = dataset.manifest.fingerprint, self._split.name
+        split_key = dataset.key, self._split.name
         self._reader = self._open_reader(split_key, cache)
         small = isinstance(self._split, Split) and self._split.images[0].nbytes < LARGE_IMAGE_BYTES
-        self._workers = None if small else workers
+        self._threads = 1 if small else threads  # small images are not worth the hand-over
         key = split_key, type(self._reader), self.pipeline.text, sampler.members_key
         self.bounds = _bounds.get(key, 1, lambda: self._measure(sampler.selected()))
 
@@ -81,7 +81,7 @@ class Transformer:
             self._split.shapes(indices),
             lambda images, part: self._reader.load(images, indices[part], draws.rows_read[part]),
             lambda images, part: copy_out(images, out, starts[part]),
-            self._workers,
+            self._threads,
             self._reader.loading_bytes(indices),
         )
 
@@ -95,7 +95,7 @@ class Transformer:
 
     def scratch_bytes(self, samples: int, each_bytes: int) -> int:
         return samples * self.pipeline.draw_bytes + scratch_bytes(
-            samples, each_bytes, self._workers
+            samples, each_bytes, self._threads
         )
 
     def _open_reader(self, split_key: Hashable, cache: ByteCache) -> Reader:

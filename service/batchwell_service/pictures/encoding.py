@@ -2,12 +2,13 @@
 
 import io
 import zipfile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from batchwell._protocol.wire import Array
+from batchwell_service.engine.scheduler import take_turns
 
 
 class Grid(NamedTuple):
@@ -57,7 +58,15 @@ def as_zip(levels: Array) -> bytes:
     return file.getvalue()
 
 
+class _FileInTurns(io.BytesIO):
+    """Pillow writes a PNG piece by piece, which is where a large one can pause."""
+
+    def write(self, data: Any) -> int:
+        take_turns()
+        return super().write(data)
+
+
 def _png(picture: Image.Image) -> bytes:
-    file = io.BytesIO()
+    file = _FileInTurns()
     picture.save(file, "PNG")
     return file.getvalue()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from batchwell.processor import Processor
+from batchwell_service.engine.scheduler import take_turns
 
 _BLOCK_ELEMENTS = 1 << 20  # the inverse's temporaries stay this small, whatever the upload
 
@@ -27,6 +28,7 @@ def invert(
     clipped = nan = 0
     rows = max(1, _BLOCK_ELEMENTS // samples[0].numel())
     for block, target in zip(samples.split(rows), out.split(rows), strict=True):
+        take_turns()
         y = block.to(device)
         x = processor.postprocess(y, clamp=False)
         if y.dtype != torch.uint8:

@@ -19,6 +19,7 @@ import numpy as np
 
 from batchwell._protocol.wire import Array
 from batchwell.errors import BatchwellError, InvalidInput
+from batchwell_service.cores import usable_cores
 from batchwell_service.decoders.kept import choose_decoder
 from batchwell_service.decoders.pillow import (
     BadImage,
@@ -108,7 +109,7 @@ class FileDecoder:
                 break
         else:
             return
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        cores = usable_cores()
         pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _start_worker)
         under_way: deque[Task] = deque()
 
@@ -119,7 +120,7 @@ class FileDecoder:
             while (task := list(islice(files, per_task))) or under_way:
                 if task:
                     under_way.append(start(task))
-                while under_way and (not task or len(under_way) > 2 * (cores or 1)):
+                while under_way and (not task or len(under_way) > 2 * cores):
                     oldest, promise = under_way.popleft()
                     per_task = _images_per_task(results := promise.result())
                     if left_over := oldest[len(results) :]:

@@ -11,6 +11,7 @@ from batchwell_service.sources.addresses import without_secrets
 from batchwell_service.sources.catalogue import CATALOGUE, canonical
 from batchwell_service.sources.download import Downloader
 from batchwell_service.sources.fetching import Report
+from batchwell_service.sources.rechecks import Rechecks
 from batchwell_service.sources.shapes import generate_shapes
 from batchwell_service.store.dataset import Dataset
 from batchwell_service.store.manifest import Manifest
@@ -55,7 +56,7 @@ class Library:
     def __init__(self, store: Store, downloader: Downloader) -> None:
         self.store, self._downloader = store, downloader
         self._attempts: dict[str, _Attempt] = {}
-        self._lock = threading.Lock()
+        self._lock, self._rechecks = threading.Lock(), Rechecks()
 
     def names(self) -> list[str]:
         return sorted({*self.store.names(), *CATALOGUE, "shapes"})
@@ -65,6 +66,8 @@ class Library:
         attempt = self._attempts.get(name)
         try:
             if manifest := self.store.manifest(name):
+                if damage := self._rechecks.known_damage(name, manifest.fingerprint):
+                    raise DatasetUnavailable(damage)
                 return _described(name, manifest)
         except DatasetUnavailable as error:
             return DatasetInfo(name=name, state="failed", detail=str(error))
@@ -82,7 +85,7 @@ class Library:
     def get(self, name: str, fingerprint: str | None = None) -> Dataset:
         """Return the current version, or the one with this fingerprint, without waiting.
 
-        A dataset that has to be downloaded raises `Busy` until that is over.
+        A dataset that has to be downloaded or verified raises `Busy` until that is over.
         """
         name = canonical(name)
         if dataset := self._at_hand(name, fingerprint):
@@ -132,8 +135,9 @@ class Library:
             del self._attempts[name]
 
     def _at_hand(self, name: str, fingerprint: str | None = None) -> Dataset | None:
-        dataset = self.store.open(name, fingerprint)
-        if dataset is None and name == "shapes":
+        if dataset := self.store.open(name, fingerprint):
+            self._rechecks.admit(dataset)
+        elif name == "shapes":
             shapes = generate_shapes()
             return shapes if fingerprint in (None, shapes.manifest.fingerprint) else None
         return dataset

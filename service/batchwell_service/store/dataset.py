@@ -4,10 +4,10 @@ import itertools
 import json
 import math
 import os
-import tokenize
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,13 @@ from batchwell_service.store.files import advise_reading
 from batchwell_service.store.manifest import FORMAT_VERSION, Manifest
 from batchwell_service.store.packed import INDEX_COLUMNS, PackedSplit
 from batchwell_service.store.summary import SplitSummary, build_manifest
+from batchwell_service.store.watch import FileWatch
 
 LARGE_IMAGE_BYTES = 1 << 16
-_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_HEADER_ALIGNMENT = 64
+_MEMORY_BYTES = (
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+)
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,25 @@ class Dataset:
     name: str
     manifest: Manifest
     splits: Mapping[str, Split | PackedSplit]
+    folder: Path | None = None
+    watch: FileWatch = field(default_factory=FileWatch)
+    kept_files_watch: FileWatch = field(default_factory=FileWatch)  # apart, since those have CRCs
+    # Names this opening in caches. By its fingerprint, what was made from damaged files would be
+    # served after they were mended.
+    key: Hashable = field(default_factory=object)
 
     @classmethod
     def open(cls, name: str, folder: Path) -> "Dataset":
         """Map a version's files into memory."""
         manifest = read_manifest(name, folder)
+        entries = manifest.splits.values()
+        kept = {entry.images for entry in entries if entry.names}
+        files = {
+            file for each in entries for file in (each.images, each.labels, each.index) if file
+        }
+        watches = [FileWatch(folder / file for file in some) for some in (files - kept, kept)]
         splits = {split: _open_split(folder, split, manifest) for split in manifest.splits}
-        return cls(name, manifest, splits)
+        return cls(name, manifest, splits, folder, watches[0], watches[1])
 
     @classmethod
     def in_memory(
@@ -85,6 +101,29 @@ class Dataset:
             summary.add(images, labels)
             splits[split] = Split(split, read_only(images), read_only(labels), summary.stats())
         return cls(name, build_manifest(summaries, class_names, provenance or {}), splits)
+
+    @cached_property
+    def largest_label(self) -> int:
+        return max(int(split.labels.max()) for split in self.splits.values())
+
+    def is_outdated(self) -> bool:
+        return self.watch.is_outdated() or self.kept_files_watch.is_outdated()
+
+    def check_unchanged(self, split: str) -> None:
+        """Call this before using a split's maps: to read past the end of a cut file is fatal."""
+        for path in self._files_by_split.get(split, ()):
+            if self.watch.was_overwritten(path):
+                raise DatasetUnavailable(
+                    f"{self.name}'s {path.name} was changed while it was being served: restore "
+                    "it from a backup, or import it again with --replace"
+                )
+
+    @cached_property
+    def _files_by_split(self) -> dict[str, list[Path]]:
+        return {
+            split: [path for path in self.watch.stamps if path.name in (entry.images, entry.labels)]
+            for split, entry in self.manifest.splits.items()
+        }
 
     def split(self, name: str) -> Split | PackedSplit:
         if name not in self.splits:
@@ -117,13 +156,18 @@ def _check_npy(path: Path, dtype: str, shape: tuple[int, ...] | None) -> None:
     """The kernels index these arrays without bounds checks. A shape of None is any flat one."""
     with path.open("rb") as file:
         try:
-            np.lib.format.read_magic(file)
+            if np.lib.format.read_magic(file) != (1, 0):
+                raise ValueError("another version")
             held_shape, fortran_order, held = np.lib.format.read_array_header_1_0(file)
-        except (SyntaxError, tokenize.TokenError) as error:
+        except OSError:
+            raise
+        except Exception as error:  # numpy parses it as Python, which fails in many ways
             raise ValueError(f"{path.name} has a damaged header") from error
         shape = shape or held_shape[:1]
         if (held, held_shape, fortran_order) != (np.dtype(dtype), shape, False):
             raise ValueError(f"{path.name} holds {held} {held_shape}, not {dtype} {shape}")
+        if file.tell() % _HEADER_ALIGNMENT:  # with a wrong length, every value would be shifted
+            raise ValueError(f"{path.name} has a damaged header")
         if path.stat().st_size < file.tell() + math.prod(shape) * held.itemsize:
             raise ValueError(f"{path.name} is cut short")
 
@@ -131,6 +175,8 @@ def _check_npy(path: Path, dtype: str, shape: tuple[int, ...] | None) -> None:
 def _open_split(folder: Path, name: str, manifest: Manifest) -> Split | PackedSplit:
     entry = manifest.splits[name]
     images, labels = folder / entry.images, _map(folder / entry.labels)
+    if not -1 <= labels.min() <= labels.max() < len(manifest.class_names):
+        raise ValueError(f"{entry.labels} holds labels that are not among its classes")
     if not entry.index:
         return Split(name, _map(images), labels, entry.stats, images)
     names = folder / entry.names if entry.names else None

@@ -2,7 +2,10 @@
 
 import os
 import re
+import shutil
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from batchwell.errors import InvalidInput
@@ -27,7 +30,25 @@ def write_durably(path: Path, text: str) -> None:
         os.fsync(file.fileno())
 
 
+def protect(folder: Path) -> None:
+    """Make a version's files read-only, so that a slip does not change them under a service."""
+    for path in folder.iterdir():
+        with suppress(OSError):  # some file systems have no modes
+            path.chmod(path.stat().st_mode & ~0o222)
+
+
+def delete_folder(folder: Path) -> None:
+    """Delete as much of it as can be."""
+    if sys.platform == "win32":  # which refuses to delete a read-only file
+        for path in folder.rglob("*"):
+            with suppress(OSError):
+                path.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def sync_folder(folder: Path) -> None:
+    if sys.platform == "win32":  # which cannot open a folder
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -44,7 +44,7 @@ class PackedSplit:
         self.name, self.labels, self.stats, self.channels = name, labels, stats, channels
         self.holds_files = names is not None
         self._images_path, self._names_path = images, names
-        self._descriptor = os.open(images, os.O_RDONLY)
+        self._descriptor = os.open(images, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         weakref.finalize(self, os.close, self._descriptor)
         with images.open("rb") as file:
             np.lib.format.read_magic(file)
@@ -63,7 +63,12 @@ class PackedSplit:
         """Fill `out` with a sample's stored bytes, after the first `skip`."""
         start = self._data_start + int(self.index[sample, START]) + skip
         try:
-            count = os.preadv(self._descriptor, [out.data], start)
+            if hasattr(os, "preadv"):
+                count = os.preadv(self._descriptor, [out.data], start)
+            else:  # Windows
+                with self._images_path.open("rb") as file:
+                    file.seek(start)
+                    count = file.readinto(out.data)
         except OSError as error:
             raise_if_shortage(error)
             raise self.damage(sample, f"it cannot be read: {error.strerror}") from None

@@ -58,6 +58,7 @@ class PackedWriter(DatasetWriter):
         if manifest.image_shape and not self._names:
             for split, images in self._images.items():
                 images.regroup(manifest.image_shape)
+                self._indexes[split].close()
                 (self._folder / f"{split}-index.npy").unlink()
             return manifest
         manifest.format_version = PACKED_FORMAT

@@ -14,8 +14,8 @@ copy, with a list that is damaged or not yet copied in.
 
 import os
 import re
-import shutil
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -26,17 +26,24 @@ from filelock import FileLock, Timeout
 from batchwell.errors import DatasetUnavailable, InvalidInput, NotFound
 from batchwell_service.shortages import raise_if_shortage
 from batchwell_service.store.dataset import Dataset, read_manifest
-from batchwell_service.store.files import check_name, is_valid_name, sync_folder, write_durably
+from batchwell_service.store.files import (
+    check_name,
+    delete_folder,
+    is_valid_name,
+    sync_folder,
+    write_durably,
+)
 from batchwell_service.store.manifest import Journal, Manifest, Version, VersionList
 
 # Only what matches is ever deleted, in case the store shares a folder with other files.
 _OUR_FOLDER = re.compile(r"(version|work)-[0-9a-f]{32}")
 _JOURNAL, _REMOVED = "journal.json", "removed.json"
+_RECENT_SECONDS = 600  # longer than the ranks of one job take to start
 
 
 def max_mapped_files() -> int:
     """Each map holds a descriptor. They get a quarter of those that the process may have."""
-    return min(os.sysconf("SC_OPEN_MAX") // 4, 4096)
+    return min(os.sysconf("SC_OPEN_MAX") // 4, 4096) if hasattr(os, "sysconf") else 1024
 
 
 class Store:
@@ -69,6 +76,20 @@ class Store:
             folder = self._find(name, None)
             return read_manifest(name, folder) if folder else None
 
+    def fingerprints(self, name: str) -> list[str]:
+        """Return those of a name's versions, oldest first."""
+        with _naming_damage(name):
+            return [version.fingerprint for version in self._versions(name)]
+
+    def seconds_since_replacing(self, dataset: Dataset) -> int | None:
+        """Return how long ago this version superseded another, if that was a moment ago."""
+        with suppress(OSError, ValueError):
+            *older, current = self._versions(dataset.name)
+            age = time.time() - (self._datasets / dataset.name / "versions.json").stat().st_mtime
+            if older and current.fingerprint == dataset.manifest.fingerprint:
+                return max(0, int(age)) if age < _RECENT_SECONDS else None
+        return None
+
     def release_removed(self) -> None:
         """Unmap versions that are gone from disk, whose space the mapping would keep in use."""
         with self._opening:
@@ -91,7 +112,7 @@ class Store:
                 cleanup.callback(folder.with_suffix(".lock").unlink, missing_ok=True)
                 cleanup.enter_context(FileLock(folder.with_suffix(".lock")))
                 folder.mkdir()
-                cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+                cleanup.callback(delete_folder, folder)
             yield folder
 
     def downloads(self, name: str) -> Path:
@@ -121,11 +142,14 @@ class Store:
             finally:
                 self._finish_commit(built.with_name(_JOURNAL))
 
-    def remove(self, name: str) -> None:
-        """Delete every version of a name."""
+    def check_stored(self, name: str) -> None:
         if name not in self.names():
             stored = ", ".join(self.names()) or "nothing"
             raise NotFound(f"{name!r} is not in the store, which holds {stored}")
+
+    def remove(self, name: str) -> None:
+        """Delete every version of a name."""
+        self.check_stored(name)
         with self.lock("store"), suppress(FileNotFoundError):  # another process removed it first
             # A rename needs no space, and so works on a full disk.
             marker = (self._datasets / name / "versions.json").replace(
@@ -162,7 +186,7 @@ class Store:
     def _open_once(self, name: str, folder: Path) -> Dataset:
         with self._opening:
             opened = self._opened
-            if dataset := opened.pop(folder, None):
+            if (dataset := opened.pop(folder, None)) and not dataset.is_outdated():
                 return opened.setdefault(folder, dataset)
             dataset = opened[folder] = Dataset.open(name, folder)
             while sum(2 * len(each.splits) for each in opened.values()) > max_mapped_files():
@@ -175,7 +199,7 @@ class Store:
             with suppress(Timeout, PermissionError), FileLock(lock, blocking=False):
                 if _OUR_FOLDER.fullmatch(lock.stem):
                     self._finish_commit(lock.with_suffix("") / _JOURNAL)
-                    shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+                    delete_folder(lock.with_suffix(""))
                     lock.unlink(missing_ok=True)
         for marker in list(self._datasets.glob(f"*/{_REMOVED}")):
             with suppress(OSError, ValueError):
@@ -193,7 +217,7 @@ class Store:
             check_name(name, "dataset")
             listed = {version.folder for version in self._versions(name)}
             for folder in filter(_OUR_FOLDER.fullmatch, set(folders) - listed):
-                shutil.rmtree(self._datasets / name / folder, ignore_errors=True)
+                delete_folder(self._datasets / name / folder)
             note.unlink()
             (self._datasets / name).rmdir()  # fails unless it is empty
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from batchwell._buffers import BufferPool
 from batchwell._finish.arguments import FinishArguments
 from batchwell._finish.cpu import launch
 from batchwell._protocol.wire import Bytes
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.finish.backend import Result, Unfinished
+from batchwell_service.engine.ops.scratch import buffers
+from batchwell_service.engine.scheduler import take_turns
+
+_TURN_VALUES = 2 << 20  # a few milliseconds' worth
 
 
 class CpuBackend:
@@ -18,14 +21,18 @@ class CpuBackend:
 
     def __init__(self) -> None:
         self.resident = ByteCache(0)  # it reads the memory map
-        self._buffers = BufferPool(max_idle_bytes=64 << 20)
 
     def allocate(self, nbytes: int) -> Bytes:
-        return self._buffers.take(nbytes)
+        return buffers.take(nbytes)
 
     def with_memory(self, work: Callable[[], Result]) -> Result:
         return work()
 
     def finish(self, arguments: FinishArguments, batches: Sequence[Unfinished]) -> None:
         for levels, counters, images, log_det in batches:
-            launch.finish(arguments, levels.images, levels.rows, counters, images, log_det)
+            count = max(1, _TURN_VALUES * len(images) // images.size)
+            for start in range(0, len(images), count):
+                take_turns()
+                part = slice(start, start + count)
+                outputs = images[part], None if log_det is None else log_det[part]
+                launch.finish(arguments, levels.images, levels.rows[part], counters[part], *outputs)

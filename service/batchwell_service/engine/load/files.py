@@ -17,6 +17,7 @@ from batchwell_service.decoders.kept import (
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Images, copy_in, copy_out, split_channels
 from batchwell_service.engine.ops.scratch import buffers
+from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.store.dataset import read_only
 from batchwell_service.store.packed import DECODER, HEIGHT, LENGTH, WIDTH, Decoder, PackedSplit
 
@@ -47,6 +48,7 @@ class FileReader:
         done = cached.done[indices] if cached else np.zeros(len(indices), bool)
         (hits,), (misses,) = done.nonzero(), (~done).nonzero()
         for row in misses.tolist():
+            take_turns()
             top, bottom = (0, images.shapes[row, 1]) if cached else rows_read[row]
             self._decode(int(indices[row]), images, row, int(top), int(bottom))
         if cached:  # two threads may decode the same sample, but they write the same bytes

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.kernels.images import copy_out
+from batchwell_service.engine.kernels.images import Shape, copy_out
 from batchwell_service.engine.load.readers import ArrayReader
 from batchwell_service.engine.ops.pipeline import NO_KEY, pipeline_for
-from batchwell_service.engine.ops.scratch import apply_calls
+from batchwell_service.engine.ops.scratch import apply_calls, buffers, sample_bytes, scratch_bytes
+from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.store.dataset import Dataset, Split, read_only
 
 
@@ -31,7 +33,7 @@ def load_levels(
     dataset: Dataset, split: Split, indices: Array, shape: tuple[int, int, int], cache: ByteCache
 ) -> Levels:
     """Return these stored samples, resized to `shape`."""
-    stored, split_key = split.images, (dataset.manifest.fingerprint, split.name)
+    stored, split_key = split.images, (dataset.key, split.name)
     if shape == stored.shape[1:]:
         return Levels(stored, indices, split_key)
 
@@ -48,9 +50,21 @@ def load_levels(
             _resize(split, missing, resized, missing)
             done[missing] = True
     else:
-        resized, rows = np.empty((len(indices), *shape), np.uint8), np.arange(len(indices))
+        resized = buffers.take(len(indices) * math.prod(shape)).reshape(-1, *shape)
+        rows = np.arange(len(indices))
         _resize(split, indices, resized, rows)
     return Levels(read_only(resized), rows)
+
+
+@lru_cache(maxsize=256)
+def resizing_bytes(samples: int, stored_shape: Shape, shape: Shape) -> int:
+    """Return the most memory that `load_levels` takes, which it does if the cache has no room."""
+    if shape == stored_shape:
+        return 0
+    pipeline = pipeline_for(f"Resize({shape[1:]})")
+    _, made_bytes, kernel_bytes = pipeline.trace(Shapes(stored_shape))
+    each_bytes = sample_bytes(math.prod(stored_shape), made_bytes, kernel_bytes)
+    return samples * (math.prod(shape) + pipeline.draw_bytes) + scratch_bytes(samples, each_bytes)
 
 
 def _resize(split: Split, indices: Array, out: Array, rows: Array) -> None:

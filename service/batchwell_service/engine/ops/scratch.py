@@ -1,9 +1,6 @@
 """Applies a batch's calls in parts, which stay in the CPU's cache and bound the memory."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,20 +9,14 @@ from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels.images import SLACK, Images
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.ops.shapes import image_bytes
+from batchwell_service.engine.scheduler import in_parallel, take_turns
 
 # Puts the images of these rows of the batch into scratch, or takes them from it.
 Transfer = Callable[[Images, slice], None]
 
 _PART_BYTES = 8 << 20
 
-buffers = BufferPool(max_idle_bytes=64 << 20)
-
-
-class Workers(NamedTuple):
-    """Threads that share the parts of one batch. Small images are not worth the hand-over."""
-
-    pool: ThreadPoolExecutor
-    threads: int
+buffers = BufferPool(max_idle_bytes=128 << 20, max_idle_buffers=128)  # for frames too
 
 
 def sample_bytes(stored_bytes: int, made_bytes: int, working_bytes: int) -> int:
@@ -33,9 +24,9 @@ def sample_bytes(stored_bytes: int, made_bytes: int, working_bytes: int) -> int:
     return max(stored_bytes, made_bytes) + made_bytes + 4 * SLACK + working_bytes
 
 
-def scratch_bytes(samples: int, each_bytes: int, workers: Workers | None) -> int:
+def scratch_bytes(samples: int, each_bytes: int, threads: int = 1) -> int:
     """Return the most memory that `apply_calls` takes, if no sample needs more than this."""
-    return min(samples * each_bytes, max(_allowance(workers), _PART_BYTES + each_bytes))
+    return min(samples * each_bytes, max(_allowance(threads), _PART_BYTES + each_bytes))
 
 
 def apply_calls(
@@ -43,7 +34,7 @@ def apply_calls(
     shapes: Array,
     load: Transfer,
     store: Transfer,
-    workers: Workers | None = None,
+    threads: int = 1,
     loading_bytes: Array | None = None,
 ) -> None:
     """Load each sample, whose shape is in `shapes`, run its calls, and store the result."""
@@ -57,41 +48,26 @@ def apply_calls(
             if len(images.rows) < len(shapes):
                 call = call.part(slice(*call.rows.searchsorted((part.start, part.stop))))
             if len(call.rows):
+                take_turns()
                 call.function(
                     images.only(call.rows - part.start, call.new_shapes), **call.arguments
                 )
         store(images, part)
 
     both_bytes = slot_bytes[:, 0] + slot_bytes[:, 1]
-    parts = list(_parts(both_bytes, _PART_BYTES // 2 if workers else _PART_BYTES))
-    if not workers or len(parts) == 1:
-        for part in parts:
-            run(part)
-        return
-    working_bytes = np.maximum(
-        first_bytes // shapes[:, 0], 0 if loading_bytes is None else loading_bytes
-    )
-    _run_on(
-        workers, run, [(part, both_bytes[part].sum() + working_bytes[part].max()) for part in parts]
-    )
+    parts = list(_parts(both_bytes, _PART_BYTES // 2 if threads > 1 else _PART_BYTES))
+    if threads > 1 and len(parts) > 1:
+        working_bytes = np.maximum(
+            first_bytes // shapes[:, 0], 0 if loading_bytes is None else loading_bytes
+        )
+        most = max(both_bytes[part].sum() + working_bytes[part].max() for part in parts)
+        threads = min(threads, _allowance(threads) // int(most))
+    in_parallel(run, parts, threads)
 
 
-def _allowance(workers: Workers | None) -> int:
-    """How much the parts under way may hold together. One that is larger runs alone."""
-    return 2 * workers.threads * _PART_BYTES if workers else 0
-
-
-def _run_on(workers: Workers, run: Callable[[slice], None], parts: list[tuple[slice, int]]) -> None:
-    under_way: deque[tuple[Future[None], int]] = deque()
-    try:
-        for part, nbytes in parts:
-            while under_way and nbytes + sum(each for _, each in under_way) > _allowance(workers):
-                under_way.popleft()[0].result()
-            under_way.append((workers.pool.submit(run, part), nbytes))
-        while under_way:
-            under_way.popleft()[0].result()
-    finally:
-        wait([future for future, _ in under_way])  # the request's lease must outlast their memory
+def _allowance(threads: int) -> int:
+    """How much the parts under way may hold together. With a larger one, they run one at a time."""
+    return 2 * threads * _PART_BYTES if threads > 1 else 0
 
 
 def _allocate(slot_bytes: Array, shapes: Array) -> Images:

@@ -76,7 +76,7 @@ def find_members(
 
     members = None
     if holdout or selection.classes:
-        key = ("members", dataset.manifest.fingerprint, selection.split, holdout, selection.classes)
+        key = ("members", dataset.key, selection.split, holdout, selection.classes)
         members = cache.get(key, 8 * stored + 36 * len(selection.classes or ()), build)
         if not len(members):
             raise InvalidInput(

@@ -129,7 +129,7 @@ class Sampler:
 
     def _find_weights(self, dataset: Dataset, posted: Lists, cache: ByteCache) -> Array | None:
         if self.selection.weights:
-            key = "balanced", dataset.manifest.fingerprint, self.members_key
+            key = "balanced", dataset.key, self.members_key
             return cache.get(key, 8 * self.member_count, self._balance)
         if not (digest := self.selection.weights_hash):
             return None

@@ -1,0 +1,273 @@
+"""Shares the cores between jobs by the time that their work takes.
+
+Each task has a thread, but only `threads` tasks run at once. The next is of the job that has used
+the least time lately, and within a job, of the request that has. Long work calls `take_turns` every
+few milliseconds. That pauses it while others have the better claim, and ends it if nobody waits for
+its result.
+"""
+
+import itertools
+import math
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from batchwell.errors import BatchwellError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_TURN_SECONDS = 0.005
+_HALF_LIFE_SECONDS = 1.0
+_MAX_JOBS = 1024  # one that is forgotten counts as having used nothing
+_MAX_PAUSED = 64  # each keeps its thread
+
+_here = threading.local()
+
+
+class Abandoned(BatchwellError):
+    """The client has gone, so its work was stopped."""
+
+    status = 499  # nginx's. It is only ever logged
+
+
+class _Usage:
+    """Recent seconds of work, as log2(sum(seconds * 2^(when / half-life))).
+
+    All usages fade at the same rate, so in this form they compare without being brought up to date.
+    """
+
+    level = -math.inf
+
+    def add(self, seconds: float, now: float) -> None:
+        added = math.log2(max(seconds, 1e-9)) + now / _HALF_LIFE_SECONDS
+        self.level = max(self.level, added) + math.log2(1 + 2 ** -abs(self.level - added))
+
+
+@dataclass(eq=False)
+class Ticket:
+    """One request's claim on the cores."""
+
+    scheduler: "Scheduler"
+    job_usage: _Usage
+    usage: _Usage = field(default_factory=_Usage)
+    guard: Callable[[], None] = lambda: None  # called once in each turn, and may raise
+    guarded_at: float = -math.inf
+    abandoned: bool = False
+
+    def submit(self, work: Callable[[], Result]) -> Future[Result]:
+        return self.scheduler.add(self, work).result
+
+    def abandon(self) -> None:
+        """Stop its tasks at their next turn."""
+        self.abandoned = True
+        self.scheduler.dispatch()
+
+    def check(self) -> None:
+        if self.abandoned:
+            raise Abandoned("the client has gone")
+        if (now := time.monotonic()) - self.guarded_at >= _TURN_SECONDS:
+            self.guard()
+            self.guarded_at = now
+
+
+@dataclass(eq=False)
+class _Task:
+    """One call, which waits, runs or is paused."""
+
+    ticket: Ticket
+    number: int  # earlier tasks of a request go first
+    work: Callable[[], Any]
+    result: Future[Any] = field(default_factory=Future)
+    resumed: threading.Event | None = None  # None until it has a thread
+    charged_at: float = 0.0
+    turn_ends_at: float = 0.0
+
+    def run(self) -> None:
+        try:
+            if self.result.set_running_or_notify_cancel():
+                self.ticket.check()
+                self.result.set_result(self.work())
+        except BaseException as error:
+            self.result.set_exception(error)
+            del self  # the error's traceback holds this frame, and the task holds the error
+
+    def rank(self) -> tuple[bool, float, float, int]:
+        ticket = self.ticket
+        return not ticket.abandoned, ticket.job_usage.level, ticket.usage.level, self.number
+
+    def outranks(self, other: "_Task") -> bool:
+        """Whether it has used less than half of what the other has."""
+        ours, theirs = self.ticket, other.ticket
+        if ours.job_usage is theirs.job_usage:
+            return ours.usage.level + 1 < theirs.usage.level
+        return ours.job_usage.level + 1 < theirs.job_usage.level
+
+
+class Scheduler:
+    """Runs tasks on `threads` cores. Any thread may call it."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads, self._max_started = threads, 2 * threads + _MAX_PAUSED
+        self._pool = ThreadPoolExecutor(self._max_started, "work")
+        self._lock, self._numbers = threading.RLock(), itertools.count()
+        self._jobs: OrderedDict[Hashable, _Usage] = OrderedDict()
+        self._waiting: set[_Task] = set()
+        self._running: set[_Task] = set()
+        self._started = 0
+
+    def ticket(self, job: Hashable) -> Ticket:
+        with self._lock:
+            usage = self._jobs.setdefault(job, _Usage())
+            self._jobs.move_to_end(job)
+            if len(self._jobs) > _MAX_JOBS:
+                self._jobs.popitem(last=False)
+        return Ticket(self, usage)
+
+    def add(self, ticket: Ticket, work: Callable[[], Any], number: int | None = None) -> _Task:
+        task = _Task(ticket, next(self._numbers) if number is None else number, work)
+        with self._lock:
+            self._waiting.add(task)
+            self.dispatch()
+        return task
+
+    def withdraw(self, task: _Task) -> bool:
+        """Take back a task, unless it has begun."""
+        with self._lock:
+            if unbegun := task.resumed is None:
+                self._waiting.remove(task)
+            return unbegun
+
+    def pause(self, task: _Task, until: Callable[[], Any] | None = None) -> None:
+        """Give up the task's core, wait for `until` to return, and then for the task's turn."""
+        assert task.resumed
+        if until:
+            with self._lock:
+                self._stop_running(task)
+                self.dispatch()
+            until()
+        with self._lock:
+            self._stop_running(task)
+            task.resumed.clear()
+            self._waiting.add(task)
+            self.dispatch()
+        task.resumed.wait()
+
+    def has_rival(self, task: _Task) -> bool:
+        """Whether anything but a later task of its own request wants the task's core."""
+        with self._lock:
+            return len(self._running) > self._threads or any(
+                other.ticket is not task.ticket or other.number < task.number
+                for other in self._waiting
+            )
+
+    def dispatch(self) -> None:
+        with self._lock:
+            for task in self._take_due():
+                self._pool.submit(self._run, task)
+
+    def _take_due(self) -> list[_Task]:
+        """Resume the paused tasks whose turn it is, and return those that need a thread."""
+        now, due = self._charge(), []
+        while (task := self._best_waiting()) and self._has_room_for(task):
+            self._waiting.remove(task)
+            self._running.add(task)
+            task.charged_at, task.turn_ends_at = now, now + _TURN_SECONDS
+            if task.resumed:
+                task.resumed.set()
+            else:
+                task.resumed, self._started = threading.Event(), self._started + 1
+                due.append(task)
+        return due
+
+    def _best_waiting(self) -> _Task | None:
+        may_start = self._started < self._max_started
+        able = (task for task in self._waiting if may_start or task.resumed)
+        return min(able, key=_Task.rank, default=None)
+
+    def _has_room_for(self, task: _Task) -> bool:
+        """A much better claim does not wait for a turn to end: one huge image takes a second."""
+        if len(self._running) < self._threads or task.ticket.abandoned:
+            return True
+        return len(self._running) < 2 * self._threads and any(map(task.outranks, self._running))
+
+    def _charge(self) -> float:
+        now = time.monotonic()
+        for task in self._running:
+            for usage in (task.ticket.job_usage, task.ticket.usage):
+                usage.add(now - task.charged_at, now)
+            task.charged_at = now
+        return now
+
+    def _stop_running(self, task: _Task) -> None:
+        self._charge()
+        self._running.discard(task)
+
+    def _run(self, task: _Task | None) -> None:
+        """Run a task, and then the next that is due. Waking another thread for it costs more."""
+        while task:
+            _here.task = task
+            task.run()
+            with self._lock:
+                self._stop_running(task)
+                self._started -= 1
+                due = self._take_due()
+                task = due.pop() if due else None
+                for other in due:
+                    self._pool.submit(self._run, other)
+        _here.task = None
+
+
+def take_turns() -> None:
+    """Call this between the pieces of long work. Outside a task it does nothing."""
+    task: _Task | None = getattr(_here, "task", None)
+    if task is None or (now := time.monotonic()) < task.turn_ends_at:
+        return
+    if task.ticket.scheduler.has_rival(task):
+        task.ticket.scheduler.pause(task)
+    else:
+        task.turn_ends_at = now + _TURN_SECONDS
+    task.ticket.check()
+
+
+def in_parallel(work: Callable[[Item], None], items: Sequence[Item], threads: int) -> None:
+    """Work on each item, here and in as many more tasks as get a turn, up to `threads` in all."""
+    left, task = deque(items), getattr(_here, "task", None)
+
+    def take_items() -> None:
+        try:
+            while (item := _next(left)) is not None:
+                take_turns()
+                work(item)
+        finally:
+            left.clear()  # after a failure, the others stop too
+
+    if task is None or min(threads, len(items)) < 2:
+        take_items()
+        return
+    scheduler = task.ticket.scheduler
+    helpers = [
+        scheduler.add(task.ticket, take_items, task.number)
+        for _ in range(min(threads, len(items)) - 1)
+    ]
+    try:
+        take_items()
+    finally:  # the request's lease must outlast the helpers' memory
+        begun = [each.result for each in helpers if not scheduler.withdraw(each)]
+        if not all(each.done() for each in begun):
+            scheduler.pause(task, until=lambda: wait(begun))
+    for each in begun:
+        each.result()
+    if begun:
+        task.ticket.check()
+
+
+def _next(items: deque[Item]) -> Item | None:
+    with suppress(IndexError):
+        return items.popleft()
+    return None
