@@ -20,8 +20,8 @@ test-floors: OLDEST_PYTHON ?= python3.10
 test-floors:
 	$(OLDEST_PYTHON) -m venv .venv-floors
 	sed -nE 's/^ *"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
-	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb]' \
-		datasets webdataset hypothesis psutil pytest pytest-xdist torchvision
+	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb,score]' \
+		datasets tensorboard webdataset hypothesis psutil pytest pytest-xdist torchvision
 	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
 		$(foreach tools,addresses deployment frameworks like_a_dataloader install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
 

@@ -66,3 +66,64 @@ def test_50000_samples_take_bounded_memory(loader, tmp_path):
     tracemalloc.stop()
     assert peak < 64 << 20  # the samples are 614 MB, and their levels 154 MB
     assert np.array_equal(read_back(tmp_path / "out.npz")[:, 5, 5, 1], np.arange(50_000) // 1000)
+
+
+@pytest.mark.parametrize("name", ["out.npz", "out"])
+def test_a_path_that_another_rank_is_writing_is_refused_before_any_sample(loader, tmp_path, name):
+    def never():
+        pytest.fail("a sample was made")
+        yield
+
+    def first_rank():
+        with pytest.raises(FileExistsError, match="use collect"):
+            loader.export(never(), tmp_path / name)
+        yield torch.zeros(2, 3, 8, 8)
+
+    assert loader.export(first_rank(), tmp_path / name) == 2
+    with pytest.raises(FileExistsError, match="never overwrites"):
+        loader.export(never(), tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["out.npz", "out.zip", "out"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"recipe": "realnvp", "gaussian": 0.1, "pad_crop": 2, "dtype": "float16"},
+        {"recipe": "glow", "weights": "balanced", "rank": 1, "world_size": 2, "axes": "NHWC"},
+        {"ops": "RandomHorizontalFlip(), RandomVerticalFlip(0.9)", "endless": True},
+    ],
+)
+def test_a_train_loaders_reference_is_the_stored_images(client, stored, tmp_path, options, name):
+    assert client.loader("tiny", **options).export_reference(tmp_path / name) == 23
+    assert np.array_equal(
+        read_back(tmp_path / name).transpose(0, 3, 1, 2), stored["tiny"]["train"][0]
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"bits": 3},
+        {"bits": 5, "dequantize": "uniform", "logit": 0.05},
+        {"bits": 1, "dtype": "uint8", "size": 5},
+        {"classes": [1, 4], "limit": 5},
+        {"split": "holdout", "holdout": 6},
+        {"ops": "Resize(9), CenterCrop(6), Grayscale()"},
+    ],
+)
+@pytest.mark.parametrize("name", ["tiny", "grey"])
+def test_a_reference_is_what_a_perfect_model_would_export(client, tmp_path, name, options):
+    loader = client.loader(name, **options, shuffle=False)
+    loader.export(loader, tmp_path / "samples.npz")
+    client.dataset(name, **options).export_reference(tmp_path / "real.npz")
+    assert (tmp_path / "real.npz").read_bytes() == (tmp_path / "samples.npz").read_bytes()
+
+
+def test_a_reference_sorts_a_list_and_refuses_other_randomness(client, stored, tmp_path):
+    client.loader("tiny", indices=[7, 2, 5]).export_reference(tmp_path / "out")
+    expected = stored["tiny"]["train"][0][[2, 5, 7]]
+    assert np.array_equal(read_back(tmp_path / "out").transpose(0, 3, 1, 2), expected)
+    for ops in ("RandomCrop(8, 2)", "RandomApply([RandomHorizontalFlip()])", "RandomErasing()"):
+        with pytest.raises(batchwell.InvalidInput, match="these ops are random"):
+            client.loader("tiny", ops=ops).export_reference(tmp_path / "other")
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]

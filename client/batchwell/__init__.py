@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from batchwell import transforms
 from batchwell.batch import Batch
 from batchwell.client import Client
+from batchwell.collection import Collection
 from batchwell.dataset import Dataset
 from batchwell.errors import (
     AlreadyExists,
@@ -20,6 +21,7 @@ from batchwell.errors import (
     Busy,
     DatasetUnavailable,
     FingerprintMismatch,
+    Incomplete,
     InvalidInput,
     NotFound,
     ProtocolError,
@@ -43,10 +45,12 @@ __all__ = [
     "BatchwellError",
     "Busy",
     "Client",
+    "Collection",
     "ConcatDataset",
     "Dataset",
     "DatasetUnavailable",
     "FingerprintMismatch",
+    "Incomplete",
     "InvalidInput",
     "Loader",
     "NotFound",

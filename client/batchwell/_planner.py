@@ -79,9 +79,9 @@ class Planner:
         given = self._options.get("transform")
         return None if given is no_steps else given
 
-    @property
-    def was_given_a_version(self) -> bool:
-        return bool(self._options.get("fingerprint"))
+    def option(self, name: str) -> Any:
+        """Return what the user gave, or None."""
+        return self._options.get(name)
 
     @property
     def has_transform(self) -> bool:

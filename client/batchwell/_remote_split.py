@@ -2,18 +2,21 @@
 
 import math
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from batchwell._frameworks.attributes import derived
 from batchwell._planner import Planner
 from batchwell._protocol.plan import Plan
-from batchwell._protocol.wire import Array
 from batchwell._samples import likelihood
-from batchwell._samples.export import export
-from batchwell._samples.postprocess import Postprocessed, postprocess
+from batchwell._samples.export import export, pieces_of
+from batchwell._samples.postprocess import Converters, postprocess
+from batchwell._samples.reference import Reference
+from batchwell._select.sharding import rank_of_process
 from batchwell._tensors import as_array, require_torch
 from batchwell._views import Views
+from batchwell.collection import Collection
 from batchwell.errors import InvalidInput
 from batchwell.pictures import Picture
 from batchwell.recipe import Recipe
@@ -74,19 +77,63 @@ class RemoteSplit:
     def grid(self, samples: Any, nrow: int = 8, padding: int = 2, zoom: int = 1) -> Picture:
         """Undo the recipe on a batch of samples, and lay them out with `nrow` in each row."""
         self._require_invertible()
-        return Picture(*self._postprocess(as_array(samples), nrow=nrow, padding=padding, zoom=zoom))
+        layout = {"nrow": nrow, "padding": padding, "zoom": zoom}
+        axes = self._planner.axes
+        return Picture(*postprocess(self._replicas, self._plan, as_array(samples), axes, **layout))
 
     def export(self, samples: Any, path: str | os.PathLike[str]) -> int:
         """Undo the recipe on a tensor or an iterable of batches, and return how many were written.
 
         `path` ends in .npz (uint8 NHWC as `arr_0`) or .zip (PNGs), or else is a folder of PNGs.
         """
+        return export(pieces_of(samples), Path(path).resolve(), self._converters().of_samples)
 
-        def convert(part: Array, kind: str) -> bytes:
-            return self._postprocess(part, format=kind).content
+    def collect(
+        self,
+        path: str | os.PathLike[str],
+        total: int,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> Collection:
+        """Gather the samples numbered 0 to `total - 1` from all ranks into what `export` writes.
 
-        self._require_invertible()
-        return export(samples, Path(path).resolve(), convert)
+        Call it on every rank, with one path on a shared file system. After a kill, call it again.
+        """
+        if rank is None and world_size is None:
+            rank, world_size = self._planner.option("rank"), self._planner.option("world_size")
+        rank, world_size = rank_of_process(rank, world_size)
+        about = {"dataset": self.name, "total": total, **self.recipe.changed()}
+        share = slice(rank, None, world_size)
+        return Collection(Path(path).resolve(), about, share, self._converters())
+
+    def export_reference(self, path: str | os.PathLike[str]) -> int:
+        """Write the real images that belong beside the samples, as `export` would write samples.
+
+        They are the selection in stored order, at the served size, with no flip, shift or noise.
+        """
+        converters, reference = self._converters(), self._reference()
+        pieces = reference.pieces(range(reference.count))
+        return export(pieces, Path(path).resolve(), converters.of_levels)
+
+    def score(
+        self, samples: Any, *, device: Any = None, timeout: float = 3600, **options: Any
+    ) -> dict[str, float]:
+        """Return `fid` and `kid` against the reference, for a path, a tensor or batches.
+
+        It waits up to `timeout` seconds for a collection. Other options are torch-fidelity's.
+        """
+        if not find_spec("torch_fidelity"):
+            raise InvalidInput(
+                "score needs torch-fidelity: run `pip install '.[score]'` in batchwell's folder"
+            )
+        from batchwell._samples.score import score
+
+        if isinstance(samples, str | os.PathLike):
+            samples = Path(samples).resolve()
+        device = self._planner.option("device") if device is None else device
+        converters = self._converters()
+        return score(samples, self._reference(), converters, device, timeout, options)
 
     def bits_per_dim(self, log_prob: Any, log_det: Any = None, discrete: bool = False) -> Any:
         """Convert each sample's log-density in nats, or with `discrete` its log-probability."""
@@ -107,10 +154,12 @@ class RemoteSplit:
         channels = len(plan.tables.values) if plan.tables else (plan.image_shape or [1])[0]
         return list(values or [default] * channels)
 
-    def _postprocess(self, samples: Array, **options: Any) -> Postprocessed:
-        if self._planner.axes != "NCHW":
-            options["axes"] = self._planner.axes
-        return postprocess(self._replicas, self._plan, samples, **options)
+    def _converters(self) -> Converters:
+        self._require_invertible()
+        return Converters(self._replicas, self._plan, self._planner.axes)
+
+    def _reference(self) -> Reference:
+        return Reference(self._replicas, self._views.each[0].fetcher)
 
     def _require_invertible(self) -> None:
         if not self._views.invertible:

@@ -132,7 +132,7 @@ class Client:
         planner = Planner(self._replicas, name, options, selection_of({**options, "batch_size": 1}))
         views = planner.dataset_views()
         _warn_of_borrowed_ops(options, views.each[0].fetcher.plan)
-        if not planner.was_given_a_version:
+        if not options.get("fingerprint"):
             warn_if_ranks_differ(views.each[0].fetcher.plan)
         dataset = new_dataset(planner, views, log_det=options.get("log_det", False))
         dataset.target_transform = options.get("target_transform")

@@ -70,11 +70,15 @@ class ProtocolError(BatchwellError):
 
 
 class StateMismatch(BatchwellError, ValueError):
-    """A loader state belongs to other data, another seed or another recipe."""
+    """A loader state, or a part of a collection, belongs to other data or other settings."""
 
 
 class AlreadyExists(InvalidInput, FileExistsError):
     """An export would overwrite something."""
+
+
+class Incomplete(BatchwellError, TimeoutError):
+    """A collection of samples was not finished in time."""
 
 
 def error_for(status: int, detail: str) -> BatchwellError:

@@ -108,7 +108,7 @@ class Loader(RemoteSplit):
         # A generator: nothing here runs until the first `next`.
         asked, sharded = time.perf_counter(), self._sharded()
         self._sharding.warn_if_jax_is_not_sharded()
-        if not self._planner.was_given_a_version:
+        if not self._planner.option("fingerprint"):
             check_one_version(self._plan, sharded)
         if self._planner.is_outdated(self._views):
             raise InvalidInput(

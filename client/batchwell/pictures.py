@@ -1,15 +1,20 @@
 """A grid of model samples."""
 
+import io
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A PNG that shows itself in a notebook."""
+    """A PNG that shows itself in a notebook. `np.asarray` gives its uint8 RGB pixels, as H,W,C."""
 
     png: bytes = field(repr=False)
     clipped: int  # how many values lay outside the range of levels
@@ -19,6 +24,14 @@ class Picture:
         if Path(path).suffix.lower() != ".png":
             raise InvalidInput(f"{path}: a grid is a PNG, so end its name with .png")
         Path(path).write_bytes(self.png)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        try:
+            from PIL import Image
+        except ImportError:
+            raise InvalidInput("a grid's pixels need Pillow: run `pip install pillow`") from None
+        with Image.open(io.BytesIO(self.png)) as picture:
+            return np.array(picture, dtype)
 
     def _repr_png_(self) -> bytes:
         return self.png

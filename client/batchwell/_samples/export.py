@@ -1,48 +1,57 @@
-"""Model samples to the files that FID tools read, a part at a time, whole or not at all."""
+"""One process's samples to a file or a folder, whole or not at all."""
 
-import io
-import shutil
+import math
 import tempfile
-import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from batchwell._protocol.wire import Array
+from batchwell._samples import files
 from batchwell._tensors import as_array, is_tensor
 from batchwell.batch import Batch
 from batchwell.errors import AlreadyExists, InvalidInput
 
-Convert = Callable[[Array, str], bytes]  # /postprocess of some samples, in a format
-
-_PART_ELEMENTS, _PART_SAMPLES = 2 << 20, 4096
-_NOT_FOLDERS = (".npy", ".png", ".jpg", ".pt", ".safetensors", ".tar", ".gz")
+_PIECE_ELEMENTS, _PIECE_SAMPLES = 2 << 20, 4096
 
 
-def export(samples: Any, path: Path, convert: Convert) -> int:
-    suffix = path.suffix.lower()
-    if suffix in _NOT_FOLDERS:
-        raise InvalidInput(f"{path}: end the name with .npz or .zip, or name a folder")
-    write = {".npz": _write_npz, ".zip": _write_zip}.get(suffix, _write_folder)
+def export(pieces: Iterable[Array], path: Path, converter: files.Converter) -> int:
+    """Refuse a path that is taken, or is being written, before the first piece is asked for."""
 
     def check_free() -> None:
-        empty_folder = write is _write_folder and path.is_dir() and not any(path.iterdir())
-        if path.exists() and not empty_folder:
+        if files.is_taken(path):
             raise AlreadyExists(f"{path} exists, and export never overwrites: pick another name")
 
     check_free()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch:
-        count = write(_parts(samples), built := Path(scratch, "samples"), convert)
-        check_free()
-        built.replace(path)
+    with files.locked(lock := path.with_name(f".{path.name}.lock"), wait=False) as got:
+        if not got:
+            raise AlreadyExists(
+                f"another process is exporting to {path}. To join the samples of several ranks, "
+                "use collect"
+            )
+        try:
+            check_free()
+            with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch:
+                built = Path(scratch, "samples")
+                count = files.write(files.kind_of(path), pieces, built, converter)
+                check_free()
+                built.replace(path)
+        finally:
+            with suppress(OSError):
+                lock.unlink()
     return count
 
 
-def _parts(samples: Any) -> Iterator[Array]:
-    whole = is_tensor(samples) or isinstance(samples, np.ndarray | Batch)
+def piece_size(image_shape: Sequence[int]) -> int:
+    """Return how many samples go in one request."""
+    return max(1, min(_PIECE_SAMPLES, _PIECE_ELEMENTS // math.prod(image_shape)))
+
+
+def pieces_of(samples: Any) -> Iterator[Array]:
+    """Cut a tensor, or an iterable of batches, into arrays of a bounded size."""
+    whole = isinstance(samples, Batch) or hasattr(samples, "ndim")
     shape = None
     for batch in [samples] if whole else samples:
         if isinstance(batch, Batch) and isinstance(batch.images, list):
@@ -55,47 +64,5 @@ def _parts(samples: Any) -> Iterator[Array]:
             raise InvalidInput(
                 f"a batch has the shape {tuple(images.shape)}: give batches of one C, H and W"
             )
-        rows = max(1, min(_PART_SAMPLES, _PART_ELEMENTS // int(np.prod(shape))))
+        rows = piece_size(shape)
         yield from (as_array(images[start : start + rows]) for start in range(0, len(images), rows))
-
-
-def _checked_count(count: int) -> int:
-    if not count:
-        raise InvalidInput("there are no samples to export")
-    return count
-
-
-def _write_npz(parts: Iterable[Array], path: Path, convert: Convert) -> int:
-    count = 0
-    with tempfile.TemporaryFile(dir=path.parent) as pixels:  # the header needs the count first
-        for part in parts:
-            levels = np.load(io.BytesIO(convert(part, "npz")))["arr_0"]
-            pixels.write(levels.data)
-            count += len(levels)
-        shape = (_checked_count(count), *levels.shape[1:])
-        pixels.seek(0)
-        with zipfile.ZipFile(path, "w") as npz, npz.open("arr_0.npy", "w", force_zip64=True) as npy:
-            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(npy, header)
-            shutil.copyfileobj(pixels, npy)
-    return count
-
-
-def _write_pngs(parts: Iterable[Array], convert: Convert, put: Callable[[str, bytes], Any]) -> int:
-    count = 0
-    for part in parts:
-        with zipfile.ZipFile(io.BytesIO(convert(part, "zip"))) as pngs:
-            for name in pngs.namelist():
-                put(f"{count:06}.png", pngs.read(name))
-                count += 1
-    return _checked_count(count)
-
-
-def _write_zip(parts: Iterable[Array], path: Path, convert: Convert) -> int:
-    with zipfile.ZipFile(path, "w") as archive:
-        return _write_pngs(parts, convert, archive.writestr)
-
-
-def _write_folder(parts: Iterable[Array], path: Path, convert: Convert) -> int:
-    path.mkdir()
-    return _write_pngs(parts, convert, lambda name, png: (path / name).write_bytes(png))

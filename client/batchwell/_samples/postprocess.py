@@ -9,8 +9,10 @@ import numpy as np
 
 from batchwell._net.replicas import Replicas
 from batchwell._net.response import Response
+from batchwell._protocol.axes import Axes
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.wire import Array
+from batchwell._samples.files import Converter
 from batchwell.errors import ProtocolError
 
 log = logging.getLogger("batchwell")
@@ -26,7 +28,9 @@ class Postprocessed(NamedTuple):
     nan: int
 
 
-def postprocess(replicas: Replicas, plan: Plan, samples: Array, **options: Any) -> Postprocessed:
+def postprocess(
+    replicas: Replicas, plan: Plan, samples: Array, axes: Axes, **options: Any
+) -> Postprocessed:
     def read(response: Response) -> Postprocessed:
         clipped, nan = (
             response.headers.get(f"Batchwell-{kind}", "") for kind in ("Clipped", "Nan")
@@ -40,10 +44,26 @@ def postprocess(replicas: Replicas, plan: Plan, samples: Array, **options: Any) 
     body = io.BytesIO()
     np.save(body, samples)
     query = {"dataset": plan.dataset, "fingerprint": plan.fingerprint, **plan.recipe.changed()}
+    if axes != "NCHW":
+        query["axes"] = axes
     result = replicas.fetch("/postprocess", {**query, **options}, read, body.getvalue())
     if result.nan:
         log.warning("%d of the samples' %d values are NaN", result.nan, samples.size)
     return result
+
+
+class Converters:
+    """For a model's samples, and for uint8 NHWC levels that are already finished."""
+
+    def __init__(self, replicas: Replicas, plan: Plan, axes: Axes) -> None:
+        def convert(samples: Array, kind: str, axes: Axes) -> bytes:
+            return postprocess(replicas, plan, samples, axes, format=kind).content
+
+        self.of_samples = Converter(
+            lambda samples: np.load(io.BytesIO(convert(samples, "npz", axes)))["arr_0"],
+            lambda samples: convert(samples, "zip", axes),
+        )
+        self.of_levels = Converter(np.asarray, lambda levels: convert(levels, "zip", "NHWC"))
 
 
 def _is_whole(content: bytes) -> bool:

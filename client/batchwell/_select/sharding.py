@@ -1,5 +1,6 @@
 """Which rank this is. It is looked up on use, since loaders are often made before the group."""
 
+import os
 import sys
 import warnings
 from dataclasses import dataclass
@@ -41,6 +42,18 @@ class Sharding:
             rank, world_size = 0, self.world_size
         share = {"rank": rank if self.rank is None else self.rank, "world_size": world_size}
         return Selection(**{**selection.changed(), **share})
+
+
+def rank_of_process(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Return those given, or the process group's, or without a group those that torchrun sets."""
+    launched = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    from_launcher = rank is None and process_group()[1] == 1 and all(map(str.isdecimal, launched))
+    if from_launcher and world_size in (None, int(launched[1])):
+        rank, world_size = map(int, launched)
+    if rank is None and (world_size or 1) > process_group()[1]:
+        raise InvalidInput(f"world_size={world_size}: there is no such group, so give rank too")
+    share = Sharding(rank, world_size, distributed=True).apply(Selection())
+    return share.rank, share.world_size
 
 
 def process_group() -> tuple[int, int]:

@@ -1,0 +1,133 @@
+"""The files that FID tools read: an .npz, a zip of PNGs, or a folder of PNGs."""
+
+import errno
+import io
+import os
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from batchwell._protocol.wire import Array
+from batchwell.errors import InvalidInput
+
+_NOT_FOLDERS = (".npy", ".png", ".jpg", ".pt", ".safetensors", ".tar", ".gz")
+NPZ_MEMBER = "arr_0.npy"
+
+
+class Converter(NamedTuple):
+    """Turns a piece of the samples into what is written."""
+
+    levels: Callable[[Array], Array]  # uint8 NHWC
+    pngs: Callable[[Array], bytes]  # a zip of them
+
+
+def kind_of(path: Path) -> str:
+    """Return .npz, .zip or folder."""
+    suffix = path.suffix.lower()
+    if suffix in _NOT_FOLDERS:
+        raise InvalidInput(f"{path}: end the name with .npz or .zip, or name a folder")
+    return suffix if suffix in (".npz", ".zip") else "folder"
+
+
+def is_taken(path: Path) -> bool:
+    empty_folder = kind_of(path) == "folder" and path.is_dir() and not any(path.iterdir())
+    return path.exists() and not empty_folder
+
+
+def write(kind: str, pieces: Iterable[Array], path: Path, converter: Converter) -> int:
+    """Write the pieces in order, in bounded memory, and return how many samples they held."""
+    if kind == ".npz":
+        return _write_npz(map(converter.levels, pieces), path)
+    zips = map(converter.pngs, pieces)
+    if kind == ".zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            # A ZipInfo has a fixed date, so the same samples give the same bytes.
+            return _write_pngs(zips, lambda name, png: archive.writestr(zipfile.ZipInfo(name), png))
+    path.mkdir()
+    return _write_pngs(zips, lambda name, png: (path / name).write_bytes(png))
+
+
+def count_samples(path: Path) -> int | None:
+    """Return how many a finished result holds, or None if it is not such a result."""
+    with suppress(OSError, ValueError, LookupError, zipfile.BadZipFile):
+        if (kind := kind_of(path)) == "folder":
+            return sum(1 for _ in path.glob("*.png"))
+        with zipfile.ZipFile(path) as archive:
+            if kind == ".zip":
+                return sum(name.endswith(".png") for name in archive.namelist())
+            with archive.open(NPZ_MEMBER) as npy:
+                np.lib.format.read_magic(npy)
+                return np.lib.format.read_array_header_1_0(npy)[0][0]
+    return None
+
+
+def spool(pieces: Iterable[Array], file: IO[bytes]) -> tuple[int, ...]:
+    """Write levels end to end, and return the shape of them all."""
+    count = 0
+    for levels in pieces:
+        file.write(np.ascontiguousarray(levels).data)
+        count += len(levels)
+    return _checked_count(count), *levels.shape[1:]
+
+
+def sync(path: Path) -> None:
+    """Make a file, or a folder's list of names, survive a power cut."""
+    if sys.platform == "win32" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def locked(path: Path, wait: bool) -> Iterator[bool]:
+    """Give whether this process got the lock. Where a file system has none, every process does."""
+    with path.open("ab") as file:
+        try:
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            got = True
+        except OSError as error:
+            got = not isinstance(error, BlockingIOError)
+        yield got
+
+
+def _checked_count(count: int) -> int:
+    if not count:
+        raise InvalidInput("there are no samples to write")
+    return count
+
+
+def _write_npz(pieces: Iterable[Array], path: Path) -> int:
+    with tempfile.TemporaryFile(dir=path.parent) as pixels:  # the header needs the count first
+        shape = spool(pieces, pixels)
+        pixels.seek(0)
+        with zipfile.ZipFile(path, "w") as npz, npz.open(NPZ_MEMBER, "w", force_zip64=True) as npy:
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(npy, header)
+            shutil.copyfileobj(pixels, npy)
+    return shape[0]
+
+
+def _write_pngs(zips: Iterable[bytes], put: Callable[[str, bytes], Any]) -> int:
+    count = 0
+    for each in zips:
+        with zipfile.ZipFile(io.BytesIO(each)) as pngs:
+            for name in pngs.namelist():
+                put(f"{count:06}.png", pngs.read(name))
+                count += 1
+    return _checked_count(count)
