@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
@@ -149,6 +151,45 @@ def test_a_pixel_that_changes_under_a_service_is_refused_until_a_new_import(tmp_
         put(tmp_path, "data", SPLITS, replace=True)
         assert http.get("/datasets/data/batch").status_code == 200
         assert http.get("/datasets/data").json()["state"] == "ready"
+
+
+@pytest.mark.slow
+def test_a_touch_stops_no_job_and_a_change_before_the_first_batch_is_noticed(tmp_path):
+    for name in ("data", "unused"):
+        put(tmp_path, name, SPLITS)
+    with ServiceProcess(tmp_path) as service, ThreadPoolExecutor(1) as thread:
+        client = batchwell.Client(service.url)
+        dataset = client.dataset("data", ops="Resize(256), GaussianBlur(15), CenterCrop(4)")
+        fetching = thread.submit(lambda: [dataset.__getitems__(range(200)) for _ in range(4)])
+        for _ in range(10):
+            time.sleep(0.1)
+            os.utime(stored_file(tmp_path, "data", "train-images.npy"))
+        assert len(fetching.result()) == 4
+        flip(stored_file(tmp_path, "unused", "train-images.npy"))
+        with pytest.raises(batchwell.DatasetUnavailable, match="pixels of train"):
+            client.loader("unused")
+
+
+@pytest.mark.slow
+def test_a_restored_manifest_or_kept_file_is_served_again(every_format, tmp_path):
+    home = shutil.copytree(every_format, tmp_path / "home")
+    paths = (
+        stored_file(home, "dense", "manifest.json"),
+        stored_file(home, "kept", "train-images.npy"),
+    )
+    backups = [path.read_bytes() for path in paths]
+    edit_statistics(paths[0])
+    with ServiceProcess(home) as service:
+        client = batchwell.Client(service.url)
+        wrong, _ = client.stats("dense"), client.stats("kept")
+        flip(paths[1])
+        os.utime(stored_file(home, "kept", "train-labels.npy"))
+        with pytest.raises(batchwell.DatasetUnavailable, match="bytes have changed"):
+            client.stats("kept")
+        for path, backup in zip(paths, backups, strict=True):
+            path.write_bytes(backup)
+        assert client.stats("dense") != wrong
+        assert client.stats("kept")
 
 
 @pytest.mark.slow

@@ -36,10 +36,14 @@ def test_a_token_file_as_editors_save_it(tmp_path, text):
         (b"", "empty"),
         (None, "No such file"),
         (b"ann anns-secret\nbo", "line 2"),
-        (b"ann anns-secret\nbo b", "half written"),
+        (b"ann anns-secret\nbo b8", "half written"),
         (b"ann lee anns-secret\n", "line 1"),
         (b"ann anns-secret\nbo anns-secret\n", "another name"),
         (b"ann anns-secret\x00\x00\n", "printable ASCII"),
+        (b"# name  to", "half written"),
+        (b"name token\nann anns-secret\n", "plain word"),
+        (b"; bos-secret\n", "a name has only"),
+        (b'ann "anns-secret"\n', "without quotes"),
         (TWO.encode("utf-16"), "UTF-8"),
     ],
 )
@@ -116,6 +120,15 @@ def test_jobs_show_who_waits_and_names_stay_text(home, monkeypatch):
 @pytest.mark.parametrize("waiting", ["nan", "2", "x", "-1"])
 def test_a_nonsensical_share_of_waiting_is_left_out(waiting):
     assert Caller.read(None, Headers({"Batchwell-Waiting": waiting}), "::1") == (None, "::1", None)
+
+
+def test_a_starved_rank_is_not_hidden_by_those_that_wait_for_it():
+    table = JobTable()
+    table.note_samples(Caller("ann", "fed", 0.1), "shapes", 5)
+    for waiting in (0, 0.9, 0):
+        table.note_request(Caller("bo", "starved", waiting), "shapes")
+    rows = [(each.job, each.waiting, each.idle_seconds) for each in table.recent()]
+    assert rows == [("starved", 0.9, None), ("fed", None, 0)]
 
 
 def test_100_000_job_names_leave_memory_bounded():

@@ -35,6 +35,14 @@ def test_long_work_takes_turns_and_a_newcomer_gets_one():
         assert not any(each.done() for each in results)
 
 
+def test_a_job_with_400_long_requests_does_not_take_every_thread():
+    scheduler = Scheduler(2)
+    with hogs([scheduler.ticket("many") for _ in range(400)]) as (_, begun):
+        wait_until(lambda: len(begun) >= 20)
+        time.sleep(0.2)
+        assert scheduler.ticket("small").submit(lambda: len(begun)).result(60) == 20
+
+
 def test_work_that_never_pauses_does_not_hold_up_a_newcomer():
     scheduler = Scheduler(1)
     with hogs([scheduler.ticket("hog")], step=lambda: None) as (_, begun):
@@ -105,7 +113,7 @@ def test_300_requests_with_helpers_all_finish_on_a_bounded_number_of_threads():
         threads.add(threading.get_ident())
         time.sleep(0.003)
 
-    tickets = [scheduler.ticket(job) for job in range(300)]
+    tickets = [scheduler.ticket("job") for _ in range(300)]
     for result in [each.submit(lambda: in_parallel(part, range(4), 2)) for each in tickets]:
         result.result(120)
-    assert len(threads) <= 68
+    assert len(threads) <= 30

@@ -219,7 +219,7 @@ def top(
     once: Annotated[bool, typer.Option("--once", help="Print one table, and end.")] = False,
 ) -> None:
     """Show each recent job's rate, and how much it waits for batches."""
-    client = _client(url)
+    client, patient = _client(url), Client(url)  # once it has answered, a restart is waited out
     while True:
         lines = reports.job_lines([JobInfo(**each) for each in client.jobs()])
         if once or not sys.stdout.isatty():
@@ -227,6 +227,7 @@ def top(
             return
         print(_CLEAR_SCREEN + "\n".join(lines[: shutil.get_terminal_size().lines - 1]), flush=True)
         time.sleep(_TOP_SECONDS)
+        client = patient
 
 
 @app.command()

@@ -14,6 +14,8 @@ _JOB_COLUMNS = 40
 
 def show_listed(info: DatasetInfo) -> None:
     line = f"{info.name:<16} {info.state:<8} {_shape(info):<10} {_splits(info.splits)}"
+    if info.state == "failed":
+        line = f"{line.rstrip()}   `batchwell info {info.name}` says why"
     print(printable(line.rstrip()))
 
 
@@ -23,18 +25,22 @@ def job_lines(jobs: list[JobInfo]) -> list[str]:
     rows = [("JOB", "USER", "DATASET", "SAMPLES/S", "WAITING", "LAST BATCH")]
     rows += [
         (
-            f"{printable(job.job):.{_JOB_COLUMNS}}",
+            _shortened(printable(job.job)),
             printable(job.user or "-"),
             printable(job.dataset),
             f"{job.samples_per_second:,.0f}",
             "-" if job.waiting is None else f"{job.waiting:.0%}",
-            f"{job.idle_seconds} s ago",
+            "none yet" if job.idle_seconds is None else f"{job.idle_seconds} s ago",
         )
         for job in jobs
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     formats = [f"{side}{width}" for side, width in zip("<<<>>>", widths, strict=True)]
     return ["  ".join(map(format, row, formats)) for row in rows]
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _JOB_COLUMNS else f"{name[: _JOB_COLUMNS - 3]}..."
 
 
 def show_dataset(info: DatasetInfo) -> None:

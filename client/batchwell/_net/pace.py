@@ -2,7 +2,7 @@
 
 _HALF_LIFE_SECONDS = 5.0
 # A request reports the waiting, so a stream is cut to last about this long.
-_STREAM_SECONDS, _LEAST_STEPS = 10, 16
+_STREAM_SECONDS, _FIRST_STEPS = 10, 8
 
 
 class Pace:
@@ -28,5 +28,6 @@ class Pace:
 
     @property
     def steps_for_a_stream(self) -> int:
-        steps = _STREAM_SECONDS * self._steps / self._seconds if self._seconds else 0
-        return max(_LEAST_STEPS, int(steps))
+        if not self._seconds:
+            return _FIRST_STEPS
+        return max(2, int(_STREAM_SECONDS * self._steps / self._seconds))

@@ -73,4 +73,4 @@ class JobInfo(BaseModel):
     samples: int
     samples_per_second: float
     waiting: float | None  # the share of its time that it says it waits for batches
-    idle_seconds: int
+    idle_seconds: int | None  # since its last batch

@@ -47,15 +47,16 @@ def _compare(plan: Plan, kind: str) -> str | None:
 
     used = _used.setdefault(torch.distributed.group.WORLD, defaultdict(list))
     versions = used[purpose := f"{kind}/{plan.dataset}/{plan.selection.split}"]
-    if plan.fingerprint in versions:
+    ours = f"{plan.fingerprint} with {len(plan.class_names)} classes"
+    if ours in versions:
         return None
     # torchrun's store outlives a restart of the ranks.
     key = f"batchwell/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{purpose}/{len(versions)}"
     store = torch.distributed.distributed_c10d._get_default_store()
-    if (first := store.compare_set(key, "", plan.fingerprint).decode()) == plan.fingerprint:
+    if (first := store.compare_set(key, "", ours).decode()) == ours:
         versions.append(first)
         return None
     return (
-        f"this rank has the version {plan.fingerprint} of {plan.dataset}, and another has "
+        f"this rank has the version {ours} of {plan.dataset}, and another has "
         f"{first}, as happens if it is replaced while ranks start: {_ADVICE}"
     )

@@ -38,8 +38,8 @@ class Budget:
         self.max_picture_bytes = int(max_bytes * _PICTURE_SHARE)
         self.used_bytes = self.picture_bytes = self.pinned_bytes = 0
         self.wishes: list[_Wish] = []
-        # While a wish waits, these are called again and again, to free what paused streams hold.
-        self.reclaimers: set[Callable[[], None]] = set()
+        # For each open stream, a call that frees what it holds if it is paused.
+        self.streams: set[Callable[[], None]] = set()
         self._reclaiming: asyncio.TimerHandle | None = None
 
     def grant(self) -> None:
@@ -47,7 +47,7 @@ class Budget:
         held_up = False
         # A new request gives up sooner than a stream does, and so goes first.
         for wish in sorted(self.wishes, key=lambda each: each.mid_stream):
-            if wish.for_pictures and self.picture_bytes + wish.nbytes > self.max_picture_bytes:
+            if self._exceeds_picture_share(wish):
                 continue
             if self.fits(wish.nbytes) and (self._is_small(wish.nbytes) or not held_up):
                 self.wishes.remove(wish)
@@ -61,17 +61,25 @@ class Budget:
 
     def fits(self, nbytes: int) -> bool:
         kept = self.max_bytes * _KEPT_SHARE
-        kept += min(len(self.reclaimers) * _STREAM_BYTES, 2 * kept)
-        if self._is_small(nbytes) or nbytes > self.max_bytes / 2:  # of which there is only one
+        kept += min(len(self.streams) * _STREAM_BYTES, 2 * kept)
+        # One that needs most of the budget would otherwise never be served.
+        if self._is_small(nbytes) or nbytes > self.max_bytes / 2:
             kept = 0
         return self.used_bytes + nbytes <= self.max_bytes - kept
+
+    def is_short(self) -> bool:
+        """Whether a request waits for memory that a stream could give up."""
+        return not all(map(self._exceeds_picture_share, self.wishes))
+
+    def _exceeds_picture_share(self, wish: _Wish) -> bool:
+        return wish.for_pictures and self.picture_bytes + wish.nbytes > self.max_picture_bytes
 
     def _is_small(self, nbytes: int) -> bool:
         return nbytes <= self.max_bytes * _SMALL_SHARE
 
     def _reclaim(self) -> None:
-        for reclaim in list(self.reclaimers):
-            if self.wishes:
+        for reclaim in list(self.streams):
+            if self.is_short():
                 reclaim()
         self._reclaiming = None
         self.grant()
@@ -120,15 +128,15 @@ class Lease:
     def reserve_if_spare(self, nbytes: int, share: float) -> bool:
         """Add to the lease if nobody waits, and no more than this share would then be in use."""
         budget = self.budget
-        spare = budget.fits(nbytes) and budget.used_bytes + nbytes <= budget.max_bytes * share
-        if spare := spare and not budget.wishes:
+        within_share = budget.used_bytes + nbytes <= budget.max_bytes * share
+        if spare := within_share and budget.fits(nbytes) and not budget.is_short():
             self.add(nbytes)
         return spare
 
-    def pin(self, nbytes: int, leaving: int) -> bool:
-        """Mark bytes of the lease as beyond reclaiming, unless too many of the budget are."""
+    def pin(self, nbytes: int, room_for: int) -> bool:
+        """Mark bytes of the lease as beyond reclaiming, if plenty of room stays for a frame."""
         budget = self.budget
-        if allowed := budget.pinned_bytes + nbytes <= (budget.max_bytes - leaving) * _PINNED_SHARE:
+        if allowed := budget.pinned_bytes + nbytes <= (budget.max_bytes - room_for) * _PINNED_SHARE:
             self._pinned_bytes += nbytes
             budget.pinned_bytes += nbytes
         return allowed

@@ -33,6 +33,7 @@ _READ_AHEAD_SHARE = 0.5  # of the budget
 _COPIED_BYTES = 64 << 10
 # A reader counts as paused after as long as it took to make a group, within these bounds.
 _LEAST_PATIENCE, _MOST_PATIENCE = 0.02, 0.2
+_SLOW_READERS_PATIENCE = 1.0
 
 
 class FrameSource(NamedTuple):
@@ -64,7 +65,8 @@ class Frames(Response):
         self._sent_bytes = 0  # of the frame of `_step`
         self._groups: deque[_Group] = deque()  # they follow each other, from `_step` on
         self._sending_since: float | None = None
-        self._patience = _LEAST_PATIENCE
+        self._making_seconds, self._least_patience = 0.0, _LEAST_PATIENCE
+        self._dropped_step: int | None = None
 
     async def begin(self) -> "Frames":
         """Make the first batch before the status is sent, so that a failure can be an error."""
@@ -73,7 +75,7 @@ class Frames(Response):
         return self
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._lease.budget.reclaimers.add(self._drop_if_paused)
+        self._lease.budget.streams.add(self._drop_if_paused)
         try:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             while self._step < self._stop:
@@ -87,7 +89,7 @@ class Frames(Response):
             # The status has gone. The client asks again from the cut, and then gets this error.
             log.warning("a stream was cut: %s", error)
         finally:
-            self._lease.budget.reclaimers.remove(self._drop_if_paused)
+            self._lease.budget.streams.remove(self._drop_if_paused)
             if self._groups:  # the lease must outlast the memory that it stands for
                 self._work.abandon()
                 made = (group.frames for group in self._groups)
@@ -102,7 +104,7 @@ class Frames(Response):
         while len(self._groups) <= _GROUPS_AHEAD and self._make_if_spare(_READ_AHEAD_SHARE):
             pass
         self._sending_since = time.monotonic()
-        if self._lease.pin(len(frames) * self._source.frame_bytes, leaving=self._memory(1)):
+        if self._lease.pin(len(frames) * self._source.frame_bytes, room_for=self._memory(1)):
             await self._send_whole(frames, send)
         else:
             await _send_body(self._take_copy(frames), send)
@@ -133,10 +135,15 @@ class Frames(Response):
         return piece
 
     def _drop_if_paused(self) -> None:
-        if self._sending_since is None or time.monotonic() - self._sending_since < self._patience:
+        patience = max(self._least_patience, min(self._making_seconds, _MOST_PATIENCE))
+        if self._sending_since is None or time.monotonic() - self._sending_since < patience:
             return
         while self._groups and (made := self._groups[-1].frames).done() and not made.exception():
             self._groups.pop()
+            if not self._groups:
+                if self._dropped_step == self._step:  # twice in one frame: it is slow, not paused
+                    self._least_patience = min(4 * patience, _SLOW_READERS_PATIENCE)
+                self._dropped_step = self._step
             count = len(made.result())
             made.result().clear()
             self._lease.release(count * self._source.frame_bytes)
@@ -152,7 +159,7 @@ class Frames(Response):
         first, began = self._first_unmade(), time.monotonic()
 
         def release_scratch(_: object) -> None:
-            self._patience = min(max(time.monotonic() - began, _LEAST_PATIENCE), _MOST_PATIENCE)
+            self._making_seconds = time.monotonic() - began
             self._lease.release(self._source.scratch_bytes(count))
 
         group = _Group(first + count, self._source.render(range(first, first + count)))

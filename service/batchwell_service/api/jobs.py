@@ -14,6 +14,7 @@ from batchwell._protocol.descriptions import JOB_HEADER, MAX_JOB_CHARACTERS, WAI
 
 MAX_ROWS = 1000
 _KEPT_SECONDS, _RATE_SECONDS = 600, 30
+_REPORT_SECONDS = 15  # a loader reports about every ten
 
 
 class Caller(NamedTuple):
@@ -44,7 +45,9 @@ class _Row:
 
     first_seen: float
     last_seen: float = 0.0
+    last_batch_at: float | None = None
     waiting: float | None = None
+    waiting_since: float = 0.0
     samples: int = 0
     # For each of its last seconds with a batch: that second, and `samples` before it.
     marks: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=_RATE_SECONDS + 1))
@@ -70,19 +73,29 @@ class JobTable:
 
     def note_request(self, caller: Caller, dataset: str) -> None:
         row = self._row(caller, dataset)
-        if caller.waiting is not None:
-            row.waiting = caller.waiting
+        if caller.waiting is None:
+            return
+        # Ranks that wait for a starved one report nothing, so the highest recent report stands.
+        if (
+            caller.waiting >= (row.waiting or 0)
+            or row.last_seen > row.waiting_since + _REPORT_SECONDS
+        ):
+            row.waiting, row.waiting_since = caller.waiting, row.last_seen
 
     def note_samples(self, caller: Caller, dataset: str, samples: int) -> None:
         row = self._row(caller, dataset)
         if not row.marks or row.marks[-1][0] != int(row.last_seen):
             row.marks.append((int(row.last_seen), row.samples))
-        row.samples += samples
+        row.samples, row.last_batch_at = row.samples + samples, row.last_seen
 
     def recent(self) -> list[JobInfo]:
-        """Return the jobs, those that are active and wait most first."""
+        """Return the jobs, with those that are still asking, and wait most, first."""
         now = time.monotonic()
-        jobs = [
+        rows = sorted(
+            self._rows.items(),
+            key=lambda each: (now - each[1].last_seen > _RATE_SECONDS, -(each[1].waiting or 0)),
+        )
+        return [
             JobInfo(
                 job=job,
                 user=user,
@@ -90,14 +103,11 @@ class JobTable:
                 samples=row.samples,
                 samples_per_second=round(row.rate(now), 1),
                 waiting=row.waiting,
-                idle_seconds=int(now - row.last_seen),
+                idle_seconds=None if row.last_batch_at is None else int(now - row.last_batch_at),
             )
-            for (user, job, dataset), row in self._rows.items()
+            for (user, job, dataset), row in rows
             if now - row.last_seen < _KEPT_SECONDS
         ]
-        return sorted(
-            jobs, key=lambda each: (not each.samples_per_second, -(each.waiting or 0), each.job)
-        )
 
     def _row(self, caller: Caller, dataset: str) -> _Row:
         key, now = (caller.user, caller.job, dataset), time.monotonic()

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from itertools import takewhile
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from batchwell.errors import InvalidInput
 log = logging.getLogger("batchwell.tokens")
 
 _MAX_FILE_BYTES = 4 << 20
+_SHORT = 8
+_HALF_WRITTEN = "its last line may be half written: end it with a line break"
 
 
 def digest(token: str) -> bytes:
@@ -25,6 +28,8 @@ class TokenFile:
         try:
             self._taken = self._seen = self._read()
             self.users = _parse(self._taken)
+            if (last := _fields(self._taken.rpartition("\n")[2])) and len(last[1]) < _SHORT:
+                raise ValueError(_HALF_WRITTEN)
         except (OSError, ValueError) as error:
             raise InvalidInput(f"BATCHWELL_TOKENS={path}: {error}") from None
         self._complaint = ""
@@ -45,8 +50,9 @@ class TokenFile:
     def _checked(self, text: str) -> dict[bytes, str]:
         users, last_line = _parse(text), text.rpartition("\n")[2]
         # A file that was cut in a token would let the first few letters of it in.
-        if (fields := _fields(last_line)) and digest(fields[1]) not in self.users:
-            raise ValueError("its last line may be half written: end it with a line break")
+        fields = _fields(last_line)
+        if last_line.strip() and not (fields and digest(fields[1]) in self.users):
+            raise ValueError(_HALF_WRITTEN)
         return users
 
     def _read(self) -> str:
@@ -72,8 +78,12 @@ def _parse(text: str) -> dict[bytes, str]:
         if len(fields) != 2:
             raise ValueError(f"line {number} is not a name and a token, with a space between them")
         name, token = fields
-        if not (name.isprintable() and token.isascii() and token.isprintable()):
-            raise ValueError(f"line {number} needs a printable name and a printable ASCII token")
+        if not re.fullmatch(r"\w[\w.@+-]*", name):
+            raise ValueError(f"line {number}: a name has only letters, digits and . @ + - _")
+        if not (token.isascii() and token.isprintable()) or token[0] in "\"'":
+            raise ValueError(f"line {number}: a token is printable ASCII, without quotes")
+        if token.isalpha() and len(token) < 2 * _SHORT:  # a heading, or a surname
+            raise ValueError(f"line {number} has a plain word for a token: give a random one")
         if users.setdefault(digest(token), name) != name:
             raise ValueError(f"line {number} has the token of another name: give each their own")
     return users

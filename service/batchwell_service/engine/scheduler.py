@@ -25,7 +25,8 @@ Result = TypeVar("Result")
 _TURN_SECONDS = 0.005
 _HALF_LIFE_SECONDS = 1.0
 _MAX_JOBS = 1024  # one that is forgotten counts as having used nothing
-_MAX_PAUSED = 64  # each keeps its thread
+# A paused task keeps its thread. One job may have only a few, so that another's can always begin.
+_MAX_PAUSED, _MAX_PAUSED_OF_A_JOB = 256, 16
 
 _here = threading.local()
 
@@ -43,6 +44,7 @@ class _Usage:
     """
 
     level = -math.inf
+    started = 0  # of a job: its tasks that have a thread
 
     def add(self, seconds: float, now: float) -> None:
         added = math.log2(max(seconds, 1e-9)) + now / _HALF_LIFE_SECONDS
@@ -182,12 +184,15 @@ class Scheduler:
                 task.resumed.set()
             else:
                 task.resumed, self._started = threading.Event(), self._started + 1
+                task.ticket.job_usage.started += 1
                 due.append(task)
         return due
 
     def _best_waiting(self) -> _Task | None:
-        may_start = self._started < self._max_started
-        able = (task for task in self._waiting if may_start or task.resumed)
+        most = 2 * self._threads + _MAX_PAUSED_OF_A_JOB if self._started < self._max_started else 0
+        able = (
+            each for each in self._waiting if each.resumed or each.ticket.job_usage.started < most
+        )
         return min(able, key=_Task.rank, default=None)
 
     def _has_room_for(self, task: _Task) -> bool:
@@ -216,6 +221,7 @@ class Scheduler:
             with self._lock:
                 self._stop_running(task)
                 self._started -= 1
+                task.ticket.job_usage.started -= 1
                 due = self._take_due()
                 task = due.pop() if due else None
                 for other in due:

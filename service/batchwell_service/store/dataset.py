@@ -15,7 +15,7 @@ import numpy as np
 
 from batchwell._protocol.descriptions import Stats
 from batchwell._protocol.wire import Array
-from batchwell.errors import DatasetUnavailable, InvalidInput
+from batchwell.errors import Busy, DatasetUnavailable, InvalidInput
 from batchwell_service.store.files import advise_reading
 from batchwell_service.store.manifest import FORMAT_VERSION, Manifest
 from batchwell_service.store.packed import INDEX_COLUMNS, PackedSplit
@@ -76,15 +76,16 @@ class Dataset:
     @classmethod
     def open(cls, name: str, folder: Path) -> "Dataset":
         """Map a version's files into memory."""
-        manifest = read_manifest(name, folder)
+        watch, manifest = FileWatch([folder / "manifest.json"]), read_manifest(name, folder)
         entries = manifest.splits.values()
         kept = {entry.images for entry in entries if entry.names}
         files = {
             file for each in entries for file in (each.images, each.labels, each.index) if file
         }
-        watches = [FileWatch(folder / file for file in some) for some in (files - kept, kept)]
+        watch.add(folder / file for file in files - kept)
+        kept_files_watch = FileWatch(folder / file for file in kept)
         splits = {split: _open_split(folder, split, manifest) for split in manifest.splits}
-        return cls(name, manifest, splits, folder, watches[0], watches[1])
+        return cls(name, manifest, splits, folder, watch, kept_files_watch)
 
     @classmethod
     def in_memory(
@@ -113,10 +114,8 @@ class Dataset:
         """Call this before using a split's maps: to read past the end of a cut file is fatal."""
         for path in self._files_by_split.get(split, ()):
             if self.watch.was_overwritten(path):
-                raise DatasetUnavailable(
-                    f"{self.name}'s {path.name} was changed while it was being served: restore "
-                    "it from a backup, or import it again with --replace"
-                )
+                # The next request finds out whether it is damaged, or was only touched.
+                raise Busy(f"{self.name}'s {path.name} was changed while it was being served")
 
     @cached_property
     def _files_by_split(self) -> dict[str, list[Path]]:

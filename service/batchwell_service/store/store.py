@@ -230,5 +230,6 @@ def _naming_damage(name: str) -> Iterator[None]:
         raise_if_shortage(error)
         raise DatasetUnavailable(
             f"the stored copy of {name} cannot be read ({error!s:.200}): unless it is still being "
-            f"copied in, run `batchwell remove {name}` and import it again"
+            "copied in, restore it from a backup, or import it again with --replace. If that is "
+            f"refused too, first run `batchwell remove {name}`"
         ) from error

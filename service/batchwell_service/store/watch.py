@@ -27,6 +27,9 @@ class FileWatch:
     def __init__(self, paths: Iterable[Path] = ()) -> None:
         self.stamps = {path: _stamp(path) for path in paths}
 
+    def add(self, paths: Iterable[Path]) -> None:
+        self.stamps |= FileWatch(paths).stamps
+
     def is_outdated(self) -> bool:
         return any(_stamp(path) != stamp for path, stamp in self.stamps.items())
 
