@@ -149,7 +149,7 @@ def test_a_trainer_that_pauses_is_dropped_and_goes_on_quietly(strict, client, ca
         return metrics(strict).get("dropped_connections_total stalled_reader", 0)
 
     before = drops()
-    options = {"recipe": "realnvp", "wire": "values", "batch_size": 500, "prefetch": 1}
+    options = {"recipe": "realnvp", "wire": "values", "batch_size": 1250, "prefetch": 1}
     batches = iter(batchwell.Client(strict.url, retry_for=0).loader("shapes", **options))
     first = digests([next(batches)])
     wait_until(lambda: drops() > before)
