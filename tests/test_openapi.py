@@ -1,12 +1,14 @@
 """Requests generated from the OpenAPI document, valid and not, never get a 500."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
-from tests.support.processes import ServiceProcess
+from tests.support.processes import ServiceProcess, environment
 
 pytestmark = pytest.mark.slow
 
@@ -42,3 +44,18 @@ def test_schemathesis_finds_no_server_error(home, tmp_path):
         assert result.returncode == 0, result.stdout[-4000:]
         assert service.log.count("/datasets/tiny/batch 200") > 5
         assert "Traceback" not in service.log
+
+
+def test_every_routes_example_runs_and_sends_the_headers_that_it_lists(home, tmp_path):
+    with ServiceProcess(home, token="a-token") as service:
+        variables = environment(url=service.url, token="a-token")
+        variables["PATH"] = f"{sys.prefix}/bin:{variables['PATH']}"
+        for methods in httpx.get(f"{service.url}/openapi.json").json()["paths"].values():
+            for operation in methods.values():
+                command = ["sh", "-ec", operation["x-example"] + " --dump-header headers"]
+                subprocess.run(
+                    command, env=variables, cwd=tmp_path, check=True, capture_output=True
+                )
+                sent = set(re.findall(r"(?m)^(batchwell-\w+)", (tmp_path / "headers").read_text()))
+                listed = {name.lower() for name in operation["responses"]["200"].get("headers", ())}
+                assert sent == listed - {"link"}

@@ -35,10 +35,10 @@ def ask(http, route="plan", dataset="tiny", **query):
         ("RandomCrop(9)", "RandomCrop: size=(9, 9) does not fit in an image of 3x8x8: give"),
         ("RandomCrop(True)", "RandomCrop: size=True: give a number"),
         ("RandomCrop(8, (1, 2, 3))", "padding=(1, 2, 3): give 1 or 2 or 4 numbers"),
-        ("RandomInvert(2)", "RandomInvert: p=2: Input should be less than or equal to 1"),
+        ("RandomInvert(2)", "RandomInvert: p=2: it must be at most 1"),
         ("RandomRotation(1e999)", "RandomRotation: degrees="),
         ("RandomRotation((9, 1))", "give the smaller first"),
-        ('Resize(4, "hamming")', "Resize: interpolation='hamming': Input should be 'nearest'"),
+        ('Resize(4, "hamming")', "Resize: interpolation='hamming': it must be 'nearest'"),
         (
             "Resize(4, InterpolationMode.BOX)",
             "interpolation=InterpolationMode.BOX is not a literal",

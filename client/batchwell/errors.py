@@ -2,6 +2,15 @@
 
 from pydantic import ValidationError
 
+_PLAIN_WORDS = {
+    "Input should be": "it must be",
+    "a valid integer": "a whole number",
+    "a valid number": "a number",
+    "a valid boolean": "true or false",
+    "less than or equal to": "at most",
+    "greater than or equal to": "at least",
+}
+
 
 class BatchwellError(Exception):
     """The root of every error that batchwell raises."""
@@ -98,10 +107,13 @@ def error_for(status: int, detail: str) -> BatchwellError:
 
 def explain(error: ValidationError) -> str:
     """Put pydantic's findings in one line that names each parameter and its value."""
-    findings = []
-    for finding in error.errors()[:5]:
-        reason = finding["msg"].removeprefix("Value error, ")
-        if finding["loc"]:
-            reason = f"{finding['loc'][0]}={finding['input']!r:.80}: {reason}"
-        findings.append(reason)
-    return "; ".join(findings)
+    reasons: dict[object, str] = {}
+    for finding in error.errors():
+        reason = finding["msg"].removeprefix("Value error, ").partition(", unable to ")[0]
+        for theirs, ours in _PLAIN_WORDS.items():
+            reason = reason.replace(theirs, ours)
+        if name := next(iter(finding["loc"]), None):
+            reason = f"{name}={finding['input']!r:.80}: {reason}"
+        # Only the first is sure: a list whose one item is wrong is also called too short.
+        reasons.setdefault(name, reason)
+    return "; ".join(list(reasons.values())[:5])

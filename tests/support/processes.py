@@ -52,9 +52,9 @@ def wait_until(condition, seconds=60):
 class ServiceProcess:
     """`batchwell serve` on a loopback port, which it keeps across restarts."""
 
-    def __init__(self, home, command=None, **settings):
+    def __init__(self, home, command=None, at=0, **settings):
         self.home, self._command, self._settings = home, command, settings
-        self.port = 0
+        self.port = at
 
     def __enter__(self):
         return self.start().wait()

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from fastapi import Depends, FastAPI
-from fastapi.security import HTTPBearer
+from fastapi import FastAPI
 
 from batchwell.errors import BatchwellError
 from batchwell.version import __version__
 from batchwell_service.api import batches, datasets, errors, health, page, pictures
 from batchwell_service.api.gate import Gate
+from batchwell_service.api.reference import complete_openapi
 from batchwell_service.api.service import Service
 from batchwell_service.settings import Settings
 
@@ -32,12 +32,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.exception_handler(MemoryError)(errors.handle_no_memory)
     app.exception_handler(OSError)(errors.handle_system_error)
     app.add_middleware(Gate, service=app.state.service)
-    # The gate checks the token. This only tells OpenAPI of it.
-    token = Depends(HTTPBearer(auto_error=False, description="BATCHWELL_TOKEN, if one is set"))
-    for routes in (batches, datasets, pictures):
-        app.include_router(routes.router, dependencies=[token])
-    app.include_router(health.router)
-    app.include_router(page.router)
+    for routes in (batches, datasets, pictures, health, page):
+        app.include_router(routes.router)
+    complete_openapi(app, app.state.service.settings)
     return app
 
 

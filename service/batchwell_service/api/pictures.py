@@ -13,7 +13,6 @@ from batchwell_service.api.batches import OCTETS
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.limits import check_response, checked_grid_pixels
 from batchwell_service.api.query import (
-    BINARY,
     AxesOption,
     GridOptions,
     PostprocessOptions,
@@ -40,7 +39,6 @@ _POSTPROCESS = Query(
     PostprocessOptions, PresetOption, Recipe, GridOptions, AxesOption, VersionOption
 )
 _MEDIA_TYPES = {"png": "image/png", "npz": OCTETS, "zip": "application/zip", "safetensors": OCTETS}
-_BODY = {"required": True, "content": {OCTETS: {"schema": BINARY}}}
 _WORKING_COPIES = 4  # of a picture: the levels, the sheet, Pillow's copy and the file
 _MAX_ZIP_IMAGES = 100_000  # each costs a call to the PNG encoder, however small it is
 _ZIP_BYTES_PER_IMAGE = 200  # the headers of a PNG and of a zip member
@@ -66,7 +64,7 @@ async def preview(name: str, request: Request) -> Response:
 @router.post(
     "/postprocess",
     response_class=Response,
-    **_POSTPROCESS.documented(*_MEDIA_TYPES.values(), requestBody=_BODY),
+    **_POSTPROCESS.documented(*_MEDIA_TYPES.values()),
 )
 async def postprocess(request: Request) -> Response:
     """Samples, as a .npy file or as the tensor `images` of a safetensors document, inverted."""

@@ -111,7 +111,7 @@ class Query:
         refuse_unknown(given, self._names)
         return given
 
-    def documented(self, *media_types: str, **operation: Any) -> dict[str, Any]:
+    def documented(self, *media_types: str) -> dict[str, Any]:
         """Return the arguments of a route's decorator that describe it in OpenAPI."""
         parameters = [
             each
@@ -122,7 +122,7 @@ class Query:
         responses = dict(ERROR_RESPONSES)
         if media_types:
             responses[200] = {"content": {kind: {"schema": BINARY} for kind in media_types}}
-        return {"openapi_extra": {"parameters": parameters, **operation}, "responses": responses}
+        return {"openapi_extra": {"parameters": parameters}, "responses": responses}
 
 
 BINARY = {"type": "string", "format": "binary"}
@@ -153,7 +153,7 @@ def takes_lists(
     """Register a route for GET, and for POST with `indices` or `weights` as its body."""
     body = {
         "required": True,
-        "description": "A safetensors document with indices (int64), weights (float64), or both",
+        "description": "A safetensors document with `indices` (int64), `weights` (float64) or both",
         "content": {"application/octet-stream": {"schema": BINARY}},
     }
     posted = {**documented, "openapi_extra": {**documented["openapi_extra"], "requestBody": body}}

@@ -42,7 +42,7 @@ def _complete(client: httpx.Client, url: str, part: Path, report: Report) -> Non
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             most, idle = (_size(part), 0) if _size(part) > most else (most, idle + 1)
             if not most or idle == _IDLE_TRIES:
-                raise FetchFailed(str(error) or type(error).__name__) from None
+                raise FetchFailed(_in_plain_words(error)) from None
 
 
 def _append(client: httpx.Client, url: str, part: Path, report: Report) -> None:
@@ -66,6 +66,17 @@ def _append(client: httpx.Client, url: str, part: Path, report: Report) -> None:
                 _check_size(done := done + len(chunk), part)
                 file.write(chunk)
                 report(done - done % _REPORTED_BYTES, total)
+
+
+def _in_plain_words(error: Exception) -> str:
+    for kind, words in (
+        (httpx.TimeoutException, "it went silent"),
+        (httpx.ConnectError, "it could not be reached"),
+        (httpx.TransportError, "the connection broke"),
+    ):
+        if isinstance(error, kind):
+            return f"{words} [{str(error) or type(error).__name__}]"
+    return str(error) or type(error).__name__
 
 
 def _check_size(nbytes: int, part: Path) -> None:

@@ -19,8 +19,8 @@ from batchwell_service.store.store import Store
 
 log = logging.getLogger("batchwell.library")
 
-# A failed download is reported for this long before it is tried again, so that every request that
-# was waiting for it gets the error.
+# A failed download is tried again only this long after it was first reported, so that every
+# request that was waiting for it gets the error.
 _FAILURE_SECONDS = 1.0
 
 
@@ -78,6 +78,7 @@ class Library:
             refusal = self._downloader.refusal(name)
             return DatasetInfo(name=name, state="absent", detail=str(refusal) if refusal else None)
         if attempt.failure:
+            attempt.told_at = attempt.told_at or time.monotonic()
             return DatasetInfo(name=name, state="failed", detail=attempt.failure)
         done, total = attempt.progress
         return DatasetInfo(name=name, state="preparing", progress=Progress(done=done, total=total))
@@ -129,7 +130,8 @@ class Library:
             self._downloader.pull(self.store, name, report)
         except Exception as error:  # whatever it is, those who wait must be told
             log.warning("%s", error)
-            attempt.failure = str(error) or repr(error)
+            known = isinstance(error, DatasetUnavailable)
+            attempt.failure = str(error) if known else f"{name} could not be prepared ({error!r})"
         else:
             log.info("%s is ready", name)
             del self._attempts[name]

@@ -1,65 +1,85 @@
-// One batch: its pictures in pairs, and a histogram of each channel's values.
+// The batch that the query names: its pictures in pairs, and the buttons that step through them.
 
-import { byId, count, decimal, element } from "./dom.js";
+import { byId, changed, count, element, setText } from "./dom.js";
+import { drawValues } from "./histograms.js";
+import { canvasOf, servedPictures, storedPictures } from "./pictures.js";
+import { askJson, askTensors, datasetPath } from "./service.js";
+import { filtered, go, resource, state, update } from "./state.js";
 
-export const SHEET_COLUMNS = 16;
-const BINS = 64;
+const USUAL = { images: 24, values: 6.3e6 };
+const MOST = { images: 256, values: 51e6 };
+const MAX_SIDE = 1024;
+const THUMBNAILS = "Resize(128), CenterCrop(128)"; // gives images of mixed sizes one shape
 
-/** `sheets` are the stored and the served pictures, each as one grid without padding. */
-export function showPairs(plan, batch, sheets) {
-  const total = batch.indices.length;
-  const columns = Math.min(total, SHEET_COLUMNS);
-  const pairs = batch.indices.map((index, n) => {
-    const label = plan.class_names[labelOf(plan, batch, n)] ?? "unlabelled";
-    const canvases = Object.entries(sheets).map(([kind, sheet]) => {
-      const [width, height] = [sheet.width / columns, sheet.height / Math.ceil(total / columns)];
-      const canvas = element("canvas", { width, height, role: "img", ariaLabel: `${label}, ${kind}` });
-      canvas.getContext("2d").drawImage(sheet, -(n % columns) * width, -Math.floor(n / columns) * height);
-      return canvas;
-    });
-    const caption = [element("span", {}, label), element("span", { className: "quiet" }, `#${index}`)];
-    const title = `${label}: log-det ${decimal(batch.log_det[n])}`;
-    return element("figure", { title }, ...canvases, element("figcaption", {}, ...caption));
-  });
-  byId("pairs").replaceChildren(...pairs);
-}
-
-function labelOf(plan, batch, n) {
-  const classes = plan.class_names.length;
-  return plan.recipe.one_hot ? batch.labels.slice(n * classes, (n + 1) * classes).indexOf(1) : batch.labels[n];
-}
-
-export function showValues(plan, batch) {
-  const [channels, height, width] = plan.image_shape;
-  const names = channels === 1 ? ["grey"] : ["red", "green", "blue"];
-  const ofChannel = (channel) => batch.images.filter((_, i) => Math.floor(i / (height * width)) % channels === channel);
-  byId("histograms").replaceChildren(...names.map((name, channel) => histogram(name, ofChannel(channel))));
-  const [low, high] = range(batch.log_det).map((nats) => count(Number(nats.toFixed(1))));
-  const logDet = low === high ? low : `${low} to ${high}`;
-  const shape = [batch.indices.length, ...plan.image_shape].join("×");
-  byId("summary").textContent = `${plan.recipe.dtype} ${shape} · log-det ${logDet}`;
-}
-
-function range(values) {
-  return [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
-}
-
-function histogram(name, values) {
-  const [low, high] = range(values);
-  const bins = new Array(BINS).fill(0);
-  let sum = 0;
-  for (const value of values) {
-    bins[Math.min(BINS - 1, Math.floor(((value - low) / (high - low || 1)) * BINS))] += 1;
-    sum += value;
+const batchOf = resource(async (signal, info, query, recipeFields) => {
+  const path = (route) => datasetPath(info.name, route);
+  const version = { fingerprint: info.fingerprint };
+  const { image_shape: shape } = await askJson(path("plan"), { ...version, ...query, batch_size: 1, step: 0 }, { signal });
+  const fitting = ({ images, values }) => Math.max(1, Math.min(images, Math.floor(values / shape.reduce((a, b) => a * b))));
+  if (query.batch_size > fitting(MOST)) {
+    throw new Error(`batch_size=${query.batch_size}: this page shows up to ${fitting(MOST)} images of this size`);
   }
-  const tallest = Math.max(...bins);
-  const bars = bins.map((size) => {
-    const bar = element("i", { title: `${count(size)} values` });
-    bar.style.height = size ? `max(1px, ${100 * Math.sqrt(size / tallest)}%)` : 0;
-    return bar;
-  });
-  const axis = [decimal(low), `${name}, mean ${decimal(sum / values.length)}`, decimal(high)];
-  const chart = { className: "bars", role: "img", ariaLabel: `Histogram of the ${name} channel` };
-  const caption = element("figcaption", {}, ...axis.map((text) => element("span", {}, text)));
-  return element("figure", { className: name }, element("div", chart, ...bars), caption);
+  query = { ...query, batch_size: query.batch_size ?? String(fitting(USUAL)) };
+  const pinned = { ...version, ...query };
+  const plan = await askJson(path("plan"), pinned, { signal });
+  const tensors = await askTensors(path("batch"), pinned, { signal });
+  const { split, holdout } = plan.selection;
+  const source = { fingerprint: plan.fingerprint, split: split === "holdout" && holdout ? "train" : split };
+  const [stored, served] = await Promise.all([
+    storedPictures(info, source, tensors.indices, signal),
+    servedPictures(info.name, pinned, tensors.indices.length, signal),
+  ]);
+  const recipe = filtered(query, ([key]) => recipeFields.includes(key));
+  return { plan, query, pinned, source, recipe, tensors, stored, served };
+});
+
+/** Fills in what a dataset needs to be shown at all: a split that it has, and one shape. */
+export function shownBatch(info, given, service) {
+  if (!info) return batchOf();
+  const [firstSplit] = Object.keys(info.splits);
+  const fits = info.image_shape && Math.max(...info.image_shape) <= MAX_SIDE;
+  const shaped = fits || given.size || service.presets[given.recipe]?.ops;
+  const needed = { ...(firstSplit !== "train" && { split: firstSplit }), ...(!shaped && { ops: THUMBNAILS }) };
+  return batchOf(info, { ...needed, ...given }, service.recipeFields);
+}
+
+let drawn = null; // it stays in place, faded, while the next of its dataset loads
+
+export function drawBatch(name, { loading, value, error }) {
+  if (value || drawn?.plan.dataset !== name || !(loading || error)) drawn = value;
+  byId("loading").hidden = !loading || Boolean(drawn);
+  byId("view").hidden = !drawn;
+  byId("view").className = value ? "" : loading ? "loading" : "refused";
+  if (!drawn) return;
+  const { steps } = drawn.plan;
+  drawStepper("step", steps ?? 2 ** 32, (step) => `batch ${count(step + 1)}${steps && value ? ` of ${count(steps)}` : ""}`);
+  drawStepper("epoch", 2 ** 32, (epoch) => `epoch ${count(epoch)}`);
+  if (!changed("batch", drawn)) return;
+  byId("pairs").classList.toggle("large", drawn.served[0].width > 64);
+  byId("pairs").replaceChildren(...drawn.tensors.indices.map((_, row) => pair(drawn, row)));
+  drawValues(drawn.plan, drawn.tensors);
+}
+
+function drawStepper(name, end, describe) {
+  const now = Number(state.query[name]) || 0;
+  setText(name, describe(now));
+  for (const [id, to] of [[`${name}-back`, now - 1], [`${name}-on`, now + 1]]) {
+    const allowed = to >= 0 && (to < end || to < now);
+    byId(id).ariaDisabled = !allowed; // `disabled` would take the keyboard's focus away
+    byId(id).onclick = allowed ? () => go({ ...state.query, [name]: to }) : null;
+  }
+}
+
+export function labelOf({ plan, tensors }, row) {
+  const classes = plan.class_names.length;
+  const id = plan.recipe.one_hot ? tensors.labels.slice(row * classes, (row + 1) * classes).indexOf(1) : tensors.labels[row];
+  return plan.class_names[id] ?? "unlabelled";
+}
+
+function pair(batch, row) {
+  const label = labelOf(batch, row);
+  const pictures = ["stored", "served"].map((kind) => canvasOf(batch[kind][row], `${label}, ${kind}`));
+  const button = element("button", { title: "Show its draws", onclick: () => update({ sampleRow: row }) }, pictures);
+  const caption = [element("span", {}, label), element("span", { className: "quiet" }, `#${batch.tensors.indices[row]}`)];
+  return element("figure", {}, button, element("figcaption", {}, caption));
 }

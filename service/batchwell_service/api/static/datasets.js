@@ -1,53 +1,73 @@
 // The list of datasets, and the card that describes the chosen one.
 
-import { byId, count, decimal, element } from "./dom.js";
+import { byId, changed, count, decimal, element } from "./dom.js";
+import { ask, askJson, datasetPath } from "./service.js";
+import { go, resource, state, update } from "./state.js";
 
-const SHOWN_CLASSES = 20;
+// The service reports a failed download for a second, and only then tries again.
+const FAILURE_MS = 1100;
 
-export function showList(datasets, chosen, choose) {
+const statsOf = resource((signal, name, query) => askJson(datasetPath(name, "stats"), query, { signal }));
+
+export function drawList(chosen) {
   const list = byId("datasets");
-  const focused = list.contains(document.activeElement) && document.activeElement.value;
-  const readyFirst = datasets.toSorted((a, b) => (b.state === "ready") - (a.state === "ready"));
-  list.replaceChildren(
-    ...readyFirst.map(({ name, state, image_shape: shape, channels }) => {
-      const note = element("span", { className: `quiet ${state}` }, shape?.join("×") ?? (channels ? "mixed sizes" : state));
-      const button = element("button", { value: name, onclick: () => choose(name) }, name, note);
-      button.setAttribute("aria-current", name === chosen);
-      return element("li", {}, button);
-    }),
-  );
-  [...list.querySelectorAll("button")].find((button) => button.value === focused)?.focus();
+  const readyFirst = (state.datasets ?? []).toSorted((a, b) => (b.state === "ready") - (a.state === "ready"));
+  const rows = readyFirst.map((info) => [info.name, info.state, info.image_shape?.join("×") ?? (info.channels ? "mixed sizes" : info.state)]);
+  if (changed("datasets", JSON.stringify(rows))) {
+    const focused = list.contains(document.activeElement) && document.activeElement.value;
+    list.replaceChildren(
+      ...rows.map(([dataset, className, note]) => {
+        const onclick = () => go({ recipe: state.query.recipe, dataset });
+        return element("li", {}, element("button", { value: dataset, onclick }, dataset, element("span", { className }, note)));
+      }),
+    );
+    [...list.querySelectorAll("button")].find((button) => button.value === focused)?.focus();
+  }
+  for (const button of list.querySelectorAll("button")) button.ariaCurrent = button.value === chosen;
 }
 
-export function showAbout(info, stats, download) {
-  const body = info.state === "ready" ? facts(info, stats) : waiting(info, download);
-  byId("about").replaceChildren(element("h2", { className: "name" }, info.name), ...body);
+export function drawAbout(name, info) {
+  const ready = info?.state === "ready";
+  const stats = ready ? statsOf(name, { split: Object.keys(info.splits)[0], fingerprint: info.fingerprint }) : statsOf();
+  const starting = state.starting === name;
+  if (!changed("about", name, JSON.stringify(info), stats, starting, !state.datasets)) return;
+  const body = ready ? facts(info, stats.value) : waiting(info, starting);
+  byId("about").replaceChildren(element("h2", { className: "name" }, name), ...body);
 }
 
 function facts(info, stats) {
-  const names = info.class_names;
-  const chips = names.slice(0, SHOWN_CLASSES).map((name, id) => element("span", { className: "chip" }, `${id} ${name}`));
-  if (names.length > SHOWN_CLASSES) chips.push(`and ${count(names.length - SHOWN_CLASSES)} more`);
+  const chips = info.class_names.map((name, id) => {
+    const named = name === String(id) ? [] : [" ", name];
+    return element("span", { className: "chip" }, element("span", { className: "quiet" }, String(id)), named);
+  });
   const splits = Object.entries(info.splits).map(([split, size]) => `${split} ${count(size)}`);
-  const numbers = Object.entries(stats).map(([name, values]) => `${name} ${values.map(decimal).join(", ")}`);
+  const numbers = Object.entries(stats ?? {}).map(([name, values]) => `${name} ${values.map(decimal).join(", ")}`);
   const rows = {
-    Splits: [splits.join(" · ")],
-    Classes: names.length ? chips : ["unlabelled"],
-    [`Pixels of ${Object.keys(info.splits)[0]}`]: [numbers.join(" · ")],
+    Splits: splits.join(" · "),
+    Classes: chips.length ? chips : "unlabelled",
+    [`Pixels of ${Object.keys(info.splits)[0]}`]: numbers.join(" · ") || "…",
   };
-  const terms = Object.entries(rows).flatMap(([term, parts]) => [element("dt", {}, term), element("dd", {}, ...parts)]);
-  return [element("dl", {}, ...terms)];
+  return [element("dl", {}, Object.entries(rows).flatMap(([term, parts]) => [element("dt", {}, term), element("dd", {}, parts)]))];
 }
 
-function waiting({ state, detail, progress }, download) {
-  if (progress) {
-    const amount = progress.total ? { max: progress.total, value: progress.done } : {};
-    const text = `Downloading: ${(progress.done / 1e6).toFixed(1)} MB so far`;
+function waiting(info, starting) {
+  const sentence = (text) => element("p", {}, text);
+  if (!info) return state.datasets ? [sentence("The service has no dataset of this name. It will appear here if you import it.")] : [];
+  const { name, detail, progress } = info;
+  if (progress || starting) {
+    const amount = progress?.total ? { max: progress.total, value: progress.done } : {};
+    const text = progress ? `Downloading: ${(progress.done / 1e6).toFixed(1)} MB so far` : "Starting…";
     return [element("label", { className: "row" }, text, element("progress", amount))];
   }
-  const parts = [element("p", {}, detail ?? "It is not in the store yet.")];
-  if (state === "failed" || !detail) {
-    parts.push(element("button", { onclick: download }, detail ? "Try again" : "Download it"));
-  }
-  return parts;
+  const button = (text, delay) => element("button", { onclick: () => download(name, delay) }, text);
+  if (info.state === "failed") return [sentence("It cannot be served."), sentence(detail), button("Try again", FAILURE_MS)];
+  return detail ? [sentence(detail)] : [sentence("It is not in the store yet."), button("Download it", 0)];
+}
+
+async function download(name, delay) {
+  update({ starting: name });
+  await new Promise((resolve) => setTimeout(resolve, delay));
+  await ask(datasetPath(name, "plan")).catch(() => {}); // any request for data starts it, and the list tells the rest
+  const datasets = await askJson("datasets").catch(() => state.datasets);
+  update({ datasets, starting: state.starting === name ? null : state.starting });
 }

@@ -1,47 +1,82 @@
 // The fields of a recipe and a selection, made from the service's own OpenAPI document.
 // An empty field leaves the choice to the preset, and shows what that came to.
 
-import { byId, element } from "./dom.js";
+import { asPython, byId, changed, element, setText } from "./dom.js";
+import { go, state } from "./state.js";
 
 const SELECTION = ["split", "batch_size", "seed", "classes", "holdout", "limit", "shuffle", "augment"];
 
 const controls = () => [...byId("editor").querySelectorAll("[name]")];
-const options = (values) => ["", ...values].map((value) => element("option", { value }, value));
+const options = (values) => ["", ...new Set(values)].map((value) => element("option", { value }, value));
 
-export function buildEditor(openapi, presets, change) {
+export function drawEditor(service, info, { value: batch, error }) {
+  const { query } = state;
+  if (changed("fields", service)) buildFields(service);
+  // The fields are rewritten at each navigation and at no other time, since someone may be typing.
+  const navigated = changed("values", service, query);
+  const splits = [...Object.keys(info?.splits ?? {}), ...(query.holdout ? ["holdout"] : [])];
+  if (changed("splits", service, String(splits))) byId("editor").elements.split.replaceChildren(...options(splits));
+
+  const resolved = batch && { recipe: "plain", ...batch.plan.recipe, ...batch.plan.selection };
+  if (resolved?.mean) resolved.normalize = "mean, std";
+  for (const control of controls()) {
+    const given = query[control.name] ?? "";
+    if (control.options && ![...control.options].some(({ value }) => value === given)) control.add(options([given])[1]);
+    if (navigated || (control.options && control.value !== given)) control.value = given;
+    control.classList.toggle("given", given !== "");
+    control.ariaInvalid = new RegExp(`^${control.name}\\b`).test(error?.message ?? "");
+    const text = resolved ? String(resolved[control.name] ?? "none") : "";
+    if (!control.options) control.placeholder = text;
+    else if (changed(control, given, text, control.options[0])) control.options[0].text = `(${given || !text ? "default" : text})`;
+  }
+  byId("add-operation").onclick = () => addOperation(service, resolved);
+}
+
+function buildFields({ openapi, presets, operations, recipeFields }) {
   const { parameters } = openapi.paths["/datasets/{name}/batch"].get;
   const field = (name) => {
     const { schema, description } = parameters.find((parameter) => parameter.name === name);
     const listed = { recipe: Object.keys(presets), split: [] }[name];
     const choices = listed ?? schema.enum ?? (schema.type === "boolean" && ["true", "false"]);
     const control = choices
-      ? element("select", { name }, ...options(choices))
+      ? element("select", { name }, options(choices))
       : element("input", { name, autocomplete: "off", spellcheck: false });
-    control.onchange = () => change(name, control.value.trim());
     return element("label", { title: description }, name === "recipe" ? "preset" : name, control);
   };
-  byId("recipe-fields").replaceChildren(...["recipe", ...Object.keys(presets.plain)].map(field));
+  byId("preset-field").replaceChildren(field("recipe"));
+  byId("recipe-fields").replaceChildren(...recipeFields.filter((name) => name !== "recipe" && name !== "ops").map(field));
   byId("selection-fields").replaceChildren(...SELECTION.map(field));
-  byId("editor").onsubmit = (event) => event.preventDefault();
+  for (const control of controls()) {
+    const keepsPlace = recipeFields.includes(control.name);
+    control.onchange = () => go({ ...state.query, ...(!keepsPlace && { step: "" }), [control.name]: control.value.trim() });
+  }
+
+  const kinds = Object.groupBy(Object.keys(operations), (name) => operations[name].kind);
+  const groups = Object.entries(kinds).map(([label, names]) => element("optgroup", { label }, options(names).slice(1)));
+  byId("operation").replaceChildren(...groups);
+  byId("operation").onchange = () => {
+    const name = byId("operation").value;
+    const { arguments: taken, description } = operations[name];
+    const spelled = taken.map((each) => (each.required ? each.name : `${each.name}=${asPython(each.default)}`));
+    setText("signature", `${name}(${spelled.join(", ")})`);
+    setText("meaning", description.replaceAll("`", ""));
+  };
+  byId("operation").value = "RandomCrop";
+  byId("operation").onchange();
 }
 
-export function showGiven(query, splits) {
-  const names = new Set([...splits, ...(query.holdout ? ["holdout"] : [])]);
-  byId("editor").elements.split.replaceChildren(...options([...names]));
-  for (const control of controls()) {
-    const value = query[control.name] ?? "";
-    // Someone may be typing in a field whose value has not changed.
-    if (control.options || control.dataset.shown !== value) control.value = control.dataset.shown = value;
-    control.classList.toggle("given", value !== "");
-  }
+/** Appends the chosen operation's example to the operations in force, a preset's included. */
+function addOperation({ operations, presets }, resolved) {
+  const { ops, size, recipe } = state.query;
+  const before = ops ?? (size ? `Resize(${size})` : (resolved?.ops ?? presets[recipe]?.ops));
+  const list = [before !== "none" && before, operations[byId("operation").value].example];
+  go({ ...state.query, size: "", ops: list.filter(Boolean).join(", ") });
 }
 
-export function showResolved(plan) {
-  const resolved = { recipe: "plain", ...plan.recipe, ...plan.selection };
-  if (resolved.mean) resolved.normalize = "mean, std";
-  for (const control of controls()) {
-    const text = String(resolved[control.name] ?? "none");
-    if (control.options) control.options[0].text = control.value ? "(default)" : `(${text})`;
-    else control.placeholder = text;
-  }
-}
+byId("editor").onsubmit = (event) => event.preventDefault();
+byId("reset").onclick = () => go({ dataset: state.query.dataset, recipe: state.query.recipe });
+byId("ops").onkeydown = (event) => {
+  if (event.key !== "Enter" || event.shiftKey) return;
+  event.preventDefault();
+  byId("ops").onchange?.();
+};

@@ -1,47 +1,82 @@
 // A file of model samples, through the inverse of the recipe on screen.
 
-import { byId, count, element } from "./dom.js";
+import { byId, changed, count, element } from "./dom.js";
 import { ask } from "./service.js";
+import { filtered, resource, state, update } from "./state.js";
 
-let file = null;
-let query = null;
-let latest = 0;
+const HOW = 'Save the samples with np.save("samples.npy", samples), as an array of the shape (B, C, H, W).';
+const PICTURES = /^(\x89PNG|\xff\xd8\xff|GIF8|RIFF|BM|II\*|MM\0\*)/;
 
-export function enableSamples() {
-  const take = (files) => {
-    file = files[0] ?? file;
-    byId("drop").scrollIntoView({ block: "center" });
-    invert();
-  };
-  byId("samples").onchange = (event) => take(event.target.files);
-  document.ondragover = (event) => event.preventDefault();
-  document.ondrop = (event) => {
-    event.preventDefault();
-    take(event.dataTransfer.files);
-  };
+let drops = 0;
+let scrolledFor = 0;
+
+const gridOf = resource(async (signal, _drop, query, maxBytes) => {
+  const { dropped } = state;
+  // It is read once, since the file may be overwritten while the recipe is still being edited.
+  const body = await (dropped.content ??= read(dropped, maxBytes));
+  const { headers, body: png } = await ask("postprocess", query, { method: "POST", body, signal });
+  const [clipped, nan] = ["Clipped", "Nan"].map((kind) => Number(headers.get(`Batchwell-${kind}`)));
+  const image = element("img", { src: URL.createObjectURL(png), alt: "The samples as a grid" });
+  await image.decode().catch(() => {}); // so that it has its height when it is scrolled to
+  return { clipped, nan, image };
+});
+
+async function read({ files, isFolder }, maxBytes) {
+  const refuse = (what) => Promise.reject(new Error(`${what}. ${HOW}`));
+  const [file] = files;
+  if (files.length > 1) return refuse(`these are ${files.length} files, and the page takes one`);
+  if (isFolder) return refuse("it is a folder");
+  if (!file.size) return refuse("it is empty");
+  const start = String.fromCharCode(...new Uint8Array(await file.slice(0, 9).arrayBuffer()));
+  if (!start.startsWith("\x93NUMPY") && start[8] !== "{") {
+    if (PICTURES.test(start)) return refuse("it is a picture, and not a model's values");
+    if (/\.npz$/i.test(file.name)) return refuse("it is an .npz, which is an archive of arrays");
+    if (/\.(pth?|ckpt)$/i.test(file.name)) return refuse("it is from torch.save, which only Python can read");
+    return refuse("it is neither a .npy nor a .safetensors file");
+  }
+  if (file.size > maxBytes) {
+    throw new Error(`it has ${count(file.size)} bytes, and the service takes ${count(maxBytes)}. Save fewer, such as samples[:64].`);
+  }
+  return new Blob([await file.arrayBuffer()]);
 }
 
-export function invertSamplesWith(recipeQuery) {
-  if (JSON.stringify(query) === JSON.stringify(recipeQuery)) return;
-  query = recipeQuery;
-  invert();
+export function drawSamples(info, given, service) {
+  const { dropped } = state;
+  let outcome;
+  if (dropped && info) {
+    const recipe = filtered(given, ([key]) => service.recipeFields.includes(key));
+    const { content } = service.openapi.paths["/postprocess"].post.requestBody;
+    const query = { dataset: info.name, fingerprint: given.fingerprint ?? info.fingerprint, ...recipe };
+    outcome = gridOf(dropped.number, query, content["application/octet-stream"].schema.maxLength);
+  } else {
+    outcome = gridOf();
+  }
+  if (!changed("samples", dropped, outcome) || !dropped) return;
+
+  const { loading, value, error } = outcome;
+  const result = byId("samples-result");
+  const counts = value && `${count(value.clipped)} values clipped, ${count(value.nan)} NaN`;
+  const text = loading ? "undoing the recipe…" : (counts ?? error?.message ?? "choose a dataset that is ready");
+  const names = dropped.files.slice(0, 3).map(({ name }) => name).join(", ");
+  URL.revokeObjectURL(result.querySelector("img")?.src);
+  result.replaceChildren(element("p", { className: error || value?.nan ? "refused" : "" }, `${names}: ${text}`), value?.image ?? "");
+  if (scrolledFor !== dropped.number) requestAnimationFrame(() => result.scrollIntoView({ block: "nearest" }));
+  if (!loading && !error?.passes) scrolledFor = dropped.number;
 }
 
-async function invert() {
-  if (!file || !query) return;
-  const turn = ++latest;
-  const parts = await grid().catch((error) => [element("p", { className: "refused" }, error.message)]);
-  if (turn !== latest) return;
-  URL.revokeObjectURL(byId("samples-result").querySelector("img")?.src);
-  byId("samples-result").replaceChildren(...parts);
+function take(files, isFolder) {
+  if (files.length) update({ dropped: { number: ++drops, files: [...files], isFolder }, sampleRow: null });
 }
 
-async function grid() {
-  const response = await ask("postprocess", query, { method: "POST", body: file });
-  const [clipped, nan] = ["Clipped", "Nan"].map((kind) => Number(response.headers.get(`Batchwell-${kind}`)));
-  const counts = `${file.name}: ${count(clipped)} values clipped, ${count(nan)} NaN`;
-  return [
-    element("p", { className: nan ? "refused" : "" }, counts),
-    element("img", { src: URL.createObjectURL(await response.blob()), alt: "The samples as a grid" }),
-  ];
-}
+byId("samples").onchange = ({ target }) => {
+  take(target.files, false);
+  target.value = ""; // or choosing the same file again would be no change
+};
+document.ondragover = (event) => {
+  if (event.dataTransfer.types.includes("Files")) event.preventDefault();
+};
+document.ondrop = (event) => {
+  const { files, items } = event.dataTransfer;
+  if (files.length) event.preventDefault();
+  take(files, [...items].some((item) => item.webkitGetAsEntry()?.isDirectory));
+};

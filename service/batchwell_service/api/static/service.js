@@ -1,9 +1,11 @@
 // Requests to the service. Paths are relative, so that the page works under a proxy's prefix.
 
 export class Refusal extends Error {
+  /** A status of 0 means that the service gave no answer. */
   constructor(status, detail) {
     super(detail);
     this.status = status;
+    this.passes = [0, 401, 409, 503].includes(status);
   }
 }
 
@@ -15,15 +17,33 @@ export const token = {
 export const datasetPath = (name, route) => `datasets/${encodeURIComponent(name)}/${route}`;
 export const queryString = (query) => String(new URLSearchParams(query)).replaceAll("%2C", ",");
 
+/** Returns a response's headers and its whole body. */
 export async function ask(path, query = {}, options = {}) {
-  const headers = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
-  const response = await fetch(`${path}?${queryString(query)}`, { headers, ...options });
-  if (response.ok) return response;
-  const problem = await response.json().catch(() => ({ detail: `HTTP ${response.status}` }));
-  throw new Refusal(response.status, problem.detail);
+  const headers = { "Batchwell-Job": "web%20page", ...(token.get() && { Authorization: `Bearer ${token.get()}` }) };
+  let response, body;
+  try {
+    response = await fetch(`${path}?${queryString(query)}`, { headers, cache: "no-store", ...options });
+    body = await response.blob();
+  } catch {
+    const silent = options.signal?.reason?.name === "TimeoutError";
+    throw new Refusal(0, `The service is ${silent ? "not answering" : "down"}. This page will go on when it is back.`);
+  }
+  if (response.ok) return { headers: response.headers, body };
+  const { detail } = await body.text().then(JSON.parse).catch(() => ({}));
+  if (detail) throw new Refusal(response.status, detail);
+  const answer = `a proxy answered with the status ${response.status}`;
+  if (response.status === 413) throw new Refusal(413, `It is too large: ${answer}.`);
+  throw new Refusal(0, `The service is down: ${answer}. This page will go on when it is back.`);
 }
 
-export const askJson = async (...request) => (await ask(...request)).json();
+export async function askJson(...request) {
+  const text = await (await ask(...request)).body.text();
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Refusal(0, "Something other than the service is answering. This page will go on when it is back.");
+  }
+}
 
 function fromFloat16(bits) {
   const exponent = (bits >> 10) & 31;
@@ -31,16 +51,18 @@ function fromFloat16(bits) {
   return bits & 0x8000 ? -magnitude : magnitude;
 }
 
+const FLOAT16 = Float32Array.from({ length: 2 ** 16 }, (_, bits) => fromFloat16(bits));
 const READERS = {
   U8: (bytes) => new Uint8Array(bytes),
   I64: (bytes) => Array.from(new BigInt64Array(bytes), Number),
   F32: (bytes) => new Float32Array(bytes),
-  F16: (bytes) => Float32Array.from(new Uint16Array(bytes), fromFloat16),
-  BF16: (bytes) => new Float32Array(Uint32Array.from(new Uint16Array(bytes), (b) => b << 16).buffer),
+  F16: (bytes) => new Float32Array(new Uint16Array(bytes)).map((bits) => FLOAT16[bits]),
+  BF16: (bytes) => new Float32Array(new Uint32Array(new Uint16Array(bytes)).map((bits) => bits << 16).buffer),
 };
 
 /** Returns a safetensors document's numeric tensors, each as a flat array. */
-export function readBatch(buffer) {
+export async function askTensors(...request) {
+  const buffer = await (await ask(...request)).body.arrayBuffer();
   const start = 8 + new DataView(buffer).getUint32(0, true);
   const header = JSON.parse(new TextDecoder().decode(buffer.slice(8, start)));
   const tensors = {};

@@ -1,6 +1,6 @@
 // The Python and curl lines that give what is on screen. The service has accepted the query.
 
-import { byId } from "./dom.js";
+import { byId, setText } from "./dom.js";
 import { datasetPath, queryString, token } from "./service.js";
 
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?$/;
@@ -13,28 +13,48 @@ function inPython(name, value) {
   return CONSTANTS.get(value) ?? (NUMBER.test(value) ? value : JSON.stringify(value));
 }
 
-export function showSnippets(name, query) {
+let shown = {};
+let pressed = null; // a Copy button, which waits until the lines are those of the fields
+
+export function drawSnippets(outcome) {
+  shown = outcome;
+  if (shown.value) writeLines(shown.value.plan.dataset, shown.value.query);
+  copyOnceLoaded();
+}
+
+function writeLines(name, query) {
   const url = new URL(".", location).href.slice(0, -1);
   const options = Object.entries(query).map(([key, value]) => `, ${key}=${inPython(key, value)}`);
-  byId("python").textContent = [
+  const python = [
     "import batchwell",
     "",
     `client = batchwell.Client(${JSON.stringify(url)})${token.get() ? "  # reads $BATCHWELL_TOKEN" : ""}`,
     `loader = client.loader(${JSON.stringify(name)}${options.join("")})`,
     "images, labels = next(iter(loader))",
-  ].join("\n");
+  ];
+  setText("python", python.join("\n"));
   const header = token.get() ? '-H "Authorization: Bearer $BATCHWELL_TOKEN" ' : "";
   const address = `${url}/${datasetPath(name, "batch")}?${queryString(query)}`;
-  byId("curl").textContent = `curl ${header}'${address}' -o batch.safetensors`;
+  setText("curl", `curl ${header}'${address}' -o batch.safetensors`);
 }
 
-export function enableCopying() {
-  for (const button of document.querySelectorAll("[data-copies]")) {
-    button.onclick = () => {
-      // navigator.clipboard needs HTTPS, which a lab's service seldom has.
-      getSelection().selectAllChildren(byId(button.dataset.copies));
-      button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
-      setTimeout(() => (button.textContent = "Copy"), 1500);
-    };
-  }
+function copyOnceLoaded() {
+  if (!pressed || shown.loading) return;
+  const button = pressed;
+  pressed = null;
+  button.textContent = shown.value ? copy(byId(button.dataset.copies)) : "Not copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+/** navigator.clipboard needs HTTPS, which a lab's service seldom has. */
+function copy(lines) {
+  getSelection().selectAllChildren(lines);
+  return document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
+}
+
+for (const button of document.querySelectorAll("[data-copies]")) {
+  button.onclick = () => {
+    pressed = button;
+    copyOnceLoaded();
+  };
 }

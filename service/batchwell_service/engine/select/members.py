@@ -1,5 +1,6 @@
 """Which stored samples a selection keeps: `holdout`, then `classes`, then `limit`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -49,6 +50,8 @@ def class_ids(dataset: Dataset, classes: Sequence[int | str]) -> tuple[int, ...]
                 get_close_matches(first[:80], names[:10_000], n=1) if isinstance(first, str) else []
             )
             hint = f"; did you mean {near[0]!r}?" if near else ""
+            if re.fullmatch(r"\d+(-|\.\.|:)\d+", str(first)):
+                hint = "; list them with commas, since there are no ranges"
             asked = repr(first) if isinstance(first, str) else spell(classes)
             raise InvalidInput(f"classes={asked:.80}: {dataset.name} has {known}{hint}")
     return tuple(ids)
