@@ -8,6 +8,7 @@ import argparse
 import copy
 import json
 import os
+import zlib
 from itertools import islice
 from pathlib import Path
 
@@ -138,7 +139,9 @@ def main():
     model = Velocity(loader.image_shape, len(loader.class_names)).to(args.device)
     model, step = train(model, loader, args.steps, out, rank)
 
-    path = out / f"{args.samples}-samples-at-step-{step}.npz"  # another model needs another path
+    # A finished result is left alone, so the samples of other weights need another path.
+    weights = zlib.crc32(model.outward.weight.numpy(force=True).tobytes())
+    path = out / f"{args.samples}-samples-at-step-{step}-{weights:08x}.npz"
     with loader.collect(path, total=args.samples) as samples:
         for numbers in samples.missing(batch_size=100):
             samples.add(numbers, model.sample(seeds=numbers))

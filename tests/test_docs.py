@@ -57,3 +57,10 @@ def test_links(name):
 )
 def test_everything_is_documented(page, names):
     assert [name for name in names if f"`{name}`" not in PAGES[page].read_text()] == []
+
+
+def test_the_python_reference_has_every_public_name():
+    pinned = (ROOT / "tests/fixtures/public-surface.txt").read_text()
+    names = set(re.findall(r"(?m)^(?:batchwell[\w.]*\.|[A-Z][a-z]\w+[. ])(\w+)", pinned))
+    assert len(names) > 100
+    assert sorted(names - set(re.findall(r"\w+", PAGES["python.md"].read_text()))) == []

@@ -123,7 +123,23 @@ def test_a_reference_sorts_a_list_and_refuses_other_randomness(client, stored, t
     client.loader("tiny", indices=[7, 2, 5]).export_reference(tmp_path / "out")
     expected = stored["tiny"]["train"][0][[2, 5, 7]]
     assert np.array_equal(read_back(tmp_path / "out").transpose(0, 3, 1, 2), expected)
-    for ops in ("RandomCrop(8, 2)", "RandomApply([RandomHorizontalFlip()])", "RandomErasing()"):
+    for ops in (
+        "RandomCrop(8, 2)",
+        "RandomApply([RandomHorizontalFlip()])",
+        "RandomErasing()",
+        "RandomVerticalFlip(1)",
+    ):
         with pytest.raises(batchwell.InvalidInput, match="these ops are random"):
             client.loader("tiny", ops=ops).export_reference(tmp_path / "other")
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_mistakes_that_would_give_a_wrong_file_or_none(client, loader, tmp_path, caplog):
+    with pytest.raises(batchwell.InvalidInput, match="never ends"):
+        loader.export(client.loader("tiny", endless=True), tmp_path / "endless")
+    with loader.collect(tmp_path / "out.npz", 5) as samples:
+        samples.add([0], torch.full((3, 8, 8), 200.0))
+    assert "outside the recipe's range" in caplog.text
+    assert "left 4 samples unmade" in caplog.text
+    with pytest.raises(FileExistsError, match="is being collected"):
+        loader.export(torch.zeros(5, 3, 8, 8), tmp_path / "out.npz")

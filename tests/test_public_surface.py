@@ -20,7 +20,7 @@ def parameters(function):
     return re.sub(r"self(, )?", "", str(inspect.Signature(bare)))
 
 
-def surface(client, http):
+def surface(client, http, folder):
     yield from (f"batchwell.{name}" for name in batchwell.__all__)
     for name in batchwell.transforms.__all__:
         yield f"batchwell.transforms.{name}{parameters(getattr(batchwell.transforms, name))}"
@@ -28,7 +28,8 @@ def surface(client, http):
     yield f"batchwell_service.embedded{parameters(batchwell_service.embedded)}"
     loader = client.loader("tiny")
     batch = next(iter(loader))
-    for thing in (client, loader, loader.dataset, loader.stats, batch, loader.grid(batch.images)):
+    made = loader.grid(batch.images), loader.collect(folder / "samples", 1)
+    for thing in (client, loader, loader.dataset, loader.stats, batch, *made):
         for name in (name for name in dir(thing) if not name.startswith("_")):
             call = parameters(value) if inspect.ismethod(value := getattr(thing, name)) else ""
             yield f"{type(thing).__name__}.{name}{call}"
@@ -47,6 +48,6 @@ def surface(client, http):
                 yield f"{method.upper()} {path} {each['name']}={default}".rstrip("=")
 
 
-def test_the_public_surface_is_the_pinned_one(client, http):
+def test_the_public_surface_is_the_pinned_one(client, http, tmp_path):
     pinned = (ROOT / "tests/fixtures/public-surface.txt").read_text().splitlines()
-    assert sorted(surface(client, http)) == pinned
+    assert sorted(surface(client, http, tmp_path)) == pinned

@@ -34,7 +34,7 @@ class Projection(torch_fidelity.FeatureExtractorBase):
     def __init__(self, name, features_list, weights_seed=0, **_):
         super().__init__(name, features_list)
         generator = torch.Generator().manual_seed(weights_seed)
-        self.register_buffer("weights", torch.randn(48, 6, generator=generator))
+        self.register_buffer("weights", torch.randn(48, 6, generator=generator), persistent=False)
 
     @staticmethod
     def get_provided_features_list():
@@ -145,6 +145,13 @@ def test_score_waits_for_other_ranks_and_merges_for_a_dead_one(client, tmp_path,
     assert loader.score(path, **options) == loader.score(samples, **options)
 
 
+def test_the_callers_autocast_stays_out_of_the_features(client, options):
+    loader, samples = client.loader("tiny"), torch.rand(9, 3, 8, 8)
+    with torch.autocast("cpu"):
+        under_autocast = loader.score(samples, **options)
+    assert under_autocast == loader.score(samples, **options, cache=False)
+
+
 def test_other_metrics_pass_through(client, options):
     scores = client.loader("tiny").score(
         torch.rand(20, 3, 8, 8), **options, kid=False, prc=True, isc=True
@@ -160,6 +167,8 @@ def test_other_metrics_pass_through(client, options):
         (torch.rand(9, 3, 8, 8), {"kid_subset": 5}, "kid_subset"),
         (torch.rand(9, 3, 8, 8), {"samples_resize_and_crop": 5}, "would not reach the reference"),
         (torch.rand(9, 3, 8, 8), {"feature_extractor": "dino"}, "dinov2-vit-s-14"),
+        (torch.rand(9, 3, 8, 8), {"input1_cache_name": "mine"}, "in place of their own"),
+        (torch.rand(9, 1, 8, 8), {}, "1 channel"),
         ("nowhere.npz", {}, "does not exist"),
     ],
 )
@@ -187,7 +196,9 @@ def test_the_diffusion_example_resumes_collects_and_scores(service, tmp_path, ra
         flags = [f"--out={tmp_path / out}", f"--steps={steps}", "--score=null"]
         printed = run_python(*script, *flags, url=service.url)
     assert "resumed at step 3" in printed
-    whole, parts = (tmp_path / out / "12-samples-at-step-6.npz" for out in ("whole", "parts"))
+    whole, parts = (
+        next(tmp_path.glob(f"{out}/12-samples-at-step-6-*.npz")) for out in ("whole", "parts")
+    )
     assert whole.read_bytes() == parts.read_bytes()
     options = {"feature_layer_fid": "64", "feature_layer_kid": "64", "cache_root": str(tmp_path)}
     options["feature_extractor_weights_path"] = str(random_inception[0])

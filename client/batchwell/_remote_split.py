@@ -117,7 +117,7 @@ class RemoteSplit:
         return export(pieces, Path(path).resolve(), converters.of_levels)
 
     def score(
-        self, samples: Any, *, device: Any = None, timeout: float = 3600, **options: Any
+        self, samples: Any, *, device: Any = None, timeout: float | None = 3600, **options: Any
     ) -> dict[str, float]:
         """Return `fid` and `kid` against the reference, for a path, a tensor or batches.
 
@@ -153,6 +153,10 @@ class RemoteSplit:
         plan = self._plan
         channels = len(plan.tables.values) if plan.tables else (plan.image_shape or [1])[0]
         return list(values or [default] * channels)
+
+    @property
+    def _is_endless(self) -> bool:
+        return self._plan.selection.endless
 
     def _converters(self) -> Converters:
         self._require_invertible()

@@ -1,5 +1,6 @@
 """Numbered samples from many ranks, and many tries, gathered into one result."""
 
+import logging
 from collections.abc import Iterator
 from numbers import Integral
 from pathlib import Path
@@ -14,6 +15,8 @@ from batchwell._samples.parts import Parts
 from batchwell._samples.postprocess import Converters
 from batchwell._tensors import is_tensor
 from batchwell.errors import AlreadyExists, InvalidInput
+
+log = logging.getLogger("batchwell")
 
 MAX_TOTAL = 100_000_000
 
@@ -38,6 +41,8 @@ class Collection:
                 held = "is no set of samples" if not count else f"holds {count:,} samples"
                 raise AlreadyExists(f"{path} {held}, and total is {total:,}: pick another name")
             self._parts.on_disk[:] = True
+        if done := int(self._parts.on_disk.sum()):
+            log.info("%s has %d of its %d samples already", path, done, total)
 
     def __enter__(self) -> "Collection":
         return self
@@ -52,6 +57,8 @@ class Collection:
         parts.scan()
         if parts.is_complete:
             parts.merge(self._converters.of_levels, wait=True)
+        elif left := int((~parts.on_disk[self._share]).sum()):
+            log.warning("%s is unfinished: this rank left %d samples unmade", parts.result, left)
 
     def missing(self, batch_size: int) -> Iterator[Array]:
         """Yield the numbers of this rank's share that are not on disk, as int64 arrays."""

@@ -18,7 +18,7 @@ def look_up(tables: LookupTables, pixels: Array, images: Array, log_det: Array) 
             if tables.log_det_varies:
                 units[block] += tables.log_det_units[channel].take(levels).sum((1, 2))
     if not tables.log_det_varies:
-        units += tables.log_det_units[:, 0].sum() * pixels[0, 0].size
+        units += tables.constant_units(pixels[0, 0].size)
     log_det[:] = units * LOG_DET_UNIT
 
 

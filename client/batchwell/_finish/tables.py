@@ -23,6 +23,10 @@ class LookupTables:
         self.log_det_units: Array = np.rint(np.divide(tables.log_det, LOG_DET_UNIT)).astype("i8")
         self.log_det_varies = bool((self.log_det_units != self.log_det_units[:, :1]).any())
 
+    def constant_units(self, area: int) -> int:
+        """Return the log-det of any image with this many pixels, where it does not vary."""
+        return int(self.log_det_units[:, 0].sum()) * area
+
     @classmethod
     def of(cls, processor: "Processor", channels: int) -> "LookupTables":
         values, log_det = processor.tables(channels)

@@ -24,6 +24,8 @@ def export(pieces: Iterable[Array], path: Path, converter: files.Converter) -> i
             raise AlreadyExists(f"{path} exists, and export never overwrites: pick another name")
 
     check_free()
+    if any(files.parts_folder(path).glob("*.part")):
+        raise AlreadyExists(f"{path} is being collected: finish that, or pick another name")
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.locked(lock := path.with_name(f".{path.name}.lock"), wait=False) as got:
         if not got:
@@ -52,6 +54,8 @@ def piece_size(image_shape: Sequence[int]) -> int:
 def pieces_of(samples: Any) -> Iterator[Array]:
     """Cut a tensor, or an iterable of batches, into arrays of a bounded size."""
     whole = isinstance(samples, Batch) or hasattr(samples, "ndim")
+    if getattr(samples, "_is_endless", False):
+        raise InvalidInput("an endless loader never ends: give some of its batches, with islice")
     shape = None
     for batch in [samples] if whole else samples:
         if isinstance(batch, Batch) and isinstance(batch.images, list):

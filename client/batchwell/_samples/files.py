@@ -36,8 +36,14 @@ def kind_of(path: Path) -> str:
     return suffix if suffix in (".npz", ".zip") else "folder"
 
 
+def parts_folder(path: Path) -> Path:
+    return path.with_name(f"{path.name}.parts")
+
+
 def is_taken(path: Path) -> bool:
     empty_folder = kind_of(path) == "folder" and path.is_dir() and not any(path.iterdir())
+    if empty_folder and os.path.ismount(path):  # a finished folder cannot be renamed to it
+        raise InvalidInput(f"{path} is a mount point: name a folder inside it")
     return path.exists() and not empty_folder
 
 

@@ -30,7 +30,7 @@ class Parts:
     """What this process has seen of the folder. `about` must be the same in every part."""
 
     def __init__(self, result: Path, about: dict[str, Any] | None = None) -> None:
-        self.result, self.folder = result, result.with_name(f"{result.name}.parts")
+        self.result, self.folder = result, files.parts_folder(result)
         self.about = json.loads(json.dumps(about))  # None takes the first part's
         self.on_disk = np.zeros(about["total"] if about else 0, bool)
         self._shape: list[int] | None = None
@@ -111,7 +111,7 @@ class Parts:
         ]:
             raise StateMismatch(
                 f"{self.folder} holds samples that were collected with {'; '.join(differences)}: "
-                "give those values, pick another path, or delete that folder"
+                "give every rank those values, pick another path, or delete that folder"
             )
         self._shape = self._shape or shape
         if shape != self._shape:

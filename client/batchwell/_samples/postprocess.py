@@ -17,6 +17,7 @@ from batchwell.errors import ProtocolError
 
 log = logging.getLogger("batchwell")
 
+_SUSPECT_SHARE = 0.75  # less is usual where, as in MNIST, most pixels lie at the range's edge
 _PNG_START, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
 
 
@@ -56,8 +57,18 @@ class Converters:
     """For a model's samples, and for uint8 NHWC levels that are already finished."""
 
     def __init__(self, replicas: Replicas, plan: Plan, axes: Axes) -> None:
+        self._warned = False
+
         def convert(samples: Array, kind: str, axes: Axes) -> bytes:
-            return postprocess(replicas, plan, samples, axes, format=kind).content
+            content, clipped, _ = postprocess(replicas, plan, samples, axes, format=kind)
+            if clipped > _SUSPECT_SHARE * samples.size and not self._warned:
+                self._warned = True
+                log.warning(
+                    "%.0f%% of these samples' values are outside the recipe's range. Give them as "
+                    "the model makes them; only uint8 counts as levels",
+                    100 * clipped / samples.size,
+                )
+            return content
 
         self.of_samples = Converter(
             lambda samples: np.load(io.BytesIO(convert(samples, "npz", axes)))["arr_0"],

@@ -16,6 +16,7 @@ from batchwell.errors import InvalidInput
 from batchwell.recipe import Recipe
 
 _FLIPS = ("RandomHorizontalFlip", "RandomVerticalFlip")
+_CERTAIN_FLIPS = [f"{flip}(p=1)" for flip in _FLIPS]  # to drop one would mirror every image
 
 
 class Reference:
@@ -43,8 +44,8 @@ class Reference:
         if still.random_ops:
             raise InvalidInput(
                 f"a reference must be the same every time, and these ops are random: "
-                f"{still.recipe.ops}. Use a loader whose ops only resize and crop, such as "
-                "a preset's with augment=False"
+                f"{still.recipe.ops}. Use a loader whose ops only resize and crop. augment=False "
+                "gives a preset such ops, but does not switch off your own"
             )
         assert still.image_shape
         self.count, self.image_shape = len(indices), still.image_shape
@@ -65,11 +66,12 @@ class Reference:
 
 
 def _without_flips(ops: str | None) -> str | None:
-    """The service spells a list as Python would."""
+    """Return the list without its random flips. The service spells a list as Python would."""
     listed = ast.parse(text := f"[{ops or ''}]", mode="eval").body
     assert isinstance(listed, ast.List)
     calls = (ast.get_source_segment(text, call) or "" for call in listed.elts)
-    return ", ".join(call for call in calls if call.partition("(")[0] not in _FLIPS) or None
+    kept = (call for call in calls if not call.startswith(_FLIPS) or call in _CERTAIN_FLIPS)
+    return ", ".join(kept) or None
 
 
 def _exported_levels(recipe: Recipe) -> Array:

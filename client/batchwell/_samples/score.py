@@ -3,7 +3,8 @@
 import hashlib
 import inspect
 import tempfile
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ _NAMES = {
 _REFUSED = {
     "input1": "the samples are the first argument",
     "input2": "the loader's own images are the reference",
+    "input1_cache_name": "later calls would score these samples again, in place of their own",
     "input2_cache_name": "the reference's cache is named by what it holds",
     "ppl": "it needs the model, and not its samples",
     "samples_resize_and_crop": "it would not reach the reference; give the loader size or ops",
@@ -43,14 +45,19 @@ def score(
     reference: Reference,
     converters: Converters,
     device: Any,
-    timeout: float,
+    timeout: float | None,
     options: dict[str, Any],
 ) -> dict[str, float]:
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(device)
-    options = {"fid": True, "kid": True, "cuda": device.type == "cuda", **options}
-    extractors = _checked_extractors(options)
+    given = {name: value for name, value in options.items() if value is not None}
+    options = {"fid": True, "kid": True, "cuda": device.type == "cuda", **given}
+    if options["cuda"] and not torch.cuda.is_available():
+        raise InvalidInput("score was asked to use CUDA, and torch sees no GPU: give device='cpu'")
+    # Before the samples, so that a failed download or a wrong path does not waste them.
+    digests = [_digest(name, options) for name in _checked_extractors(options)]
+    key = hashlib.sha256(" ".join([reference.key, *digests]).encode()).hexdigest()
     if isinstance(samples, Path):
         wait_for_result(samples, converters, timeout, options.get("verbose", True))
     on_gpu = options["cuda"] and device.type == "cuda"
@@ -60,10 +67,7 @@ def score(
         options.setdefault(
             "kid_subset_size", min(DEFAULTS["kid_subset_size"], count, reference.count)
         )
-        # Extractors and DataLoaders draw from torch's generator, which is the trainer's.
-        with torch.random.fork_rng([]), torch.cuda.device(device) if on_gpu else nullcontext():
-            digests = [_digest(name, options) for name in extractors]
-            key = hashlib.sha256(" ".join([reference.key, *digests]).encode()).hexdigest()
+        with _apart_from_training(), torch.cuda.device(device) if on_gpu else nullcontext():
             metrics = torch_fidelity.calculate_metrics(
                 input1=str(opened) if isinstance(opened, Path) else opened,
                 input2=ReferenceImages(reference),
@@ -73,10 +77,22 @@ def score(
     return {ours: float(metrics[theirs]) for theirs, ours in _NAMES.items() if theirs in metrics}
 
 
+@contextmanager
+def _apart_from_training() -> Iterator[None]:
+    """Leave the trainer's generator alone, and keep its autocast out of the cached features."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng([]))
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        torch.default_generator.manual_seed(0)  # for any weights that an extractor does not load
+        yield
+
+
 def _checked_extractors(options: dict[str, Any]) -> list[str]:
     """Return those that the metrics use. torch-fidelity would ignore a misspelt option."""
-    for name in _REFUSED.keys() & {name for name, value in options.items() if value}:
-        raise InvalidInput(f"score does not take {name}: {_REFUSED[name]}")
+    for name, why in _REFUSED.items():
+        if options.get(name):
+            raise InvalidInput(f"score does not take {name}: {why}")
     if not (metrics := [name for name in _METRICS if options.get(name)]):
         raise InvalidInput(f"score needs one of {', '.join(_METRICS)} to be true")
     if (given := options.get("feature_extractor")) not in (None, *FEATURE_EXTRACTORS_REGISTRY):
@@ -105,8 +121,17 @@ def _checked_count(opened: Any, reference: Reference, options: dict[str, Any]) -
                 "the samples hold no picture. For subfolders, give samples_find_deep"
             )
         count, sides = len(pictures), sides_of(pictures[0])
+        if odd := next((each for each in pictures if sides_of(each) != sides), None):
+            raise InvalidInput(
+                f"{odd} and {pictures[0]} differ in size: keep only the samples there"
+            )
     else:
         count, sides = opened.shape[0], opened.shape[1:3]
+        if opened.shape[3] != reference.image_shape[0]:
+            raise InvalidInput(
+                f"the samples have {opened.shape[3]} channel(s), and the loader serves "
+                f"{reference.image_shape[0]}: score with a loader like the model's own"
+            )
     if sides != reference.image_shape[1:]:
         raise InvalidInput(
             f"the samples are {sides[0]}x{sides[1]}, and the loader serves "
@@ -122,13 +147,15 @@ def _digest(extractor: str, options: dict[str, Any]) -> str:
     """Hash an extractor's weights. torch-fidelity's own cache goes by its name alone."""
     kind = FEATURE_EXTRACTORS_REGISTRY[extractor]
     layers = list(kind.get_provided_features_list())
-    torch.default_generator.manual_seed(0)  # for any weights that it does not load
-    state = kind(extractor, layers, **options).state_dict()
-    torch.default_generator.manual_seed(0)
+    with _apart_from_training():
+        module = kind(extractor, layers, **options)
     named = [name for name in _parameters(extractor) if name != "feature_extractor_weights_path"]
     settings = [(name, options.get(name)) for name in ("cuda", *named)]
     described = torch_fidelity.__version__, extractor, kind.__qualname__, settings
     digest = hashlib.sha256(repr(described).encode())
-    for tensor in filter(torch.is_tensor, state.values()):
+    # The file too, since an extractor may keep its weights where torch cannot list them.
+    if (weights := Path(options.get("feature_extractor_weights_path", ""))).is_file():
+        digest.update(weights.read_bytes())
+    for tensor in (*module.parameters(), *module.buffers()):
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

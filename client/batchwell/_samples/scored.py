@@ -1,5 +1,6 @@
 """Samples and the reference, in the forms that torch-fidelity takes."""
 
+import math
 import time
 import zipfile
 from collections.abc import Sequence
@@ -59,9 +60,11 @@ class SpooledImages(Dataset[torch.Tensor]):
         return _as_rgb(levels.reshape(self.shape[1:]))
 
 
-def wait_for_result(path: Path, converters: Converters, timeout: float, verbose: bool) -> None:
+def wait_for_result(
+    path: Path, converters: Converters, timeout: float | None, verbose: bool
+) -> None:
     """Wait while other ranks collect. If the one that was merging has died, merge here."""
-    parts, deadline = Parts(path), time.monotonic() + timeout
+    parts, deadline = Parts(path), time.monotonic() + (math.inf if timeout is None else timeout)
     if not (parts.folder.exists() or files.is_taken(path)):
         raise InvalidInput(f"{path} does not exist, or is empty: collect or export samples to it")
     with tqdm(desc="waiting for samples", leave=False, disable=not verbose, delay=1) as bar:

@@ -31,7 +31,7 @@ def finish(
         kernel.write_pixels(*gather, out)
     elif (tables := arguments.tables) is not None and _computes(arguments.recipe, tables):
         kernel.write_computed(*gather, arguments.noisy_steps, out)
-        log_det[:] = tables.log_det_units[:, 0].sum() * images[0, 0].size * LOG_DET_UNIT
+        log_det[:] = tables.constant_units(images[0, 0].size) * LOG_DET_UNIT
     elif tables is not None:
         bits = f"u{out.itemsize}"  # a look-up only copies, so the width is all it needs
         lookup = (tables.values.view(bits), tables.log_det_units, tables.log_det_varies)
