@@ -44,9 +44,7 @@ def browser(request):
 @pytest.fixture
 def page(browser):
     """It fails the test on a script error, or on a request to another host."""
-    # Firefox knows no command to override these.
-    unset = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
-    with browser.new_context(viewport={"width": 1280, "height": 800}, **unset) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
