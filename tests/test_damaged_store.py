@@ -198,15 +198,15 @@ def test_what_was_cached_from_damaged_files_does_not_outlive_a_new_import(tmp_pa
     for file in ("test-images.npy", "test-labels.npy"):
         overwrite(stored_file(tmp_path, "data", file), -40, lambda _: bytes(40))
     put(tmp_path, "twin", SPLITS)  # which has the same fingerprint
-    with ServiceProcess(tmp_path) as service:
 
-        def served(name):
-            options = {"split": "test", "size": 16, "classes": [0, 4]}
-            return digests(batchwell.Client(service.url).loader(name, **options))
+    def served(service, name):
+        options = {"split": "test", "size": 16, "classes": [0, 4]}
+        return digests(batchwell.Client(service.url).loader(name, **options))
 
-        assert served("data") != served("twin")
+    with ServiceProcess(tmp_path) as service, ServiceProcess(tmp_path) as fresh:
+        assert served(service, "data") != served(fresh, "twin")
         put(tmp_path, "data", SPLITS, replace=True)
-        assert served("data") == served("twin")
+        assert served(service, "data") == served(service, "twin") == served(fresh, "twin")
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@
 
 import time
 import tracemalloc
-from itertools import islice
 
 import httpx
 import pytest
@@ -75,7 +74,7 @@ def test_a_revoked_token_stops_in_mid_stream_and_others_lose_nothing(
     home, client, tmp_path, caplog
 ):
     (path := tmp_path / "tokens").write_text(TWO)
-    options = {"recipe": "realnvp", "wire": "values", "batch_size": 500, "prefetch": 0}
+    options = {"recipe": "realnvp", "wire": "values", "batch_size": 1250, "prefetch": 0}
     with ServiceProcess(home, tokens=path, token="shared") as service:
 
         def status(token):
@@ -93,7 +92,7 @@ def test_a_revoked_token_stops_in_mid_stream_and_others_lose_nothing(
         assert first + digests(ann) == digests(client.loader("shapes", **options))
         assert not caplog.text
         with pytest.raises(batchwell.Unauthorized):
-            list(islice(bo, 10))
+            list(bo)  # one stream, which is larger than the sockets' buffers
         jobs = batchwell.Client(service.url, "shared").jobs()
         assert sorted(job["user"] for job in jobs) == ["ann", "bo"]
         assert "secret" not in service.log

@@ -308,6 +308,11 @@ def test_what_was_typed_without_enter(page, service):
     page.click("[data-copies=python]")
     expect(page.locator("[data-copies=python]")).to_have_text("Copied")
     assert "seed=7" in page.evaluate("copied")
+    page.locator("[name=gaussian]").press_sequentially(".1")
+    page.locator("#pairs button").first.click(delay=600)
+    expect(page.locator("#draws figure")).to_have_count(8)
+    page.keyboard.press("Escape")
+    expect(page.locator("#python")).to_contain_text("gaussian=.1")
     for leave, dataset in (
         (lambda: page.click("#reset", delay=400), "tiny"),
         (lambda: page.click("#datasets [value=grey]", delay=400), "grey"),

@@ -8,11 +8,14 @@ import { filtered, go, resource, state, update } from "./state.js";
 
 const USUAL = { images: 24, values: 6.3e6 };
 const MOST = { images: 256, values: 51e6 };
+const NOT_OF_LOADERS = ["positions", "indices_hash", "weights_hash", "class_count"];
 const MAX_SIDE = 1024;
 const THUMBNAILS = "Resize(128), CenterCrop(128)"; // gives images of mixed sizes one shape
 
 const batchOf = resource(async (signal, info, query, recipeFields) => {
   const path = (route) => datasetPath(info.name, route);
+  const forHttp = NOT_OF_LOADERS.find((name) => name in query);
+  if (forHttp) throw new Error(`${forHttp}: this page shows what a loader gives, and a loader has no such option`);
   const version = { fingerprint: info.fingerprint };
   const { image_shape: shape } = await askJson(path("plan"), { ...version, ...query, batch_size: 1, step: 0 }, { signal });
   const fitting = ({ images, values }) => Math.max(1, Math.min(images, Math.floor(values / shape.reduce((a, b) => a * b))));
@@ -79,7 +82,21 @@ export function labelOf({ plan, tensors }, row) {
 function pair(batch, row) {
   const label = labelOf(batch, row);
   const pictures = ["stored", "served"].map((kind) => canvasOf(batch[kind][row], `${label}, ${kind}`));
-  const button = element("button", { title: "Show its draws", onclick: () => update({ sampleRow: row }) }, pictures);
+  const button = element("button", { title: "Show its draws", value: row }, pictures);
   const caption = [element("span", {}, label), element("span", { className: "quiet" }, `#${batch.tensors.indices[row]}`)];
   return element("figure", {}, button, element("figcaption", {}, caption));
 }
+
+// Pressing a picture applies what was typed, so the pictures may be replaced before the release.
+const rowOf = ({ target }) => target.closest("button")?.value;
+const open = (row) => row && update({ sampleRow: Number(row) });
+let pressedRow;
+byId("pairs").onpointerdown = (event) => {
+  pressedRow = event.button === 0 && rowOf(event);
+};
+byId("pairs").onclick = (event) => {
+  open(rowOf(event));
+};
+byId("pairs").onmouseup = (event) => {
+  if (rowOf(event) === pressedRow) open(pressedRow);
+};

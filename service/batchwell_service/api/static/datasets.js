@@ -31,11 +31,11 @@ export function drawAbout(name, info) {
   const stats = ready ? statsOf(name, { split: Object.keys(info.splits)[0], fingerprint: info.fingerprint }) : statsOf();
   const starting = state.starting === name;
   if (!changed("about", name, JSON.stringify(info), stats, starting, !state.datasets)) return;
-  const body = ready ? facts(info, stats.value) : waiting(info, starting);
+  const body = ready ? facts(info, stats) : waiting(info, starting);
   byId("about").replaceChildren(element("h2", { className: "name" }, name), ...body);
 }
 
-function facts(info, stats) {
+function facts(info, { value: stats, error }) {
   const chips = info.class_names.map((name, id) => {
     const named = name === String(id) ? [] : [" ", name];
     return element("span", { className: "chip" }, element("span", { className: "quiet" }, String(id)), named);
@@ -45,7 +45,7 @@ function facts(info, stats) {
   const rows = {
     Splits: splits.join(" · "),
     Classes: chips.length ? chips : "unlabelled",
-    [`Pixels of ${Object.keys(info.splits)[0]}`]: numbers.join(" · ") || "…",
+    [`Pixels of ${Object.keys(info.splits)[0]}`]: numbers.join(" · ") || (error?.message ?? "…"),
   };
   return [element("dl", {}, Object.entries(rows).flatMap(([term, parts]) => [element("dt", {}, term), element("dd", {}, parts)]))];
 }

@@ -47,8 +47,9 @@ function buildFields({ openapi, presets, operations, recipeFields }) {
   byId("recipe-fields").replaceChildren(...recipeFields.filter((name) => name !== "recipe" && name !== "ops").map(field));
   byId("selection-fields").replaceChildren(...SELECTION.map(field));
   for (const control of controls()) {
-    const keepsPlace = recipeFields.includes(control.name);
-    control.onchange = () => go({ ...state.query, ...(!keepsPlace && { step: "" }), [control.name]: control.value.trim() });
+    const keepsPlace = [...recipeFields, "augment"].includes(control.name);
+    const typed = () => control.value.trim().replace(/^[[(](.*)[)\]]$/s, "$1"); // a list as Python writes it
+    control.onchange = () => go({ ...state.query, ...(!keepsPlace && { step: "" }), [control.name]: typed() });
   }
 
   const kinds = Object.groupBy(Object.keys(operations), (name) => operations[name].kind);
@@ -75,8 +76,8 @@ function addOperation({ operations, presets }, resolved) {
 
 byId("editor").onsubmit = (event) => event.preventDefault();
 byId("reset").onclick = () => go({ dataset: state.query.dataset, recipe: state.query.recipe });
-byId("ops").onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey) return;
+byId("editor").onkeydown = (event) => {
+  if (event.key !== "Enter" || event.shiftKey || !event.target.matches("input, textarea")) return;
   event.preventDefault();
-  byId("ops").onchange?.();
+  event.target.onchange?.();
 };

@@ -3,14 +3,14 @@
 import { byId, setText } from "./dom.js";
 import { datasetPath, queryString, token } from "./service.js";
 
-const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?$/;
+const NUMBER = /^-?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/;
 const CONSTANTS = new Map([["true", "True"], ["false", "False"], ["none", "None"]]);
 
 function inPython(name, value) {
   if (["split", "recipe", "fingerprint"].includes(name)) return JSON.stringify(value);
   if (name === "ops" && value !== "none") return JSON.stringify(value);
   if (value.includes(",")) return `[${value.split(",").map((part) => inPython(name, part.trim())).join(", ")}]`;
-  return CONSTANTS.get(value) ?? (NUMBER.test(value) ? value : JSON.stringify(value));
+  return CONSTANTS.get(value) ?? (NUMBER.test(value) ? value.replace(/^(-?)0+(?=\d)/, "$1") : JSON.stringify(value));
 }
 
 let shown = {};
