@@ -100,7 +100,8 @@ def into_parts(
         for each in arrays:
             named = _split_named_by(each) or "train"
             into[source.split_of(each.file, named), named].append(each)
-    for split, _ in unpaired.keys() - groups.keys() if images else [("train", "")]:
+    if not images or unpaired.keys() - groups.keys():
+        split, _ = min(unpaired.keys() - groups.keys()) if images else ("train", "")
         raise InvalidInput(
             f"no array holds {split}'s images: name it 'images', and give it the shape NHW, NHWC "
             "or NCHW"
