@@ -61,10 +61,8 @@ class RemoteSplit:
         return self._per_channel(self._plan.recipe.std, 1.0)
 
     def __repr__(self) -> str:
-        split, shape = (
-            self._plan.selection.split,
-            "x".join(map(str, self.image_shape or ["any shape"])),
-        )
+        split = self._plan.selection.split
+        shape = "x".join(map(str, self.image_shape or ["any shape"]))
         return f"<{type(self).__name__} {self.name}/{split}: {self._plan.samples} of {shape}>"
 
     @derived

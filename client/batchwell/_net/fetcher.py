@@ -97,10 +97,8 @@ class BatchFetcher:
         """Return the `labels` and the stored `indices` of the selected samples."""
         selection = self.plan.selection.changed()
         query = {name: value for name, value in selection.items() if name in MEMBER_FIELDS}
-        query["fingerprint"], path = (
-            self.plan.fingerprint,
-            dataset_path(self.plan.dataset, "labels"),
-        )
+        query["fingerprint"] = self.plan.fingerprint
+        path = dataset_path(self.plan.dataset, "labels")
         return replicas.fetch(path, query, read_tensors, self._lists)
 
     def without_order(self) -> "BatchFetcher":

@@ -45,10 +45,8 @@ class Cursor:
 
     def __init__(self, views: Views, advance: bool | None) -> None:
         self._plan, self._views = views.each[0].fetcher.plan, views
-        selection, random_ops = (
-            self._plan.selection,
-            any(each.fetcher.plan.random_ops for each in views.each),
-        )
+        selection = self._plan.selection
+        random_ops = any(each.fetcher.plan.random_ops for each in views.each)
         by_default = selection.split == "train" or random_ops or selection.weighted
         self._advances = by_default if advance is None else advance
         self._repeats = RepeatWatch(

@@ -43,8 +43,10 @@ class Division:
             excluded |= {"logit", "low", "high"} & self._given
         if options.get("dtype") == "uint8":  # it would undo ToTensor
             excluded.add("dtype")
-        for name in sorted(excluded | {"recipe"} if options.get("recipe") else excluded):
-            raise InvalidInput(f"transform and {name} exclude each other: give only one")
+        if options.get("recipe"):
+            excluded.add("recipe")
+        if excluded:
+            raise InvalidInput(f"transform and {min(excluded)} exclude each other: give only one")
 
     def whole(self, plan: Callable[[Mapping[str, Any]], Planned]) -> Planned:
         """Plan all the steps on the service, or say which one it cannot run."""

@@ -27,11 +27,9 @@ def composed(name: str) -> str:
 def as_id(label: str) -> int | None:
     if number := _WHOLE_NUMBER(label):
         return int(number[1])
-    return (
-        int(value)
-        if _WITH_EXPONENT(label) and (value := float(label)) % 1 == 0 <= value + 1
-        else None
-    )
+    if _WITH_EXPONENT(label) and (value := float(label)).is_integer() and value >= -1:
+        return int(value)
+    return None
 
 
 def is_several_labels(text: str) -> bool:

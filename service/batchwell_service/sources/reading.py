@@ -30,10 +30,8 @@ class Reading:
         """Return the names, after the contents have been tallied. An id may stand for one."""
         if tally.highest_label < 0:
             return []
-        names, entry = (
-            list(map(as_text, self.contents.class_names)),
-            CATALOGUE.get(self.source.name),
-        )
+        names = list(map(as_text, self.contents.class_names))
+        entry = CATALOGUE.get(self.source.name)
         if entry and entry.class_names and names == list(map(str, range(len(names)))):
             names = list(entry.class_names)
         return [*names, *map(str, range(len(names), tally.highest_label + 1))]

@@ -142,10 +142,8 @@ def write_computed(
 ) -> None:
     """As `write_looked_up`, for a recipe whose whole table this was seen to give. It vectorizes."""
     channels, area = shape[0], shape[1] * shape[2]
-    scratch, moved = (
-        np.empty(channels * area, np.uint8),
-        moves.flip or moves.reach_x or moves.reach_y,
-    )
+    scratch = np.empty(channels * area, np.uint8)
+    moved = moves.flip or moves.reach_x or moves.reach_y
     per_level = math32.reciprocal(steps.divisor)
     for sample in range(len(rows)):
         levels = stored_image(images, rows, sample)

@@ -47,10 +47,8 @@ def _computes(recipe: Recipe, tables: LookupTables) -> bool:
     if recipe.dtype != "float32" or tables.log_det_varies:
         return False
     channels, first = len(tables.values), np.zeros(1, np.int64)
-    levels, values = (
-        np.tile(np.arange(256, dtype=np.uint8), (1, channels)),
-        np.empty_like(tables.values),
-    )
+    levels = np.tile(np.arange(256, dtype=np.uint8), (1, channels))
+    values = np.empty_like(tables.values)
     levels.flags.writeable = False
     shape, key, still = (channels, 1, 256), EpochKey(0, 0, 0, 0), FlipAndShift(False, 0, 0)
     steps = NoisySteps.of(recipe, shape)

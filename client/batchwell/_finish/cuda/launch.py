@@ -78,7 +78,7 @@ class Launch:
     def run(
         self, finish: FinishArguments, images: Tensor, rows: Tensor, indices: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Start one batch on the current key, and return its images and log-dets."""
+        """Start one batch on the current stream, and return its images and log-dets."""
         arguments = self.arguments(finish, images, rows, indices)
         kernel.write_batch[(len(rows),)](**arguments, **kernel.OPTIONS)
         return arguments["out"], arguments["log_det"]

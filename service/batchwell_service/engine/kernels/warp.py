@@ -62,10 +62,8 @@ def _take_pixel(
     red = image[uint64(source)]
     out[uint64(target)] = red if inside else fill[0]
     if channels == 3:
-        green, blue = (
-            image[uint64(source + height * width)],
-            image[uint64(source + 2 * height * width)],
-        )
+        green = image[uint64(source + height * width)]
+        blue = image[uint64(source + 2 * height * width)]
         out[uint64(target + area)] = green if inside else fill[1]
         out[uint64(target + 2 * area)] = blue if inside else fill[2]
 
@@ -171,10 +169,8 @@ def warp_smooth(images: Images, matrices: Array, cubic: bool, fill: Array) -> No
         a, b, c, d, e, f = _matrix(matrices, i)
         for y in range(height):
             for x in range(width):
-                from_x, from_y = (
-                    a * (x + 0.5) + b * (y + 0.5) + c,
-                    d * (x + 0.5) + e * (y + 0.5) + f,
-                )
+                from_x = a * (x + 0.5) + b * (y + 0.5) + c
+                from_y = d * (x + 0.5) + e * (y + 0.5) + f
                 if not (0 <= from_x < old_width and 0 <= from_y < old_height):
                     for channel in range(channels):
                         out[uint64((channel * height + y) * width + x)] = fill[channel]

@@ -28,10 +28,8 @@ class ArrayReader:
     """Copies images from a split's array."""
 
     def __init__(self, split: Split) -> None:
-        self._levels, self._image_bytes = (
-            split.images.reshape(-1),
-            math.prod(split.images.shape[1:]),
-        )
+        self._levels = split.images.reshape(-1)
+        self._image_bytes = math.prod(split.images.shape[1:])
 
     def load(self, images: Images, indices: Array, rows_read: Array) -> None:
         copy_in(images, self._levels, indices * self._image_bytes)

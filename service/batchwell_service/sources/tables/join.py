@@ -187,10 +187,8 @@ def _numbers(
     """Return the labels and class names. An image without a row may take its folder's class."""
     kinds = set(zip(folder_classes, listed, strict=True))
     pairs = {(name, label) for name, label in kinds if name and label}
-    given, folder_names = (
-        {label for _, label in kinds if label},
-        {name for name, _ in kinds if name},
-    )
+    given = {label for _, label in kinds if label}
+    folder_names = {name for name, _ in kinds if name}
     if not (agree := one_to_one(pairs)):
         if not source.guidance.tables:
             warnings.append(

@@ -108,10 +108,8 @@ class RandomAffine(Operation):
 
     def draw(self, samples: Samples) -> None:
         uniforms = self.uniforms(samples, 6)
-        angle, scale = (
-            between(uniforms[0], *self.degrees),
-            between(uniforms[1], *self.scale or (1, 1)),
-        )
+        angle = between(uniforms[0], *self.degrees)
+        scale = between(uniforms[1], *self.scale or (1, 1))
         reach = samples.shapes.table[:, :0:-1] * (self.translate or (0, 0))
         translate = np.rint(between(uniforms[2:4].T, -reach, reach)).astype(np.int64)
         shear = between(uniforms[4:6].T, *np.reshape(self.shear or (0, 0, 0, 0), (2, 2)).T)

@@ -107,10 +107,8 @@ class RandomRotation(Operation):
         """Return the whole pixels that the turned corners span."""
         matrices = _matrices(angles, shapes.table, shapes.table, self.center).reshape(-1, 2, 3, 1)
         by_x, by_y, offset = matrices.transpose(2, 0, 1, 3)
-        xs, ys = (
-            shapes.width[:, None, None] * (0, 1, 1, 0),
-            shapes.height[:, None, None] * (0, 0, 1, 1),
-        )
+        xs = shapes.width[:, None, None] * (0, 1, 1, 0)
+        ys = shapes.height[:, None, None] * (0, 0, 1, 1)
         corners = by_x * xs + by_y * ys + offset
         width, height = (np.ceil(corners.max(2)) - np.floor(corners.min(2))).T
         transposed = (angles % 180 == 90) & (self.center is None)  # Pillow then only moves pixels
