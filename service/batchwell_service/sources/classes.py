@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -88,24 +89,31 @@ def with_classes_of(contents: Contents, class_names: Sequence[str], dataset: str
             "leave it out"
         )
     ids = renumbering(contents.class_names, class_names, f"--classes-from: {dataset}")
-    return relabelled(contents, ids, class_names)
+
+    def renumber(labels: Array) -> Array:
+        if not -1 <= labels.min() <= labels.max() < len(ids) - 1:
+            raise InvalidInput(f"the label {labels.max()} has no name: leave out --classes-from")
+        return np.asarray(ids[labels])
+
+    return _relabelled(contents, renumber, class_names)
 
 
 def without_labels(contents: Contents) -> Contents:
-    return relabelled(contents, np.full(MAX_CLASSES + 1, -1), ())
+    return _relabelled(contents, lambda labels: np.full(labels.shape, -1), ())
 
 
-def relabelled(contents: Contents, ids: Array, class_names: Sequence[str]) -> Contents:
-    def new(labels: Array | int) -> Array:
-        if not -1 <= np.min(labels) <= np.max(labels) < len(ids) - 1:
-            raise InvalidInput(f"the label {np.max(labels)} has no name: leave out --classes-from")
-        return np.asarray(ids[labels])
+def _relabelled(
+    contents: Contents, relabel: Callable[[Array], Array], class_names: Sequence[str]
+) -> Contents:
+    @cache
+    def relabel_one(label: int) -> int:
+        return int(relabel(np.array(label)))
 
     listed = contents.images
     return replace(
         contents,
-        chunks=(chunk._replace(labels=new(chunk.labels)) for chunk in contents.chunks),
+        chunks=(chunk._replace(labels=relabel(chunk.labels)) for chunk in contents.chunks),
         images=listed
-        and (lambda: (each._replace(label=int(new(each.label))) for each in listed())),
+        and (lambda: (each._replace(label=relabel_one(each.label)) for each in listed())),
         class_names=class_names,
     )
