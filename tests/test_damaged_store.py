@@ -246,18 +246,19 @@ def test_importing_uses_nothing_that_windows_lacks(tmp_path):
 import os, pathlib, sys
 import numpy as np, PIL.Image, filelock, numba, torch
 del os.sysconf, os.preadv, os.posix_fadvise, os.sched_getaffinity
+from batchwell import _disk
 from batchwell_service.sources.importer import import_dataset
 from batchwell_service.sources.verifying import verify_versions
 from batchwell_service.store import files
 from batchwell_service.store.store import Store
 
 def refuse_folders(event, arguments):
-    ours = event == "open" and sys._getframe(1).f_globals is vars(files)
+    ours = event == "open" and sys._getframe(1).f_globals is vars(_disk)
     if ours and os.path.isdir(arguments[0]):
         raise PermissionError("as on Windows")
 
 sys.addaudithook(refuse_folders)
-files.sys = type("sys", (), {"platform": "win32"})
+_disk.sys = files.sys = type("sys", (), {"platform": "win32"})
 (folder := pathlib.Path("files")).mkdir()
 for side in (8, 9):
     PIL.Image.new("RGB", (side, 8)).save(folder / f"{side}.png")

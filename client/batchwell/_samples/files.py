@@ -1,6 +1,5 @@
 """The files that FID tools read: an .npz, a zip of PNGs, or a folder of PNGs."""
 
-import errno
 import io
 import os
 import shutil
@@ -81,20 +80,6 @@ def spool(pieces: Iterable[Array], file: IO[bytes]) -> tuple[int, ...]:
         file.write(np.ascontiguousarray(levels).data)
         count += len(levels)
     return _checked_count(count), *levels.shape[1:]
-
-
-def sync(path: Path) -> None:
-    """Make a file, or a folder's list of names, survive a power cut."""
-    if sys.platform == "win32" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some cannot sync a folder
-            raise
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

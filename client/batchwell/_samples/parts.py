@@ -20,6 +20,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from batchwell._disk import sync
 from batchwell._protocol.wire import Array
 from batchwell._samples import files
 from batchwell._samples.export import piece_size
@@ -56,9 +57,9 @@ class Parts:
         with self._unless_merged_meanwhile():
             with (unfinished := path.with_suffix(".unfinished")).open("wb") as file:
                 np.savez(file, about=about, numbers=numbers, levels=levels)
-            files.sync(unfinished)
+            sync(unfinished)
             unfinished.replace(path)
-            files.sync(self.folder)
+            sync(self.folder)
             self._seen.add(path)
         self.on_disk[numbers] = True
 
@@ -84,10 +85,10 @@ class Parts:
         with tempfile.TemporaryFile(dir=self.folder) as file:
             files.write(kind, self._in_order(file), built, converter)
         for path in (*built.glob("*"), built):  # the parts are about to go
-            files.sync(path)
+            sync(path)
         if not files.is_taken(self.result):
             built.replace(self.result)
-            files.sync(self.result.parent)
+            sync(self.result.parent)
 
     def _in_order(self, file: IO[bytes]) -> Iterator[Array]:
         """Ranks' numbers interleave, so each sample is first put in its place in a file."""

@@ -46,16 +46,6 @@ def delete_folder(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def sync_folder(folder: Path) -> None:
-    if sys.platform == "win32":  # which cannot open a folder
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def advise_reading(descriptor: int, starts: Iterable[int], lengths: Iterable[int]) -> None:
     """Have the system start to read these ranges, all at once, without waiting for them."""
     if hasattr(os, "posix_fadvise"):  # macOS lacks it

@@ -23,16 +23,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from batchwell._disk import sync
 from batchwell.errors import DatasetUnavailable, InvalidInput, NotFound
 from batchwell_service.shortages import raise_if_shortage
 from batchwell_service.store.dataset import Dataset, read_manifest
-from batchwell_service.store.files import (
-    check_name,
-    delete_folder,
-    is_valid_name,
-    sync_folder,
-    write_durably,
-)
+from batchwell_service.store.files import check_name, delete_folder, is_valid_name, write_durably
 from batchwell_service.store.manifest import Journal, Manifest, Version, VersionList
 
 # Only what matches is ever deleted, in case the store shares a folder with other files.
@@ -132,13 +127,13 @@ class Store:
             may_be_unlisted = [each.folder for each in (*versions, version) if each not in kept]
             journal, target = Journal(name=name, folders=may_be_unlisted), self._datasets / name
             write_durably(built.with_name(_JOURNAL), journal.model_dump_json())
-            sync_folder(built.parent)
+            sync(built.parent)
             try:
                 target.mkdir(parents=True, exist_ok=True)
                 built.rename(target / version.folder)
-                sync_folder(target)
+                sync(target)
                 listing.replace(target / "versions.json")
-                sync_folder(target)
+                sync(target)
             finally:
                 self._finish_commit(built.with_name(_JOURNAL))
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from batchwell._disk import sync
 from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.store.files import check_name, protect, sync_folder, write_durably
+from batchwell_service.store.files import check_name, protect, write_durably
 from batchwell_service.store.growing import GrowingArray
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.summary import SplitSummary, build_manifest, file_names
@@ -51,7 +52,7 @@ class DatasetWriter(ExitStack):
         text = manifest.model_dump_json(indent=2)
         write_durably(self._folder / "manifest.json", text)
         protect(self._folder)
-        sync_folder(self._folder)
+        sync(self._folder)
         return manifest
 
     def _complete(self, manifest: Manifest) -> Manifest:
