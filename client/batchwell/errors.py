@@ -1,5 +1,8 @@
 """What can go wrong. The service raises these, and the client raises them again by status."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import ValidationError
 
 _PLAIN_WORDS = {
@@ -103,6 +106,15 @@ def error_for(status: int, detail: str) -> BatchwellError:
         if kind.status == status:
             return kind(detail)
     return InvalidInput(detail) if status == 422 else BatchwellError(f"HTTP {status}: {detail}")
+
+
+def differences(stored: Mapping[str, Any], ours: Mapping[str, Any]) -> str:
+    """Name each setting that was stored with another value. An absent one has its default."""
+    return "; ".join(
+        f"{name}={stored.get(name, 'default')}, not {ours.get(name, 'default')}"
+        for name in {**ours, **stored}
+        if stored.get(name) != ours.get(name)
+    )
 
 
 def explain(error: ValidationError) -> str:

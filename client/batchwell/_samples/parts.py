@@ -24,7 +24,7 @@ from batchwell._disk import sync
 from batchwell._protocol.wire import Array
 from batchwell._samples import files
 from batchwell._samples.export import piece_size
-from batchwell.errors import InvalidInput, StateMismatch
+from batchwell.errors import InvalidInput, StateMismatch, differences
 
 
 class Parts:
@@ -105,13 +105,9 @@ class Parts:
     def _check(self, shape: list[int], about: dict[str, Any]) -> None:
         if self.about is None:
             self.about, self.on_disk = about, np.zeros(about["total"], bool)
-        if differences := [
-            f"{name}={about.get(name, 'default')}, not {self.about.get(name, 'default')}"
-            for name in {**about, **self.about}
-            if about.get(name) != self.about.get(name)
-        ]:
+        if changed := differences(about, self.about):
             raise StateMismatch(
-                f"{self.folder} holds samples that were collected with {'; '.join(differences)}: "
+                f"{self.folder} holds samples that were collected with {changed}: "
                 "give every rank those values, pick another path, or delete that folder"
             )
         self._shape = self._shape or shape

@@ -24,7 +24,7 @@ from batchwell._select.position import Position
 from batchwell._select.read_ahead import warn_if_lightning_reads_ahead
 from batchwell._select.repeats import RepeatWatch
 from batchwell._views import Views
-from batchwell.errors import StateMismatch, explain
+from batchwell.errors import StateMismatch, differences, explain
 
 STATE_VERSION = 1
 
@@ -103,13 +103,9 @@ class Cursor:
         except ValidationError as error:
             raise StateMismatch(f"this is not a loader's state: {explain(error)}") from None
         ours, theirs = _flat(self._identity()), _flat(state.model_dump(mode="json"))
-        if differences := [
-            f"{name}={theirs.get(name, 'default')}, not {ours.get(name, 'default')}"
-            for name in {**ours, **theirs}
-            if ours.get(name) != theirs.get(name)
-        ]:
+        if changed := differences(theirs, ours):
             raise StateMismatch(
-                f"the state was saved with {'; '.join(differences)}: "
+                f"the state was saved with {changed}: "
                 "give the loader the state's values, or start it afresh"
             )
         self._reached = Position(state.epoch, state.offset)
