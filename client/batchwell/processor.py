@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from batchwell.errors import InvalidInput
-from batchwell.recipe import Recipe
+from batchwell.recipe import Recipe, levels_per_bin
 
 _NOISE_LEVELS = 2**16  # 8 + 16 bits fill a float32, so q + u never rounds into the next bin
 _EDGE_SLACK = 2**-10  # q/L lies on its bin's edge, and rounding may have pushed it just below
@@ -132,8 +132,7 @@ class Processor(torch.nn.Module):
         bins = 1 << self.recipe.bits
         q = self.quantize(self.postprocess(y.detach(), clamp=False))
         q = q.nan_to_num(nan=0).clamp(0, bins - 1)
-        spans_range = self.recipe.dequantize == "none" and self.recipe.dtype != "uint8"
-        return (q * (255 / (bins - 1) if spans_range else 256 // bins)).round().to(torch.uint8)
+        return (q * levels_per_bin(self.recipe)).round().to(torch.uint8)
 
     def _to_unit(self, images: Tensor, generator: torch.Generator | None) -> Tensor:
         recipe, bins = self.recipe, 2**self.recipe.bits

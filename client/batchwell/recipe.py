@@ -176,6 +176,13 @@ _DEFAULTS = {name: field.default for name, field in Recipe.model_fields.items()}
 _NOISES = Recipe.marked(Noise)
 
 
+def levels_per_bin(recipe: Recipe) -> float:
+    """Bin q is exported as the level round(q times this): over 0..255, or at the bin's start."""
+    bins = 1 << recipe.bits
+    spans_range = recipe.dequantize == "none" and recipe.dtype != "uint8"
+    return 255 / (bins - 1) if spans_range else 256 // bins
+
+
 def check_ops_length(ops: str) -> None:
     if len(ops) > MAX_OPS_CHARACTERS:
         raise TooLarge(

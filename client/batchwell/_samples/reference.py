@@ -13,7 +13,7 @@ from batchwell._protocol.selection import MAX_POSITIONS
 from batchwell._protocol.wire import Array
 from batchwell._samples.export import piece_size
 from batchwell.errors import InvalidInput
-from batchwell.recipe import Recipe
+from batchwell.recipe import Recipe, levels_per_bin
 
 _FLIPS = ("RandomHorizontalFlip", "RandomVerticalFlip")
 _CERTAIN_FLIPS = [f"{flip}(p=1)" for flip in _FLIPS]  # to drop one would mirror every image
@@ -76,7 +76,5 @@ def _without_flips(ops: str | None) -> str | None:
 
 def _exported_levels(recipe: Recipe) -> Array:
     """Return what `export` makes of each stored level's value, as `Processor.to_uint8` does."""
-    bins = 1 << recipe.bits
-    spans_range = recipe.dequantize == "none" and recipe.dtype != "uint8"
-    step = 255 / (bins - 1) if spans_range else 256 // bins
-    return np.round((np.arange(256) >> (8 - recipe.bits)) * step).astype(np.uint8)
+    bins = np.arange(256) >> (8 - recipe.bits)
+    return np.round(bins * levels_per_bin(recipe)).astype(np.uint8)
