@@ -109,12 +109,11 @@ def _chunks(split: Split | PackedSplit, path: Path) -> Iterator[tuple[Array, int
 
 
 def _read_image(split: PackedSplit, sample: int) -> Array:
-    _, length, height, width, decoder, file_crc, levels_crc = split.index[sample].tolist()
-    split.read(sample, data := np.empty(length, np.uint8))
+    _, length, height, width, decoder, _, levels_crc = split.index[sample].tolist()
     if not split.holds_files:
-        return data.reshape(1, split.channels, height, width)
-    if zlib.crc32(data.data) != file_crc:
-        raise split.damage(sample, "its bytes have changed")
+        split.read(sample, pixels := np.empty(length, np.uint8))
+        return pixels.reshape(1, split.channels, height, width)
+    data = split.read_file(sample)
     decode = decode_with_pillow if decoder == Decoder.PILLOW else decode_jpeg
     try:
         levels = decode(data.tobytes(), split.channels)

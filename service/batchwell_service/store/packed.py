@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import weakref
+import zlib
 from enum import IntEnum
 from pathlib import Path
 
@@ -74,6 +75,13 @@ class PackedSplit:
             raise self.damage(sample, f"it cannot be read: {error.strerror}") from None
         if count < len(out):
             raise self.damage(sample, "it is cut short")
+
+    def read_file(self, sample: int) -> Array:
+        """Return a kept file's bytes, once they have matched their CRC."""
+        self.read(sample, data := np.empty(self.index[sample, LENGTH], np.uint8))
+        if zlib.crc32(data.data) != self.index[sample, FILE_CRC]:
+            raise self.damage(sample, "its bytes have changed")
+        return data
 
     def read_ahead(self, indices: Array) -> None:
         starts, lengths = self.index[indices, START : LENGTH + 1].T

@@ -70,10 +70,8 @@ class FileReader:
 
     def _decode(self, index: int, images: Images, row: int, top: int, bottom: int) -> None:
         split, channels = self._split, self._split.channels
-        _, length, height, width, decoder, file_crc, levels_crc = split.index[index].tolist()
-        split.read(index, data := np.empty(length, np.uint8))
-        if zlib.crc32(data.data) != file_crc:
-            raise split.damage(index, "its bytes have changed")
+        _, _, height, width, decoder, _, levels_crc = split.index[index].tolist()
+        data = split.read_file(index)
         image = images.slot(row, channels * height * width)
         try:
             if decoder == Decoder.PILLOW:
