@@ -261,6 +261,13 @@ def test_rows_of_levels(take_in, folder, name, header, order, warning):
     assert_holds(stored.train, images, labels if "label" in order else [-1] * 6)
 
 
+def test_a_misspelt_label_column_of_rows_of_levels_is_refused(take_in, folder):
+    rows = [["label", *PIXELS], *([label, *[9] * 784] for label in range(3))]
+    write(folder / "train.csv", "".join(",".join(map(str, row)) + "\n" for row in rows).encode())
+    with pytest.raises(InvalidInput, match="--label-column lable: give a heading"):
+        take_in(folder, label_column="lable")
+
+
 def write_parquet(path, **columns):
     columns = {"photo": [{"bytes": encode(each)} for each in nhwc(IMAGES[:3])], **columns}
     pyarrow.parquet.write_table(pyarrow.table(columns), path)
