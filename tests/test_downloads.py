@@ -172,5 +172,5 @@ def test_first_use_of_the_real_mnist_waits_behind_a_bar(real_data, tmp_path, cap
             threading.Timer(2, mirror.release.set).start()
             loader = batchwell.Client(service.url, retry_for=0).loader("mnist")
         assert len(loader.dataset) == 60_000
-        assert "fetching the dataset" in capsys.readouterr().err
+        assert "preparing the dataset" in capsys.readouterr().err
         assert loader.fingerprint in run_cli(tmp_path / "b", "pull", "mnist", **settings).stdout
