@@ -30,7 +30,9 @@ def beside_costly_requests(service: ServiceProcess) -> Rows:
                     asked = time.perf_counter()
                     for what, expected, status in ask_cheaply(http):
                         assert status == expected, what
-                        waits[what].append(-asked + (asked := time.perf_counter()))
+                        answered = time.perf_counter()
+                        waits[what].append(answered - asked)
+                        asked = answered
             gone = time.perf_counter()
             wait_until(lambda: metrics(service)["in_flight_bytes"] == 0)
             stops.append(time.perf_counter() - gone)
