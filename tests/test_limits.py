@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 
 MIB = 1 << 20
 BUDGET = 96 * MIB
+OPEN_TO_LARGE = BUDGET * 13 / 16  # the rest is kept for small requests and for open streams
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +44,14 @@ def test_300_stalled_readers_and_50_endless_uploads(strict, client):
     with ExitStack() as careless:
         for text in [upload(4 * MIB) + "x"] * 50 + [STREAM] * 300:
             careless.enter_context(send_and_wait(strict, text))
-        wait_until(lambda: settled() or peaks[-1][0] > 0.9 * BUDGET)
+        wait_until(lambda: settled() or peaks[-1][0] > 0.9 * OPEN_TO_LARGE)
         loader = batchwell.Client(strict.url, retry_for=60).loader("shapes", **options)
         assert digests(loader) == digests(client.loader("shapes", **options))
         wait_until(lambda: settled() or peaks[-1][0] == 0)
         after = metrics(strict)
     wait_until(settled)
     reserved, grown = map(max, zip(*peaks, strict=True))
-    assert 0.9 * BUDGET < reserved <= BUDGET
+    assert 0.9 * OPEN_TO_LARGE < reserved <= BUDGET
     assert grown < BUDGET + 64 * MIB  # the pool may keep that much idle
     assert after["dropped_connections_total stalled_reader"] > 0
     assert after["requests_total /postprocess 408"] > 0

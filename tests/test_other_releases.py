@@ -34,19 +34,20 @@ def newer(http):
             path, query = urlsplit(self.path).path, dict(parse_qsl(urlsplit(self.path).query))
             server.queries.append(dict(query))
             sharpen = query.pop("sharpen", [1, 2] if query.get("recipe") == "ddpm" else None)
+            status = 200
             if path.endswith("plan"):
                 plan = http.get(path, params=query).json()
                 plan["finish_version"] += query.get("seed") == "2"
                 plan["recipe"]["sharpen"] = sharpen
                 body = json.dumps(plan).encode()
             elif query.get("seed") == "3" and query["wire"] == "pixels":
-                return self.send_error(422)
+                status, body = 422, b'{"detail": "this recipe needs wire=values"}'
             else:
                 streamed = query.pop("count", None)
                 batch = http.get("/datasets/tiny/batch", params=query).content
                 body = safetensors.torch.save(safetensors.torch.load(batch) | NEW_TENSORS)
                 body = pack_length(len(body)) + body if streamed else body
-            self.send_response(200)
+            self.send_response(status)
             self.end_headers()
             self.wfile.write(body)
 

@@ -425,10 +425,8 @@ def test_one_batch_is_decoded_on_all_threads(tmp_path, folder, monkeypatch):
         return kept.decode_jpeg_down_to(*given)
 
     monkeypatch.setattr(files, "decode_jpeg_down_to", decode)
-    assert (
-        len(make_batch(Engine(CpuBackend(), ByteCache(0), threads=3), dataset, ops=SMALL)["images"])
-        == 6
-    )
+    engine = Engine(CpuBackend(), ByteCache(0), threads=3)
+    assert len(make_batch(engine, dataset, ops=SMALL)["images"]) == 6
 
 
 def test_a_store_of_format_2_opens_whole(engine):

@@ -143,7 +143,7 @@ def test_other_calls_in_the_middle_of_a_pass(client):
 
 
 def test_a_world_size_alone_takes_its_rank_from_the_group(client, monkeypatch):
-    monkeypatch.setattr("batchwell._select.sharding._group", lambda: (2, 4))
+    monkeypatch.setattr("batchwell._select.sharding.process_group", lambda: (2, 4))
     (batch,) = client.loader("tiny", split="test", world_size=4)
     assert batch.indices.tolist() == [2, 6, 10]
     with pytest.raises(batchwell.InvalidInput, match="give rank too"):

@@ -1,6 +1,7 @@
 """Small datasets, and batches made without HTTP."""
 
 import hashlib
+from functools import partial
 
 import numpy as np
 import safetensors.torch
@@ -9,6 +10,7 @@ from batchwell import Recipe
 from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.selection import Selection
 from batchwell_service.engine.presets import resolve
+from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.engine.select.lists import read_lists
 from batchwell_service.store.dataset import Dataset
 from batchwell_service.store.store import Store
@@ -53,7 +55,10 @@ def make_job(engine, dataset, recipe="plain", wire="values", **options):
 def make_batch(engine, dataset, recipe="plain", wire="values", **options):
     """Return one batch, as the stock safetensors library reads it."""
     job = make_job(engine, dataset, recipe, wire, **options)
-    (document,) = engine.render(job, [job.selection.step])
+    render = partial(engine.render, job, [job.selection.step])
+    if engine._threads > 1:  # only a scheduler's task gets helpers
+        render = Scheduler(engine._threads).ticket("test").submit(render).result
+    (document,) = render()
     return safetensors.torch.load(document.tobytes())
 
 
