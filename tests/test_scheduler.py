@@ -1,9 +1,12 @@
 """The order in which work runs. Events force each situation, so no test depends on a speed."""
 
+import gc
 import threading
 import time
+import weakref
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 from batchwell_service.engine.scheduler import Abandoned, Scheduler, in_parallel, take_turns
@@ -86,6 +89,26 @@ def test_abandoned_work_stops_whether_it_runs_is_paused_or_has_not_begun():
         ticket.abandon()
         assert [type(each.exception(60)) for each in results[:3]] == [Abandoned] * 3
         assert not results[3].done()
+
+
+@pytest.mark.parametrize("kind", [Abandoned, MemoryError])
+def test_failed_work_frees_its_buffers_without_the_garbage_collector(kind):
+    buffers = []
+
+    def work():
+        buffers.append(weakref.ref(buffer := np.empty(8)))
+        try:
+            buffer.reshape(3)
+        except ValueError as error:
+            raise kind("stopped") from error
+
+    gc.disable()
+    try:
+        result = Scheduler(1).ticket("job").submit(work)
+        assert type(result.exception(60)) is kind
+        assert buffers[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_parts_run_side_by_side_each_once_and_a_helpers_error_is_raised():

@@ -2,6 +2,8 @@
 
 import re
 import select
+import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -33,6 +35,35 @@ def test_refusals_and_a_small_batch_overtake_costly_work_which_stops_with_its_cl
         stopped = {name for name in metrics(service) if re.fullmatch(".*_total .* 499", name)}
         assert len(stopped) == 3  # /postprocess, /batch and /stream
         assert "Traceback" not in service.log
+
+
+WITHOUT_A_COLLECTOR = """
+import gc, os, runpy, signal
+from batchwell_service.engine.job import Job
+
+def report(*_):
+    os.write(2, b"%d jobs are alive\\n" % sum(type(each) is Job for each in gc.get_objects()))
+
+gc.disable()
+signal.signal(signal.SIGUSR1, report)
+runpy.run_module("batchwell_service", run_name="__main__")
+"""
+
+
+@pytest.mark.slow
+def test_finished_and_abandoned_requests_are_freed_without_the_garbage_collector(home):
+    def jobs_alive():
+        start = len(service.log)
+        service.process.send_signal(signal.SIGUSR1)
+        return int(wait_until(lambda: re.search(r"(\d+) jobs are alive", service.log[start:]))[1])
+
+    command = (sys.executable, "-c", WITHOUT_A_COLLECTOR)
+    with ServiceProcess(home, command, threads=2) as service:
+        with ExitStack() as stack:
+            start_costly(service, stack)
+            wait_until(lambda: jobs_alive() >= 3)
+            assert httpx.get(f"{service.url}/datasets/shapes/stream?count=3", timeout=60).is_success
+        wait_until(lambda: jobs_alive() == 0, seconds=30)
 
 
 @pytest.fixture(scope="module")

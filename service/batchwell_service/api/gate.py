@@ -60,6 +60,7 @@ class Gate:
         finally:
             work.close()
             lease.close()
+            del scope["batchwell.work"]  # it holds the job's lists, in a cycle through `receive`
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "path", "other")  # never the path, which is unbounded

@@ -48,6 +48,7 @@ class Work:
     def close(self) -> None:
         if self._watching:
             self._watching.cancel()
+            self._watching = None  # its traceback leads back here
 
     def _watch(self) -> None:
         self._watching = asyncio.ensure_future(self._abandon_on_disconnect())

@@ -95,9 +95,13 @@ class _Task:
             if self.result.set_running_or_notify_cancel():
                 self.ticket.check()
                 self.result.set_result(self.work())
+        except (BatchwellError, MemoryError) as error:
+            # Their tracebacks are never shown. They hold the work's buffers and the task, which
+            # holds the error: a cycle that only a full collection frees, hundreds of MiB later.
+            error.__traceback__ = error.__context__ = error.__cause__ = None
+            self.result.set_exception(error)
         except BaseException as error:
             self.result.set_exception(error)
-            del self  # the error's traceback holds this frame, and the task holds the error
 
     def rank(self) -> tuple[bool, float, float, int]:
         ticket = self.ticket
