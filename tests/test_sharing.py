@@ -38,14 +38,18 @@ def test_refusals_and_a_small_batch_overtake_costly_work_which_stops_with_its_cl
 
 
 WITHOUT_A_COLLECTOR = """
-import gc, os, runpy, signal
+import gc, os, runpy, signal, weakref
 from batchwell_service.engine.job import Job
 
-def report(*_):
-    os.write(2, b"%d jobs are alive\\n" % sum(type(each) is Job for each in gc.get_objects()))
+alive, initialize = weakref.WeakValueDictionary(), Job.__init__
 
+def count_and_initialize(job, *arguments, **options):
+    alive[id(job)] = job
+    initialize(job, *arguments, **options)
+
+Job.__init__ = count_and_initialize
 gc.disable()
-signal.signal(signal.SIGUSR1, report)
+signal.signal(signal.SIGUSR1, lambda *_: os.write(2, b"%d jobs are alive\\n" % len(alive)))
 runpy.run_module("batchwell_service", run_name="__main__")
 """
 
@@ -63,6 +67,10 @@ def test_finished_and_abandoned_requests_are_freed_without_the_garbage_collector
             start_costly(service, stack)
             wait_until(lambda: jobs_alive() >= 3)
             assert httpx.get(f"{service.url}/datasets/shapes/stream?count=3", timeout=60).is_success
+            query = "batch_size=8&count=999&ops=Resize(512),GaussianBlur(15),CenterCrop(8)"
+            request = f"GET /datasets/shapes/stream?{query} HTTP/1.1\r\nHost: localhost\r\n\r\n"
+            reader = stack.enter_context(send_and_wait(service, request))
+            assert len(reader.makefile("rb").read(40_000)) == 40_000  # it is reading ahead by now
         wait_until(lambda: jobs_alive() == 0, seconds=30)
 
 
