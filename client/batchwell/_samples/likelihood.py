@@ -12,7 +12,6 @@ from batchwell.recipe import Recipe
 
 def bits_per_dim(recipe: Recipe, dimensions: int, log_prob: Any, log_det: Any) -> Any:
     """bits - (log_prob + log_det) / (D ln 2): the first term is the 1/L of quantization."""
-    recipe.require_known("bits_per_dim")
     if recipe.gaussian or not (
         recipe.dequantize == "uniform" or (recipe.dequantize == "edge" and recipe.logit is None)
     ):

@@ -27,7 +27,6 @@ class Reference:
 
     def __init__(self, replicas: Replicas, served: BatchFetcher) -> None:
         plan, recipe = served.plan, served.plan.recipe
-        recipe.require_known("a reference")
         indices = np.sort(served.members(replicas)["indices"])
         held_out = plan.selection.split == "holdout" and plan.selection.holdout
         options = {
