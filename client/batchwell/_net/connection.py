@@ -13,18 +13,18 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
-from urllib.request import getproxies
 
 import httpx
 
 from batchwell._net.direct import DirectConnections
+from batchwell._net.proxies import proxy_for, transport_for
 from batchwell._net.response import HttpxResponse, NetworkFault, Response, refusal
 from batchwell._protocol.descriptions import JOB_HEADER, WAITING_HEADER
+from batchwell._protocol.handshake import PROTOCOL, PROTOCOL_HEADER
 from batchwell._protocol.parameters import spell
 from batchwell.errors import BatchwellError, InvalidInput, ListNeeded
 from batchwell.version import __version__
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS = 5.0
 
 # httpx logs every URL at INFO. The filter drops ours, and leaves the program's other requests.
@@ -62,23 +62,25 @@ class Connection:
         self._url = url
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._interrupted = False
-        headers = {"User-Agent": f"batchwell/{__version__}", "Accept-Encoding": "identity"}
+        headers = {
+            "User-Agent": f"batchwell/{__version__}",
+            PROTOCOL_HEADER: str(PROTOCOL),
+            "Accept-Encoding": "identity",
+        }
         if settings.job:
             headers[JOB_HEADER] = quote(settings.job, errors="replace")
         if settings.token:
             headers["Authorization"] = f"Bearer {settings.token}"
         connect_seconds, parsed = min(settings.timeout, _CONNECT_SECONDS), httpx.URL(url)
-        trust_env = parsed.host not in _LOOPBACK  # no proxy can reach our loopback
-        proxied = trust_env and getproxies().keys() & {"http", "all"}
+        verify = _tls_context(settings.verify) if parsed.scheme == "https" else False
         self._direct = None
-        if parsed.scheme == "http" and not (proxied or parsed.userinfo):
+        if parsed.scheme == "http" and not (proxy_for(parsed) or parsed.userinfo):
             timeouts = connect_seconds, settings.timeout
             self._direct = DirectConnections(str(parsed), headers, timeouts)
         self._http = httpx.Client(
             headers=headers,
             timeout=httpx.Timeout(settings.timeout, connect=connect_seconds),
-            verify=_tls_context(settings.verify) if url.startswith("https") else False,
-            trust_env=trust_env,
+            transport=transport_for(parsed, verify),
         )
         self.close = weakref.finalize(
             self, _close, self._http, self._direct, self._sockets, os.getpid()

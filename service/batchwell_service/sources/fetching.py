@@ -6,6 +6,8 @@ from pathlib import Path
 
 import httpx
 
+from batchwell._net.proxies import AnyHost
+from batchwell.errors import InvalidInput
 from batchwell_service.sources.addresses import split_login
 
 MAX_FILE_BYTES = 512 << 20  # the largest file in the catalogue has 182 MB
@@ -24,7 +26,9 @@ def fetch(address: str, md5: str, part: Path, timeout: float, report: Report) ->
     """Complete `part`, which may hold the file's start. A part that proves wrong is deleted."""
     url, login = split_login(address)
     resumed = part.exists()
-    with httpx.Client(auth=login, timeout=timeout, follow_redirects=True) as client:
+    with httpx.Client(
+        auth=login, timeout=timeout, follow_redirects=True, transport=AnyHost()
+    ) as client:
         _complete(client, url, part, report)
         if resumed and _md5(part) != md5:  # the start may be from a mirror that has another file
             part.unlink()
@@ -39,6 +43,8 @@ def _complete(client: httpx.Client, url: str, part: Path, report: Report) -> Non
     while True:
         try:
             return _append(client, url, part, report)
+        except InvalidInput as error:  # its proxy cannot be used, though another mirror's may
+            raise FetchFailed(str(error)) from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             most, idle = (_size(part), 0) if _size(part) > most else (most, idle + 1)
             if not most or idle == _IDLE_TRIES:
