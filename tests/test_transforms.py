@@ -1,5 +1,7 @@
 """`transform=`, against torchvision's own dataset."""
 
+import copy
+import functools
 import pickle
 import warnings
 
@@ -101,6 +103,12 @@ FIXED = {
         1,
     ),
     "no antialias": ([v2.ToImage(), v2.Resize(3, antialias=False)], 1),
+    "bilinear warp on levels": (
+        [v2.ToImage(), v2.RandomRotation((30, 30), InterpolationMode.BILINEAR)],
+        1,
+    ),
+    "bilinear warp by number": ([v2.ToImage(), v2.RandomAffine((9, 9), interpolation=2)], 1),
+    "nearest warp on levels": ([v2.ToImage(), v2.Pad(1), v2.RandomRotation((90, 90))], 3),
     "fill by type": ([v2.Pad(1, {Image.Image: 7, "others": 0}), v2.PILToTensor()], 0),
     "unknown inside": (
         [v1.RandomApply([v1.Lambda(lambda image: image.rotate(90))], 1), *VALUES],
@@ -221,6 +229,7 @@ def edited_policy():
         ([v1.ToTensor(), v1.RandomErasing(value="random")], {}, "random values are not served"),
         ([*V2_VALUES, v2.RandomErasing(value="random")], {}, "random values are not served"),
         ([v1.RandomPerspective(), v1.ToTensor()], {}, "RandomPerspective"),
+        ([V2_VALUES[0], v2.RandAugment(interpolation=Image.BILINEAR)], {}, "before the tensor"),
         ([edited_policy(), v1.ToTensor()], {}, "has been changed"),
         (VALUES, {"recipe": "plain"}, "transform and recipe"),
         (VALUES, {"low": -1}, "transform and low"),
@@ -234,6 +243,152 @@ def edited_policy():
 def test_a_loader_refuses_what_it_would_not_reproduce(client, steps, options, cause):
     with pytest.raises(batchwell.InvalidInput, match=cause):
         client.loader("tiny", transform=v1.Compose(steps), **options)
+
+
+def no_change(*_):
+    return None
+
+
+def whole_image(image, *_, **__):
+    return 0, 0, image.height, image.width
+
+
+def space(step):
+    return step._AUGMENTATION_SPACE
+
+
+def own_class(patch, step):
+    class Pad(v1.Pad):
+        def forward(self, image):
+            return super().forward(image).rotate(180)
+
+    patch.setattr(v1, "Pad", Pad)
+    step.__class__ = Pad
+
+
+# Each of these changes what torchvision does, and leaves the step's name and arguments as they are.
+ALTERED = {
+    "a space of its own": (
+        v2.RandAugment,
+        lambda patch, step: vars(step).update(_AUGMENTATION_SPACE={"Identity": (no_change, False)}),
+    ),
+    "a primitive less": (
+        v2.TrivialAugmentWide,
+        lambda patch, step: patch.setattr(
+            type(step), "_AUGMENTATION_SPACE", dict(list(space(step).items())[:-1])
+        ),
+    ),
+    "other magnitudes": (
+        v2.AutoAugment,
+        lambda patch, step: patch.setitem(space(step), "Rotate", (no_change, True)),
+    ),
+    "another class's magnitudes": (
+        v2.RandAugment,
+        lambda patch, step: patch.setattr(
+            type(step), "_AUGMENTATION_SPACE", space(v2.TrivialAugmentWide)
+        ),
+    ),
+    "another primitive's magnitudes": (
+        v2.RandAugment,
+        lambda patch, step: patch.setitem(space(step), "Rotate", space(step)["TranslateY"]),
+    ),
+    "one sign": (
+        v2.RandAugment,
+        lambda patch, step: patch.setitem(space(step), "Rotate", (space(step)["Rotate"][0], False)),
+    ),
+    "v1's space": (
+        v1.RandAugment,
+        lambda patch, step: patch.setattr(
+            type(step), "_augmentation_space", lambda *_: {"Identity": (torch.tensor(0), False)}
+        ),
+    ),
+    "a wrapped static method": (
+        lambda: v1.RandomResizedCrop(8),
+        lambda patch, step: patch.setattr(
+            type(step), "get_params", staticmethod(functools.wraps(step.get_params)(whole_image))
+        ),
+    ),
+    "a base's method": (
+        v2.TrivialAugmentWide,
+        lambda patch, step: patch.setattr(
+            type(step).__base__, "_apply_image_or_video_transform", lambda _, image, *a, **k: image
+        ),
+    ),
+    "a call": (
+        lambda: v1.RandomChoice([v1.RandomInvert()]),
+        lambda patch, step: patch.setattr(type(step), "__call__", lambda _, image: image),
+    ),
+    "a class under torchvision's name": (lambda: v1.Pad(1), own_class),
+    "types": (lambda: v2.Pad(1), lambda patch, step: vars(step).update(_transformed_types=())),
+    "a ratio that v2 ignores": (
+        lambda: v2.RandomResizedCrop(8),
+        lambda patch, step: vars(step).update(ratio=(1, 1)),
+    ),
+}
+
+
+def assert_follows(client, stored, transform, alter):
+    """Whether made before the alteration or after it, a loader raises and a dataset follows."""
+    loader, earlier = (
+        make("tiny", transform=transform) for make in (client.loader, client.dataset)
+    )
+    alter()
+    with pytest.raises(batchwell.InvalidInput, match="has been edited"):
+        list(loader)
+    with pytest.raises(batchwell.InvalidInput, match=r"step 1.*client\.dataset"):
+        client.loader("tiny", transform=transform)
+    torch.manual_seed(0)
+    expected = list(torchvisions(stored, transform))
+    for dataset in (earlier, client.dataset("tiny", transform=transform)):
+        torch.manual_seed(0)
+        torch.testing.assert_close(list(dataset), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("case", ALTERED)
+def test_an_altered_step_is_unknown(client, stored, monkeypatch, case):
+    make, alter = ALTERED[case]
+    transform = v1.Compose([v1.RandomApply([v1.Compose([step := make()])], 1), v1.ToTensor()])
+    assert_follows(client, stored, transform, lambda: alter(monkeypatch, step))
+
+
+def test_to_tensor_is_unknown_under_another_default_dtype(client, stored):
+    try:
+        assert_follows(client, stored, v1.ToTensor(), lambda: torch.set_default_dtype(torch.double))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_an_edited_dtype_is_followed(client):
+    transform = v2.Compose([v2.ToImage(), last := v2.ToDtype(torch.float32, scale=True)])
+    loader, dataset = (
+        make("tiny", transform=transform) for make in (client.loader, client.dataset)
+    )
+    last.dtype = torch.bfloat16
+    assert dataset[0][0].dtype == torch.bfloat16
+    with pytest.raises(batchwell.InvalidInput, match="has been edited"):
+        list(loader)
+
+
+def test_copying_printing_and_scripting_alter_no_step(client):
+    steps = [v2.RandAugment(), v1.RandomResizedCrop(8), v2.RandomResizedCrop(8, ratio=(0.1, 9))]
+    steps[0]._AUGMENTATION_SPACE = dict(space(steps[0]))
+    transform = v1.Compose([*steps, v1.ToTensor()])
+    recipe = client.loader("tiny", transform=transform).recipe
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch deprecates scripting
+        repr(copy.deepcopy(transform)), torch.jit.script(steps[1])
+    assert digests(client.loader("tiny", transform=transform)) == digests(
+        client.loader("tiny", recipe=recipe)
+    )
+
+
+@pytest.mark.parametrize("module", [v1, v2])
+def test_the_antialias_default_of_older_torchvisions(client, module):
+    steps = [module.Resize(6, antialias="warn"), module.RandomResizedCrop(4, antialias="warn")]
+    loader = client.loader("tiny", transform=v1.Compose([*steps, v1.ToTensor()]))
+    assert loader.recipe.ops == "Resize(6), RandomResizedCrop(4)"
+    with pytest.raises(batchwell.InvalidInput, match="step 2"):  # on tensors it means False
+        client.loader("tiny", transform=v1.Compose([v1.PILToTensor(), *steps]))
 
 
 def test_nothing_is_applied_or_undone_half_way(client):

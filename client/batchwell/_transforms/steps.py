@@ -9,10 +9,12 @@ import math
 import numbers
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from typing import Any, Literal, NamedTuple
 
 from batchwell._protocol.descriptions import OperationInfo
+from batchwell._transforms.stock import package_of, why_not_stock
 
 Family = Literal["v1", "v2", "batchwell"]
 
@@ -21,7 +23,6 @@ _MODULES: dict[Family, str] = {
     "v2": "torchvision.transforms.v2",
     "batchwell": "batchwell.transforms",
 }
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 
 
 class UnknownStep(Exception):
@@ -36,14 +37,19 @@ class Kind(NamedTuple):
 
 
 def kind_of(step: Any) -> Kind:
+    kind = _kind_of_class(type(step))
+    if why := why_not_stock(step):
+        raise UnknownStep(why)
+    return kind
+
+
+def _kind_of_class(cls: type) -> Kind:
     """Nothing is imported: whoever holds a step has imported its module."""
-    cls, own = type(step), getattr(step, "__dict__", {})
-    if any(map(own.get, _HOOKS)) or any(callable(getattr(cls, name, None)) for name in own):
-        raise UnknownStep("it has a hook, or a method of its own")
     if cls is getattr(sys.modules.get("torch.nn"), "Identity", None):
         return Kind("v2", "Identity")
     for family, module in _MODULES.items():
-        if vars(sys.modules.get(module, sys)).get(cls.__name__) is cls:
+        exported = vars(sys.modules.get(module, sys)).get(cls.__name__) is cls
+        if exported and package_of(cls.__module__) == package_of(module):  # not assigned there
             return Kind(family, cls.__name__)
     raise UnknownStep("its exact class is not one that the service knows")
 
@@ -55,10 +61,10 @@ def no_steps(image: Any) -> Any:
 
 def flatten(step: Any) -> Iterator[Any]:
     """Yield the steps of nested `Compose`s in order, without any `Identity`."""
-    try:
-        name = kind_of(step).name
-    except UnknownStep:
-        name = ""
+    name = ""
+    if type(step).__name__ in ("Compose", "Identity"):
+        with suppress(UnknownStep):
+            name = kind_of(step).name
     if name == "Compose":
         for inner in step.transforms:
             yield from flatten(inner)
@@ -77,6 +83,12 @@ def arguments_of(step: Any, operations: Mapping[str, OperationInfo]) -> dict[str
         if not (other in names or variadic or getattr(step, other, ...) == parameter.default):
             raise UnknownStep(f"the service does not take its argument {other}")
     arguments = {each: getattr(step, each) for each in names if hasattr(step, each)}
+    if arguments.get("antialias") == "warn":  # the default of torchvision 0.15 and 0.16
+        arguments["antialias"] = None
+    if hasattr(step, "_log_ratio"):
+        drawn_between = zip(step._log_ratio.exp().tolist(), step.ratio, strict=True)
+        if not all(math.isclose(*pair, rel_tol=1e-5) for pair in drawn_between):
+            raise UnknownStep("its ratio has been changed, and v2 draws from the first one")
     if name == "AutoAugment":
         table = step._policies if family == "v2" else step.policies
         if table != step._get_policies(step.policy):

@@ -119,6 +119,11 @@ class Translator:
             or plain(arguments["interpolation"]) in (0, "nearest", "nearest-exact")
         ):
             raise UnknownStep("on tensors, nearest resizing and antialias=False are not Pillow's")
+        elif "fill" in arguments and plain(arguments.get("interpolation")) in (2, "bilinear"):
+            raise UnknownStep(
+                "on tensors a bilinear warp blends in the fill, and Pillow's does not: move it "
+                "before the tensor step"
+            )
 
 
 def _convert(so_far: Translation, dtype: Any, scale: bool) -> Translation:

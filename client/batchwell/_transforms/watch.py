@@ -1,11 +1,11 @@
 """Notices a transform that was edited in place, after the service was told what it does."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
 
 from batchwell._transforms.local import LocalSteps
-from batchwell._transforms.steps import flatten
+from batchwell._transforms.steps import UnknownStep, flatten, kind_of
 
 _PLAIN = (str, int, float, type(None), Enum, type)
 
@@ -21,13 +21,28 @@ class TransformWatch:
 
     def is_edited(self) -> bool:
         steps = list(flatten(self.transform))
-        return steps != self._steps or _snapshot(steps[: self._served]) != self._arguments
+        served = steps[: self._served]
+        return steps != self._steps or _snapshot(served) != self._arguments or not _known(served)
+
+
+def _known(steps: Iterable[Any]) -> bool:
+    """A step that has not been touched is unknown once its class or torch's default dtype is."""
+    for step in steps:
+        try:
+            kind_of(step)
+        except UnknownStep:
+            return False
+        if not all(_known(flatten(inner)) for inner in getattr(step, "transforms", ())):
+            return False
+    return True
 
 
 def _snapshot(value: Any) -> Any:
     """Return a copy that compares by value, and pickles."""
     if isinstance(value, _PLAIN):
         return value if value == value else "nan"
+    if type(value).__name__ == "dtype":  # torch's have no __dict__
+        return str(value)
     if hasattr(value, "tolist"):
         return _snapshot(value.tolist())
     if isinstance(value, list | tuple):

@@ -1,0 +1,77 @@
+"""Tells whether a step of a known class would do what that class does as it was released.
+
+Besides its arguments, a step goes by its hooks, its methods, v2's tables and torch's default dtype.
+"""
+
+import sys
+from typing import Any
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_SIGNED = (
+    *("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate"),
+    *("Brightness", "Color", "Contrast", "Sharpness"),
+)
+_UNSIGNED = ("Posterize", "Solarize", "AutoContrast", "Equalize")
+
+_found_stock: dict[type, dict[str, Any]] = {}  # each class's members when they last passed
+
+
+def why_not_stock(step: Any) -> str | None:
+    """A dataset asks this before each fetch, so it runs nothing of the step's."""
+    cls, own = type(step), vars(step)
+    if any(map(own.get, _HOOKS)) or any(callable(getattr(cls, name, None)) for name in own):
+        return "it has a hook, or a method of its own"
+    if method := _replaced_method(cls):
+        return f"{method} has been replaced"
+    if "_transformed_types" in own:
+        return "its _transformed_types have been changed"
+    if hasattr(cls, "_AUGMENTATION_SPACE") and not _has_stock_space(step):
+        return "its _AUGMENTATION_SPACE has been changed"
+    if cls.__name__ == "ToTensor":
+        torch = sys.modules["torch"]
+        if (dtype := torch.get_default_dtype()) != torch.float32:
+            return f"it gives torch's default dtype, which is {dtype}, and the service float32"
+    return None
+
+
+def package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _replaced_method(cls: type) -> str | None:
+    for base in cls.__mro__:
+        if package_of(base.__module__) not in ("torchvision", "batchwell"):
+            break
+        if _found_stock.get(base) == vars(base):
+            continue
+        for name in vars(base):
+            if name.startswith("__") and name != "__call__":  # these leave only arguments behind
+                continue
+            member = getattr(base, name)
+            if callable(member) and not (isinstance(member, type) or _is_of(base, name, member)):
+                return f"{base.__name__}.{name}"
+        _found_stock[base] = dict(vars(base))
+    return None
+
+
+def _has_stock_space(step: Any) -> bool:
+    """Each primitive has its own function for magnitudes, and they are written in this order."""
+    cls, space = type(step), step._AUGMENTATION_SPACE
+    shared = *_SIGNED, *_UNSIGNED
+    primitives = (*shared, "Invert") if cls.__name__ == "AutoAugment" else ("Identity", *shared)
+    if tuple(space) != primitives or not all(
+        _is_of(cls, "<lambda>", magnitudes) and signed == (primitive in _SIGNED)
+        for primitive, (magnitudes, signed) in space.items()
+    ):
+        return False
+    lines = [magnitudes.__code__.co_firstlineno for magnitudes, _ in space.values()]
+    return lines == sorted(set(lines))
+
+
+def _is_of(cls: type, name: str, function: Any) -> bool:
+    """Whether the function was written in the class. `functools.wraps` copies no `__globals__`."""
+    module = getattr(function, "__globals__", {}).get("__name__", "")
+    return (
+        package_of(module) == package_of(cls.__module__)
+        and function.__qualname__ == f"{cls.__name__}.{name}"
+    )
