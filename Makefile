@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test test-quick test-floors lint bench bench-import bench-lab soak fuzz gpu-check
+.PHONY: serve test test-quick floors test-floors lint bench bench-import bench-lab soak fuzz gpu-check
 
 serve: $(VENV)/.service
 	$(BIN)/batchwell serve $(ARGS)
@@ -15,15 +15,20 @@ test: $(VENV)/.dev
 test-quick: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (slow or triton or gpu)' $(ARGS)
 
+# Each floor of pyproject.toml as a pin. Of two for one package, the higher.
+floors:
+	@grep -oE '"[a-z0-9-]+(\[[a-z0-9,]+\])?>=[0-9.]+' pyproject.toml \
+		| sed -E 's/"([a-z0-9-]+).*>=/\1==/' | sort -Vr | sort -sut= -k1,1
+
 # The oldest Python, with the lowest version of each package that pyproject.toml allows.
 test-floors: OLDEST_PYTHON ?= python3.10
 test-floors:
 	$(OLDEST_PYTHON) -m venv .venv-floors
-	sed -nE 's/^ *"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > .venv-floors/floors.txt
-	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb,score]' \
-		datasets tensorboard webdataset hypothesis psutil pytest pytest-xdist torchvision
+	$(MAKE) --silent --no-print-directory floors > .venv-floors/floors.txt
+	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb,ray,remote,score]' \
+		datasets tensorboard webdataset hypothesis kubernetes-validate psutil pytest pytest-xdist pyyaml
 	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
-		$(foreach tools,addresses deployment frameworks like_a_dataloader install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
+		$(foreach tools,frameworks like_a_dataloader install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
