@@ -8,9 +8,12 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets
+from torchvision.transforms import Compose, PILToTensor
 from torchvision.transforms import functional as F
 
+import batchwell
 from batchwell_service import embedded
+from batchwell_service.engine.presets import _CLASSIC
 from batchwell_service.sources.importer import import_dataset
 from batchwell_service.store.store import Store
 from examples.drop_in import crown_ibp, d3pm, glow, realnvp, score_sde
@@ -28,6 +31,7 @@ def _service(tmp_path_factory):
     home = tmp_path_factory.mktemp("drop-in")
     for name in ("cifar10", "svhn", "mnist", "fashion-mnist"):
         put(home, name, GREY if "mnist" in name else COLOUR)
+    put(home, "long-test", {split: random_split(130) for split in COLOUR})
     for name, count in (("celeba", 12_780), ("imagenet32", 31_159), ("imagenet64", 31_159)):
         put(home, name, {"train": random_split(count, (3, 2, 2), classes=0)})
     photos = tmp_path_factory.mktemp("photos")
@@ -179,20 +183,76 @@ def test_score_sdes_other_names():
     ((x, _),) = score_sde.get_dataset(args)[1]
     assert torch.equal(x[0], F.to_tensor(F.resize(F.to_pil_image(TEST[0]), (12, 16))))
     processor = score_sde.data_processor(args, "cpu").eval()
-    assert (processor.mean, processor.std, processor.alpha) == (*CIFAR, 0.95)
+    assert (processor.args, processor.alpha) == (args, 0.95)
     noise = score_sde.uniform_dequantize(x, nvals=32) * 32 - x * 31
     assert -1e-3 < noise.min() < 0.01 < 0.99 < noise.max() < 1.001
 
 
-def test_the_other_codebases_other_names(monkeypatch):
+@pytest.mark.parametrize("name", ["mnist", "cifar10", "cifar100", "svhn"])
+def test_score_sdes_constants_are_the_published_ones(name):
+    processor = score_sde.data_processor(sde_args(dataset=name), "cpu")
+    torch.testing.assert_close([processor.mean, processor.std], [*torch.tensor(_CLASSIC[name])])
+
+
+def test_score_sdes_processor_reads_its_settings_at_each_call(monkeypatch):
+    monkeypatch.setitem(score_sde.mean, "cifar10", [0.1, 0.2, 0.3])
+    args, x = sde_args(normalize_image=True), TEST / 255
+    processor = score_sde.data_processor(args, "cpu")
+
+    def check(expected):
+        torch.testing.assert_close(processor.preprocess(x), expected)
+        torch.testing.assert_close(processor.postprocess(expected), x)
+
+    check(F.normalize(x, [0.1, 0.2, 0.3], score_sde.std["cifar10"]))
+    processor.mean = torch.ones(3)
+    processor.std.fill_(4)
+    args.data_centered = True
+    check((2 * x - 2) / 4)
+    processor.args = sde_args(logit_transform=True, normalize_image=False)
+    processor.alpha = 0.2
+    check(torch.logit(0.2 + 0.6 * x))
+    assert processor.postprocess(x + 9).max() == 1
+    processor.args.clamp = False
+    assert processor.postprocess(x + 9).min() > 1
+
+
+def test_score_sde_does_not_normalize_when_told_not_to():
+    processor = score_sde.data_processor(sde_args(normalize_image=False), "cpu")
+    assert torch.equal(processor.preprocess(TEST / 255), TEST / 255)
+
+
+def test_d3pms_subset_cuts_both_sets(monkeypatch):
+    monkeypatch.setattr(d3pm, "TRAINSUBSET", 1)
+    sets = d3pm.get_train_data(SimpleNamespace(dataset=SimpleNamespace(name="long-test")))
+    assert [each.indices for each in sets] == [list(range(128))] * 2
+
+
+def test_d3pms_transforms():
+    _, test = d3pm.get_train_data(SimpleNamespace(dataset=SimpleNamespace(name="cifar10")))
+    crop, reshape = d3pm.CropTransform(bbox=(1, 2, 6, 9)), d3pm.ReshapeTransform(new_size=(3, -1))
+    test.transform = Compose([crop, PILToTensor(), reshape])
+    assert torch.equal(first(test)[0], TEST[:, :, 2:9, 1:6].flatten(2))
+
+
+def test_realnvps_splits_index_into_their_dataset():
+    train, val, _ = realnvp.load("cifar10")
+    whole = train.dataset
+    assert val.dataset is whole
+    assert sorted(train.indices + val.indices) == list(range(len(whole))) == list(range(4040))
+    assert [whole.targets[index] for index in train.indices] == train.targets
+    assert 0 < count_flipped(first(whole, 64)[0], TRAIN[:64] / 255) < 64
+    assert torch.equal(first(pickle.loads(pickle.dumps(val)))[0], TRAIN[val.indices[:20]] / 255)
+    with pytest.raises(batchwell.InvalidInput, match="would change nothing"):
+        whole.transform = PILToTensor()
+
+
+def test_the_other_codebases_other_names():
     info = pickle.loads(pickle.dumps(realnvp.load(dataset="cifar10")[2]))
     assert (type(info), vars(info)) == (realnvp.DataInfo, vars(realnvp.DataInfo("cifar10", 3, 32)))
-    monkeypatch.setattr(d3pm, "TRAINSUBSET", True)
-    train, test = d3pm.get_train_data(SimpleNamespace(dataset=SimpleNamespace(name="cifar10")))
-    assert (train.indices, len(test)) == (list(range(128)), 20)
     assert glow.one_hot_encode(2).tolist() == [0, 0, 1, 0, 0, 0, 0, 0, 0, 0]
     for levels in (TEST[0, 0], TEST[0, 0, 0, 0], TEST[None]):
         assert torch.equal(glow.postprocess(levels / 256 - 0.5), levels)
+        assert torch.equal(glow.preprocess(levels / 255), levels / 256 - 0.5)
 
 
 @pytest.mark.parametrize(

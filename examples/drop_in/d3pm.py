@@ -3,17 +3,34 @@
 Images of mixed sizes are resized and cropped to `conf.dataset.resolution`.
 """
 
+from dataclasses import dataclass
+
 import batchwell
 
-TRAINSUBSET = False  # when true, train is its first 128 images
+TRAINSUBSET = False  # when true, each set is its first 128 images
+
+
+@dataclass(eq=False)
+class ReshapeTransform:
+    new_size: tuple[int, ...]
+
+    def __call__(self, img):
+        return img.reshape(self.new_size)
+
+
+@dataclass(eq=False)
+class CropTransform:
+    bbox: tuple[int, int, int, int]  # left, top, right and bottom, in a PIL image
+
+    def __call__(self, img):
+        return img.crop(self.bbox)
 
 
 def get_train_data(conf):
     client, name = batchwell.Client(), conf.dataset.name.lower()
-    options = {"recipe": "d3pm"}
+    options = {"recipe": "d3pm", "limit": 128 if TRAINSUBSET else None}
     for each in client.datasets():
         if (each["name"], each["state"], each["image_shape"]) == (name, "ready", None):
             side = conf.dataset.resolution
             options["ops"] = f"Resize({side}), CenterCrop({side})"
-    train = client.dataset(name, limit=128 if TRAINSUBSET else None, **options)
-    return train, client.dataset(name, split="test", **options)
+    return client.dataset(name, **options), client.dataset(name, split="test", **options)

@@ -15,7 +15,7 @@ def _processor():
 
 
 def preprocess(x):
-    return _processor().preprocess(x)[0]
+    return _processor().preprocess(x.reshape(1, 1, -1))[0].reshape(x.shape)
 
 
 def postprocess(x):

@@ -19,6 +19,10 @@ def load(dataset=None, *, name=None):
     client, name = batchwell.Client(), dataset or name
     train = client.dataset(name, holdout=_HELD_OUT[name], flip=True)
     val = client.dataset(name, holdout=_HELD_OUT[name], split="holdout")
+    # What `indices` point into, as in a Subset. An edit of it would not reach the splits, so it is
+    # a loader's dataset, which refuses edits.
+    whole = client.loader(name, holdout=0, flip=True, distributed=False).dataset
+    vars(train)["dataset"] = vars(val)["dataset"] = whole
     channel, size, _ = train.image_shape
     return train, val, DataInfo(name, channel, size)
 
