@@ -139,10 +139,10 @@ def main():
     model = Velocity(loader.image_shape, len(loader.class_names)).to(args.device)
     model, step = train(model, loader, args.steps, out, rank)
 
-    # A finished result is left alone, so the samples of other weights need another path.
+    # Other weights get another path, and the key spares a resumed run from checking its samples.
     weights = zlib.crc32(model.outward.weight.numpy(force=True).tobytes())
     path = out / f"{args.samples}-samples-at-step-{step}-{weights:08x}.npz"
-    with loader.collect(path, total=args.samples) as samples:
+    with loader.collect(path, total=args.samples, key=weights) as samples:
         for numbers in samples.missing(batch_size=100):
             samples.add(numbers, model.sample(seeds=numbers))
     if dist.is_initialized():

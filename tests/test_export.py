@@ -1,10 +1,12 @@
 import tracemalloc
 import zipfile
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader, Subset
 
 import batchwell
 
@@ -134,12 +136,112 @@ def test_a_reference_sorts_a_list_and_refuses_other_randomness(client, stored, t
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_mistakes_that_would_give_a_wrong_file_or_none(client, loader, tmp_path, caplog):
+def test_mistakes_that_would_give_a_wrong_file_or_none(client, loader, tmp_path):
     with pytest.raises(batchwell.InvalidInput, match="never ends"):
         loader.export(client.loader("tiny", endless=True), tmp_path / "endless")
-    with loader.collect(tmp_path / "out.npz", 5) as samples:
-        samples.add([0], torch.full((3, 8, 8), 200.0))
-    assert "outside the recipe's range" in caplog.text
-    assert "left 4 samples unmade" in caplog.text
+    loader.collect(tmp_path / "out.npz", 5).add([0], torch.zeros(3, 8, 8))
     with pytest.raises(FileExistsError, match="is being collected"):
         loader.export(torch.zeros(5, 3, 8, 8), tmp_path / "out.npz")
+
+
+def noise(*shape):
+    return torch.randn(shape or (16, 3, 8, 8), generator=torch.Generator().manual_seed(0))
+
+
+def strokes(paper, ink):
+    """Like MNIST: a twelfth of the pixels are ink."""
+    return torch.where(noise() > 1.4, float(ink), float(paper))
+
+
+def with_one(value):
+    return noise().put(torch.tensor(777), torch.tensor(value))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "samples", "cause"),
+    [
+        ("ddpm", with_one(torch.nan), "NaN or infinite"),
+        ("d3pm", with_one(torch.inf).bfloat16(), "NaN or infinite"),
+        ("realnvp", with_one(-torch.inf), "NaN or infinite"),
+        ("plain", strokes(0, 255), "give levels as uint8"),
+        ("ddpm", strokes(0, 255).long(), "give levels as uint8"),
+        ("ddpm", (noise() * 0.6 + 1) * 127.5, "give levels as uint8"),
+        ("standard", strokes(3, 60).half(), "give levels as uint8"),
+        ("realnvp", noise().sigmoid() * 255, "give levels as uint8"),
+    ],
+)
+def test_values_that_would_be_black_or_white_are_refused(client, tmp_path, recipe, samples, cause):
+    loader = client.loader("tiny", recipe=recipe)
+    for name in ("out.npz", "out"):
+        with pytest.raises(batchwell.InvalidInput, match=cause):
+            loader.export(samples, tmp_path / name)
+    with pytest.raises(batchwell.InvalidInput, match=cause):
+        loader.collect(tmp_path / "out.zip", 16).add(range(16), samples)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size]
+    assert np.asarray(loader.grid(samples)).shape == (22, 82, 3)
+
+
+@pytest.mark.parametrize("recipe", ["plain", "ddpm", "standard", "glow", "realnvp", "d3pm"])
+def test_untrained_and_saturated_samples_are_taken(client, tmp_path, recipe):
+    loader = client.loader("tiny", recipe=recipe)
+    one_exploded = torch.cat([noise()[1:], noise()[:1].abs() * 50])
+    batches = [
+        noise(),
+        10 * noise(),
+        80 * noise(),
+        strokes(-1.1, 1.2),
+        strokes(-6, 7),
+        one_exploded,
+    ]
+    assert loader.export(batches, tmp_path / "out.npz") == 96
+
+
+@pytest.mark.parametrize(
+    "options", [{"recipe": "d3pm"}, {"recipe": "raw"}, {"mean": [0.0], "std": [1 / 255]}]
+)
+def test_floats_of_0_to_255_are_taken_where_that_is_the_range(client, tmp_path, options):
+    client.loader("tiny", **options).export(strokes(0, 255), tmp_path / "out.npz")
+    assert np.array_equal(read_back(tmp_path / "out.npz"), strokes(0, 255).permute(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda train: train,
+        lambda train: train.dataset,
+        lambda train: DataLoader(train.dataset, 4),
+        lambda train: islice(DataLoader(train.dataset, 4), 2),
+        lambda train: DataLoader(Subset(train.dataset, [1]), collate_fn=lambda items: items[0][0]),
+        lambda train: islice(train, 2),
+        lambda train: (batch for batch in train),
+    ],
+)
+@pytest.mark.parametrize("options", [{"recipe": "ddpm"}, {"ops": "RandomCrop(8, 2)"}])
+def test_augmented_real_images_are_not_exported(client, loader, tmp_path, options, form):
+    train = client.loader("tiny", batch_size=4, **options)
+    for exporter in (train, loader):
+        with pytest.raises(batchwell.InvalidInput, match="export_reference"):
+            exporter.export(form(train), tmp_path / "real")
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_is_made_of_a_train_loader_or_comes_from_another_is_exported(client, tmp_path):
+    train, test = (client.loader("tiny", split=each, recipe="ddpm") for each in ("train", "test"))
+    assert train.export((images / 2 for images, _ in train), tmp_path / "halved") == 23
+    assert train.export(islice(test, 1), tmp_path / "test") == 11
+    with pytest.raises(batchwell.InvalidInput, match="export_reference"):
+        train.export(list(train), tmp_path / "listed")
+
+
+def test_without_locks_an_export_still_overwrites_nothing(loader, tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError("No locks available")
+
+    def slower_rank():
+        loader.export(torch.zeros(2, 3, 8, 8), tmp_path / "out.npz")
+        yield torch.zeros(5, 3, 8, 8)
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    with pytest.raises(FileExistsError):
+        loader.export(slower_rank(), tmp_path / "out.npz")
+    assert len(read_back(tmp_path / "out.npz")) == 2

@@ -49,3 +49,9 @@ def test_a_missing_or_misshapen_log_det_is_refused(client):
         loader.bits_per_dim(torch.zeros(4))
     with pytest.raises(batchwell.InvalidInput, match="one for each sample"):
         loader.bits_per_dim(torch.zeros(4, 1), torch.zeros(4))
+
+
+def test_a_log_det_that_was_cast_to_half_precision_is_refused(client):
+    (batch,) = loader = client.loader("tiny", recipe="realnvp")
+    with pytest.raises(batchwell.InvalidInput, match="give it in float32"):
+        loader.bits_per_dim(torch.zeros(23), batch.log_det.bfloat16())

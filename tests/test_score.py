@@ -3,6 +3,7 @@
 import io
 import json
 import threading
+import zipfile
 
 import numpy as np
 import pytest
@@ -78,6 +79,7 @@ def by_hand(samples, real, count, **options):
     return {
         "fid": theirs["frechet_inception_distance"],
         "kid": theirs["kernel_inception_distance_mean"],
+        "samples": count,
     }
 
 
@@ -94,6 +96,69 @@ def test_every_form_of_samples_scores_as_torch_fidelity_does(client, tmp_path, o
     for form in (*paths, str(paths[1]), samples.numpy(), iter(samples.split(7))):
         assert loader.score(form, **options) == expected
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.fixture
+def pngs(client, tmp_path):
+    samples = torch.rand(10, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    client.loader("tiny").export(samples, tmp_path / "pngs")
+    return sorted((tmp_path / "pngs").iterdir())
+
+
+def test_every_picture_of_a_folder_or_a_zip_from_macos_is_scored(
+    client, tmp_path, folder, options, pngs
+):
+    loader = client.loader("tiny")
+    loader.export_reference(tmp_path / "real")
+    expected = by_hand(tmp_path / "pngs", tmp_path / "real", 10, **options)
+    apple_double = b"\x00\x05\x16\x07" + bytes(78)
+    kinds = [("png", "png"), ("WEBP", "webp"), ("bmp", "bmp"), ("tif", "tiff"), ("out", "ppm")]
+    with zipfile.ZipFile(tmp_path / "mac.zip", "w") as archive:
+        for number, (png, (suffix, kind)) in enumerate(zip(pngs, kinds * 2, strict=True)):
+            with Image.open(png) as image:
+                image.save(path := folder / f"{number}.{suffix}", kind, lossless=True)
+            (folder / f"._{path.name}").write_bytes(apple_double)
+            archive.write(path, name := f"samples/class {number // 5}/{path.name}")
+            archive.writestr(f"__MACOSX/{name}", apple_double)
+    (folder / "labels.csv").write_text("0,cat\n")
+    assert loader.score(folder, **options) == expected
+    assert loader.score(tmp_path / "mac.zip", **options) == expected
+    assert loader.score(folder, **options, samples_find_ext="png,bmp")["samples"] == 4
+
+
+def test_pictures_that_would_be_skipped_or_misread_are_refused(client, options, pngs):
+    loader, folder, grey = client.loader("tiny"), pngs[0].parent, Image.new("L", (8, 8))
+    (folder / "more").mkdir()
+    frames = {"save_all": True, "append_images": [Image.new("L", (8, 8), 200)]}
+    for name, write, cause in [
+        ("a.heic", lambda path: path.write_bytes(bytes(99)), "cannot be read"),
+        ("a.png", Image.new("I;16", (8, 8), 30_000).save, "more than 8 bits"),
+        ("a.gif", lambda path: grey.save(path, **frames), "several pictures"),
+        ("a.jpg", grey.resize((9, 9)).save, "differ in size"),
+        ("more/a.png", grey.save, "samples_find_deep=True"),
+    ]:
+        write(folder / name)
+        with pytest.raises(batchwell.InvalidInput, match=cause):
+            loader.score(folder, **options)
+        (folder / name).unlink()
+    grey.save(folder / "more/a.png")
+    for deep in (False, True):
+        assert loader.score(folder, **options, samples_find_deep=deep)["samples"] == 10 + deep
+
+
+def test_an_extractor_whose_code_changed_misses_the_cache(client, options, monkeypatch):
+    loader, samples, forward = client.loader("tiny"), torch.rand(9, 3, 8, 8), Projection.forward
+    loader.score(samples, **options)
+    monkeypatch.setattr(Projection, "forward", lambda self, images: forward(self, 255 - images))
+    assert loader.score(samples, **options) == loader.score(samples, **options, cache=False)
+
+
+def test_a_weights_file_is_for_one_extractor(client, tmp_path, options):
+    torch.save({"other.weight": torch.zeros(1)}, weights := tmp_path / "weights.pth")
+    options |= {"feature_extractor": None, "feature_extractor_weights_path": str(weights)}
+    for prc, cause in ((True, "prc uses VGG16"), (False, "does not load into inception")):
+        with pytest.raises(batchwell.InvalidInput, match=cause):
+            client.loader("tiny").score(torch.rand(9, 3, 8, 8), **options, prc=prc)
 
 
 def test_the_second_call_reads_no_reference_image_unless_it_differs(service, client, options):
@@ -156,7 +221,7 @@ def test_other_metrics_pass_through(client, options):
     scores = client.loader("tiny").score(
         torch.rand(20, 3, 8, 8), **options, kid=False, prc=True, isc=True
     )
-    assert set(scores) == {"fid", "isc", "isc_std", "precision", "recall", "f_score"}
+    assert set(scores) == {"fid", "isc", "isc_std", "precision", "recall", "f_score", "samples"}
 
 
 @pytest.mark.parametrize(
@@ -169,6 +234,8 @@ def test_other_metrics_pass_through(client, options):
         (torch.rand(9, 3, 8, 8), {"feature_extractor": "dino"}, "dinov2-vit-s-14"),
         (torch.rand(9, 3, 8, 8), {"input1_cache_name": "mine"}, "in place of their own"),
         (torch.rand(9, 1, 8, 8), {}, "1 channel"),
+        (torch.full((9, 3, 8, 8), torch.nan), {}, "NaN or infinite"),
+        (torch.rand(9, 3, 8, 8) * 255, {}, "give levels as uint8"),
         ("nowhere.npz", {}, "does not exist"),
     ],
 )

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from batchwell._frameworks.attributes import derived
+from batchwell._numbered.provenance import checked_key
 from batchwell._planner import Planner
 from batchwell._protocol.plan import Plan
-from batchwell._samples import likelihood
+from batchwell._samples import likelihood, served
 from batchwell._samples.export import export, pieces_of
 from batchwell._samples.postprocess import Converters, postprocess
 from batchwell._samples.reference import Reference
@@ -33,6 +34,7 @@ class RemoteSplit:
         plan = views.each[0].fetcher.plan
         self.name, self.fingerprint = plan.dataset, plan.fingerprint
         self.class_names = plan.class_names
+        served.splits.add(self)
 
     @property
     def _views(self) -> Views:
@@ -84,26 +86,29 @@ class RemoteSplit:
 
         `path` ends in .npz (uint8 NHWC as `arr_0`) or .zip (PNGs), or else is a folder of PNGs.
         """
-        return export(pieces_of(samples), Path(path).resolve(), self._converters().of_samples)
+        pieces = pieces_of(served.unless_augmented(samples, self))
+        return export(pieces, Path(path).resolve(), self._converters().of_samples)
 
     def collect(
         self,
         path: str | os.PathLike[str],
         total: int,
         *,
+        key: str | int | os.PathLike[str] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
     ) -> Collection:
         """Gather the samples numbered 0 to `total - 1` from all ranks into what `export` writes.
 
         Call it on every rank, with one path on a shared file system. After a kill, call it again.
+        `key` names the model's weights. Without one, a few samples are made again and compared.
         """
         if rank is None and world_size is None:
             rank, world_size = self._planner.option("rank"), self._planner.option("world_size")
         rank, world_size = rank_of_process(rank, world_size)
         about = {"dataset": self.name, "total": total, **self.recipe.changed()}
-        share = slice(rank, None, world_size)
-        return Collection(Path(path).resolve(), about, share, self._converters())
+        about |= {"fingerprint": self.fingerprint, "key": checked_key(key)}
+        return Collection(Path(path).resolve(), about, rank, world_size, self._converters())
 
     def export_reference(self, path: str | os.PathLike[str]) -> int:
         """Write the real images that belong beside the samples, as `export` would write samples.
@@ -117,7 +122,7 @@ class RemoteSplit:
     def score(
         self, samples: Any, *, device: Any = None, timeout: float | None = 3600, **options: Any
     ) -> dict[str, float]:
-        """Return `fid` and `kid` against the reference, for a path, a tensor or batches.
+        """Return `fid`, `kid` and the count of `samples`, for a path, a tensor or batches.
 
         It waits up to `timeout` seconds for a collection. Other options are torch-fidelity's.
         """
@@ -155,6 +160,16 @@ class RemoteSplit:
     @property
     def _is_endless(self) -> bool:
         return self._plan.selection.endless
+
+    @property
+    def _augments(self) -> bool:
+        """Whether its images may differ at random from those stored. Dequantization is undone."""
+        for view in self._views.each:
+            plan = view.fetcher.plan
+            recipe = plan.recipe.model_copy(update={"dequantize": "none"})
+            if plan.model_copy(update={"recipe": recipe}).is_random:
+                return True
+        return any(view.local and view.local.steps for view in self._views.each)
 
     def _converters(self) -> Converters:
         self._require_invertible()

@@ -1,20 +1,25 @@
 """Numbered samples from many ranks, and many tries, gathered into one result."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from batchwell._numbered.provenance import Provenance
+from batchwell._numbered.recheck import Recheck, in_batches
+from batchwell._numbered.runs import Seat, Writer
 from batchwell._protocol.wire import Array
 from batchwell._samples import files
 from batchwell._samples.export import pieces_of
 from batchwell._samples.parts import Parts
 from batchwell._samples.postprocess import Converters
 from batchwell._tensors import is_tensor
-from batchwell.errors import AlreadyExists, InvalidInput
+from batchwell.errors import Incomplete, InvalidInput
 
 log = logging.getLogger("batchwell")
 
@@ -28,44 +33,57 @@ class Collection:
     """
 
     def __init__(
-        self, path: Path, about: dict[str, Any], share: slice, converters: Converters
+        self, path: Path, about: dict[str, Any], rank: int, world_size: int, converters: Converters
     ) -> None:
         total = _checked("total", about["total"], MAX_TOTAL)
-        self._parts = Parts(path, {**about, "total": total})
-        self._share, self._converters = share, converters
+        self._provenance = Provenance.from_record({**about, "total": total})
+        self._parts = parts = Parts(path, self._provenance, converters.differ)
+        self._share, self._converters = slice(rank, None, world_size), converters
+        self._seat, self._finished = Seat(1, rank, world_size), False
         if not files.is_taken(path):
-            self._parts.folder.mkdir(parents=True, exist_ok=True)
-            self._parts.scan()
-        if files.is_taken(path):  # perhaps only since the line above
-            if (count := files.count_samples(path)) != total:
-                held = "is no set of samples" if not count else f"holds {count:,} samples"
-                raise AlreadyExists(f"{path} {held}, and total is {total:,}: pick another name")
-            self._parts.on_disk[:] = True
-        if done := int(self._parts.on_disk.sum()):
+            parts.folder.mkdir(parents=True, exist_ok=True)
+            parts.scan()
+            self._seat = parts.take_seat(rank, world_size)
+        left = parts.left_by(Writer.EARLIER_RUN)
+        certain = bool(left.any())
+        suspect = left if certain else parts.left_by(Writer.EITHER)
+        self._recheck = self._recheck_of(suspect, certain, parts.read, parts.folder)
+        self._notice_result(may_be_peers=parts.seat is not None and self._seat.run == 1)
+        if done := int(parts.on_disk.sum()):
             log.info("%s has %d of its %d samples already", path, done, total)
 
     def __enter__(self) -> "Collection":
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if error:
-            return
         parts = self._parts
-        if files.is_taken(parts.result):
-            parts.delete()
+        if error:
+            parts.leave_seat()
             return
-        parts.scan()
-        if parts.is_complete:
+        if not files.is_taken(parts.result):
+            parts.scan()
+        if files.is_taken(parts.result):  # perhaps only since the line above
+            parts.delete()
+        elif parts.is_complete:
             parts.merge(self._converters.of_levels, wait=True)
         elif left := int((~parts.on_disk[self._share]).sum()):
-            log.warning("%s is unfinished: this rank left %d samples unmade", parts.result, left)
+            parts.leave_seat()
+            raise Incomplete(
+                f"{parts.result} is unfinished, since this rank left {left:,} of its samples "
+                f"unmade: add all that `missing` yields. The others stay in {parts.folder}"
+            )
+        else:
+            parts.keep_seat()
 
     def missing(self, batch_size: int) -> Iterator[Array]:
-        """Yield the numbers of this rank's share that are not on disk, as int64 arrays."""
+        """Yield the numbers of this rank's share that are not on disk, as int64 arrays.
+
+        Without a key, a few that an earlier run left come first, for `add` to compare.
+        """
         batch_size = _checked("batch_size", batch_size, MAX_TOTAL)
         share = np.arange(len(self._parts.on_disk), dtype=np.int64)[self._share]
         numbers = share[~self._parts.on_disk[share]]
-        return (numbers[at : at + batch_size] for at in range(0, len(numbers), batch_size))
+        return chain(self._recheck.batches(batch_size), in_batches(numbers, batch_size))
 
     def add(self, numbers: Any, samples: Any) -> None:
         """Undo the recipe on a sample for each number. They are on disk when this returns.
@@ -84,8 +102,30 @@ class Collection:
             raise InvalidInput(
                 f"there are {len(numbers)} numbers and {count} samples: give as many"
             )
-        if (new := ~self._parts.on_disk[numbers]).any():
-            self._parts.add(numbers[new].astype(np.int64), np.concatenate(pieces)[new])
+        self._notice_result(may_be_peers=self._seat.run == 1)
+        levels, new = np.concatenate(pieces), ~self._parts.on_disk[numbers]
+        self._recheck.compare(numbers, levels, before_storing=bool(new.any()))
+        if new.any():
+            self._parts.add(numbers[new].astype(np.int64), levels[new], self._recheck.is_unproven)
+
+    def _notice_result(self, may_be_peers: bool) -> None:
+        """Once there is a result, nothing is missing, and it is what samples are compared with."""
+        parts = self._parts
+        if self._finished or not files.is_taken(parts.result):
+            return
+        key, late = parts.check_result()
+        vouched_for = key == self._provenance.key and (key or may_be_peers or self._seat in late)
+        suspect = np.zeros_like(parts.on_disk)
+        suspect[self._share] = not vouched_for
+        read = partial(files.read_sample, parts.result)
+        self._recheck = self._recheck_of(suspect, True, read, parts.result)
+        self._finished = parts.on_disk[:] = True
+
+    def _recheck_of(
+        self, suspect: Array, certain: bool, read: Callable[[int], Array], where: Path
+    ) -> Recheck:
+        differ = self._converters.differ
+        return Recheck(suspect, self._share, certain=certain, read=read, differ=differ, where=where)
 
 
 def _checked(name: str, value: Any, most: int) -> int:

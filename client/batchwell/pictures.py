@@ -26,12 +26,16 @@ class Picture:
         Path(path).write_bytes(self.png)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        try:
-            from PIL import Image
-        except ImportError:
-            raise InvalidInput("a grid's pixels need Pillow: run `pip install pillow`") from None
-        with Image.open(io.BytesIO(self.png)) as picture:
-            return np.array(picture, dtype)
+        return np.asarray(pixels_of(self.png, "reading a grid's pixels"), dtype)
 
     def _repr_png_(self) -> bytes:
         return self.png
+
+
+def pixels_of(png: bytes, for_what: str) -> Array:
+    try:
+        from PIL import Image
+    except ImportError:
+        raise InvalidInput(f"{for_what} needs Pillow: run `pip install pillow`") from None
+    with Image.open(io.BytesIO(png)) as picture:
+        return np.array(picture)

@@ -1,6 +1,7 @@
 """One process's samples to a file or a folder, whole or not at all."""
 
 import math
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -38,8 +39,13 @@ def export(pieces: Iterable[Array], path: Path, converter: files.Converter) -> i
             with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch:
                 built = Path(scratch, "samples")
                 count = files.write(files.kind_of(path), pieces, built, converter)
-                check_free()
-                built.replace(path)
+                # A link never overwrites, which matters where the lock does nothing. It also fails
+                # for a folder, whose rename is as safe, and on file systems without links.
+                try:
+                    os.link(built, path)
+                except OSError:
+                    check_free()
+                    built.replace(path)
         finally:
             with suppress(OSError):
                 lock.unlink()
@@ -51,13 +57,21 @@ def piece_size(image_shape: Sequence[int]) -> int:
     return max(1, min(_PIECE_SAMPLES, _PIECE_ELEMENTS // math.prod(image_shape)))
 
 
-def pieces_of(samples: Any) -> Iterator[Array]:
-    """Cut a tensor, or an iterable of batches, into arrays of a bounded size."""
-    whole = isinstance(samples, Batch) or hasattr(samples, "ndim")
+def batches_of(samples: Any) -> Iterable[Any]:
     if getattr(samples, "_is_endless", False):
         raise InvalidInput("an endless loader never ends: give some of its batches, with islice")
+    return [samples] if isinstance(samples, Batch) or hasattr(samples, "ndim") else samples
+
+
+def pieces_of(samples: Any) -> Iterator[Array]:
+    """Cut a tensor, or an iterable of batches, into arrays of a bounded size."""
     shape = None
-    for batch in [samples] if whole else samples:
+    for batch in batches_of(samples):
+        if _has_labels(batch):
+            raise InvalidInput(
+                "these are pairs of images and labels: give the images alone. To write a dataset's "
+                "real images, use export_reference"
+            )
         if isinstance(batch, Batch) and isinstance(batch.images, list):
             raise InvalidInput("a batch has several views: give one of them, as batch.images[0]")
         images = batch.images[batch.mask] if isinstance(batch, Batch) else batch
@@ -70,3 +84,9 @@ def pieces_of(samples: Any) -> Iterator[Array]:
             )
         rows = piece_size(shape)
         yield from (as_array(images[start : start + rows]) for start in range(0, len(images), rows))
+
+
+def _has_labels(batch: Any) -> bool:
+    if not (isinstance(batch, list | tuple) and len(batch) > 1):
+        return False
+    return getattr(batch[0], "ndim", 0) >= 3 > getattr(batch[1], "ndim", 0)

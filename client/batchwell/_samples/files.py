@@ -1,6 +1,7 @@
 """The files that FID tools read: an .npz, a zip of PNGs, or a folder of PNGs."""
 
 import io
+import math
 import os
 import shutil
 import sys
@@ -14,7 +15,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from batchwell._protocol.wire import Array
-from batchwell.errors import InvalidInput
+from batchwell.errors import AlreadyExists, InvalidInput
+from batchwell.pictures import pixels_of
 
 _NOT_FOLDERS = (".npy", ".png", ".jpg", ".pt", ".safetensors", ".tar", ".gz")
 NPZ_MEMBER = "arr_0.npy"
@@ -68,9 +70,32 @@ def count_samples(path: Path) -> int | None:
             if kind == ".zip":
                 return sum(name.endswith(".png") for name in archive.namelist())
             with archive.open(NPZ_MEMBER) as npy:
-                np.lib.format.read_magic(npy)
-                return np.lib.format.read_array_header_1_0(npy)[0][0]
+                return _read_shape(npy)[0]
     return None
+
+
+def png_name(number: int) -> str:
+    return f"{number:06}.png"
+
+
+def read_png(path: Path, number: int) -> bytes:
+    try:
+        if kind_of(path) == "folder":
+            return (path / png_name(number)).read_bytes()
+        with zipfile.ZipFile(path) as archive:
+            return archive.read(png_name(number))
+    except (FileNotFoundError, KeyError):
+        raise AlreadyExists(f"{path} holds other pictures: pick another name") from None
+
+
+def read_sample(path: Path, number: int) -> Array:
+    """Return one sample of a finished result, as uint8 HWC."""
+    if kind_of(path) != ".npz":
+        return np.atleast_3d(pixels_of(read_png(path, number), "comparing samples with PNGs"))
+    with zipfile.ZipFile(path) as archive, archive.open(NPZ_MEMBER) as npy:
+        nbytes = math.prod(shape := _read_shape(npy)[1:])
+        npy.seek(number * nbytes, os.SEEK_CUR)
+        return np.frombuffer(npy.read(nbytes), np.uint8).reshape(shape)
 
 
 def spool(pieces: Iterable[Array], file: IO[bytes]) -> tuple[int, ...]:
@@ -86,15 +111,26 @@ def spool(pieces: Iterable[Array], file: IO[bytes]) -> tuple[int, ...]:
 def locked(path: Path, wait: bool) -> Iterator[bool]:
     """Give whether this process got the lock. Where a file system has none, every process does."""
     with path.open("ab") as file:
-        try:
-            if sys.platform != "win32":
-                import fcntl
+        yield lock(file.fileno(), wait) is not False
 
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            got = True
-        except OSError as error:
-            got = not isinstance(error, BlockingIOError)
-        yield got
+
+def lock(descriptor: int, wait: bool, shared: bool = False) -> bool | None:
+    """Return whether the file is now locked, or None where the file system has no locks."""
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    try:
+        fcntl.flock(descriptor, kind | (0 if wait else fcntl.LOCK_NB))
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
+    return True
+
+
+def _read_shape(npy: IO[bytes]) -> tuple[int, ...]:
+    np.lib.format.read_magic(npy)
+    return np.lib.format.read_array_header_1_0(npy)[0]
 
 
 def _checked_count(count: int) -> int:
@@ -119,6 +155,6 @@ def _write_pngs(zips: Iterable[bytes], put: Callable[[str, bytes], Any]) -> int:
     for each in zips:
         with zipfile.ZipFile(io.BytesIO(each)) as pngs:
             for name in pngs.namelist():
-                put(f"{count:06}.png", pngs.read(name))
+                put(png_name(count), pngs.read(name))
                 count += 1
     return _checked_count(count)

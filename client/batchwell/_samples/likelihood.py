@@ -22,6 +22,11 @@ def bits_per_dim(recipe: Recipe, dimensions: int, log_prob: Any, log_det: Any) -
         )
     if log_det is None:
         raise InvalidInput("log_det is missing: give batch.log_det, or discrete=True")
+    if str(getattr(log_det, "dtype", "")).endswith("float16"):
+        raise InvalidInput(
+            f"log_det is {log_det.dtype}, which keeps only three digits: give it in float32, as "
+            "the loader does. In Lightning, use a mixed precision, such as 'bf16-mixed'"
+        )
     shapes = tuple(np.shape(log_prob)), tuple(np.shape(log_det))
     if all(shapes) and shapes[0] != shapes[1]:  # (B,1) and (B,) would broadcast without a word
         raise InvalidInput(

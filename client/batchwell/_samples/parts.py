@@ -1,6 +1,7 @@
 """The samples of an unfinished collection, in a folder beside where its result will be.
 
     samples.npz.parts/ID.part    an .npz of `numbers`, uint8 NHWC `levels`, and JSON `about` them
+    samples.npz.parts/*.seat     which ranks of which runs have begun
 
 A part appears whole, by a rename, and never changes. The result is in place before any part is
 deleted. So ranks need no lock to be right, and a kill at any point loses nothing. The lock only
@@ -13,29 +14,45 @@ import shutil
 import tempfile
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from batchwell._disk import sync
+from batchwell._numbered.provenance import Provenance
+from batchwell._numbered.recheck import too_many_differ
+from batchwell._numbered.runs import Seat, Writer, late_seats, next_seat, writer_of
 from batchwell._protocol.wire import Array
-from batchwell._samples import files
+from batchwell._samples import files, records, seats
 from batchwell._samples.export import piece_size
-from batchwell.errors import InvalidInput, StateMismatch, differences
+from batchwell.errors import AlreadyExists, InvalidInput, StateMismatch
+
+
+class _Part(NamedTuple):
+    numbers: Array
+    key: str | None
+    seat: Seat | None  # None in a part of version 0.2
+    unproven: bool  # its writer could not make the other parts' samples again
 
 
 class Parts:
-    """What this process has seen of the folder. `about` must be the same in every part."""
+    """What this process has seen of the folder. Without a provenance, it takes the first part's."""
 
-    def __init__(self, result: Path, about: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, result: Path, provenance: Provenance | None, differ: Callable[[Array, Array], bool]
+    ) -> None:
         self.result, self.folder = result, files.parts_folder(result)
-        self.about = json.loads(json.dumps(about))  # None takes the first part's
-        self.on_disk = np.zeros(about["total"] if about else 0, bool)
+        self.on_disk = np.zeros(provenance.settings["total"] if provenance else 0, bool)
+        self.seat: Seat | None = None
+        self._own = self._joint = provenance  # of this rank's samples, and of all that it has seen
+        self._differ, self._has_added = differ, False
+        self._occupant: seats.Occupant | None = None
         self._shape: list[int] | None = None
-        self._seen: set[Path] = set()
+        self._seen: dict[Path, _Part] = {}
 
     @property
     def is_complete(self) -> bool:
@@ -43,25 +60,72 @@ class Parts:
 
     def scan(self) -> None:
         with self._unless_merged_meanwhile():
-            for path in sorted(set(self.folder.glob("*.part")) - self._seen):
+            for path in sorted(set(self.folder.glob("*.part")) - self._seen.keys()):
                 about, numbers = _read(path, "about", "numbers")
                 about = json.loads(about.item())
-                self._check(about.pop("shape"), about)
+                shape, seat = about.pop("shape"), about.pop("seat", None)
+                unproven = about.pop("unproven", False)
+                self._check(shape, provenance := Provenance.from_record(about))
                 self.on_disk[numbers] = True
-                self._seen.add(path)
+                self._seen[path] = _Part(numbers, provenance.key, seat and Seat(*seat), unproven)
 
-    def add(self, numbers: Array, levels: Array) -> None:
-        self._check(list(levels.shape[1:]), self.about)
+    def take_seat(self, rank: int, world_size: int) -> Seat:
+        seat = next_seat(self._taken_seats(), rank, world_size)
+        with self._unless_merged_meanwhile():
+            self._occupant = seats.Occupant(self.folder, seat)
+        self.seat = seat
+        return seat
+
+    def keep_seat(self) -> None:
+        if self._occupant:
+            self._occupant.stay()
+
+    def leave_seat(self) -> None:
+        if self._occupant:
+            self._occupant.leave()
+
+    def left_by(self, writer: Writer) -> Array:
+        """Mark the numbers that such a writer left, and that this rank's key does not vouch for.
+
+        Unproven parts may be a second model's, so where there are any, they alone are marked.
+        """
+        is_alive = cache(partial(seats.is_occupied, self.folder))
+
+        def is_left(part: _Part) -> bool:
+            assert self._own
+            assert self.seat
+            if part.key != self._own.key:
+                return writer is Writer.EARLIER_RUN
+            return not part.key and writer is writer_of(part.seat, self.seat, is_alive)
+
+        parts, left = list(filter(is_left, self._seen.values())), np.zeros_like(self.on_disk)
+        for part in [part for part in parts if part.unproven] or parts:
+            left[part.numbers] = True
+        return left
+
+    def read(self, number: int) -> Array:
+        path = next(path for path, part in self._seen.items() if number in part.numbers)
+        with self._unless_merged_meanwhile():
+            numbers, levels = _read(path, "numbers", "levels")
+            return np.asarray(levels[numbers == number][0])
+        return files.read_sample(self.result, number)
+
+    def add(self, numbers: Array, levels: Array, unproven: bool) -> None:
+        assert self._own
+        if not self._has_added:  # a rank with other settings may have begun at the same time
+            self.scan()
+        self._check(list(levels.shape[1:]), self._own)
         path = self.folder / f"{uuid.uuid4().hex}.part"
-        about = json.dumps({**self.about, "shape": self._shape})
+        details = {"shape": self._shape, "seat": self.seat, "unproven": unproven}
+        about = json.dumps({**self._own.record(), **details})
         with self._unless_merged_meanwhile():
             with (unfinished := path.with_suffix(".unfinished")).open("wb") as file:
                 np.savez(file, about=about, numbers=numbers, levels=levels)
             sync(unfinished)
             unfinished.replace(path)
             sync(self.folder)
-            self._seen.add(path)
-        self.on_disk[numbers] = True
+            self._seen[path] = _Part(numbers, self._own.key, self.seat, unproven)
+        self._has_added = self.on_disk[numbers] = True
 
     def merge(self, converter: files.Converter, wait: bool) -> None:
         """Write the result of a complete set, unless another process is doing that."""
@@ -72,44 +136,77 @@ class Parts:
                 self._write_result(converter)
         self.delete()
 
-    def delete(self) -> None:
-        if self.about and files.count_samples(self.result) != self.about["total"]:
-            raise InvalidInput(
-                f"{self.result} is in the way of the samples in {self.folder}: move it, and "
-                "collect again"
+    def check_result(self) -> tuple[str | None, list[Seat]]:
+        """Refuse a result of other samples. Return its key, and the ranks that were yet to come."""
+        assert self._joint
+        if (count := files.count_samples(self.result)) != (total := len(self.on_disk)):
+            held = "is no set of samples" if not count else f"holds {count:,} samples"
+            raise AlreadyExists(
+                f"{self.result} {held}, and total is {total:,}: move it, or pick another name"
             )
+        if not (record := records.read(self.result)):
+            return None, []
+        late = [Seat(*seat) for seat in record.pop("late")]
+        self._joint.joined(stored := Provenance.from_record(record), self.result)
+        return stored.key, late
+
+    def delete(self) -> None:
+        self.leave_seat()
+        self.check_result()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _taken_seats(self) -> set[Seat]:
+        taken = {part.seat for part in self._seen.values() if part.seat}
+        with self._unless_merged_meanwhile():
+            taken.update(seats.taken(self.folder))
+        return taken
+
     def _write_result(self, converter: files.Converter) -> None:
+        assert self._joint
         kind, built = files.kind_of(self.result), self.folder / f"{uuid.uuid4().hex}.merging"
         with tempfile.TemporaryFile(dir=self.folder) as file:
-            files.write(kind, self._in_order(file), built, converter)
+            self._put_in_order(file)
+            files.write(kind, self._pieces_in(file), built, converter)
+        late = late_seats(self._taken_seats(), len(self.on_disk))
+        records.write(kind, built, {**self._joint.record(), "late": late})
         for path in (*built.glob("*"), built):  # the parts are about to go
             sync(path)
         if not files.is_taken(self.result):
             built.replace(self.result)
             sync(self.result.parent)
 
-    def _in_order(self, file: IO[bytes]) -> Iterator[Array]:
-        """Ranks' numbers interleave, so each sample is first put in its place in a file."""
-        assert self._shape
-        nbytes = math.prod(self._shape)
-        for path in sorted(self._seen):
+    def _put_in_order(self, file: IO[bytes]) -> None:
+        """Ranks' numbers interleave, so each sample is first put in its place in a file.
+
+        Two runs without a key that began together had nothing to recheck, but made some twice.
+        """
+        runs, differing = np.zeros(len(self.on_disk), np.int32), []
+        for path, part in sorted(self._seen.items()):
+            run = part.seat.run if part.seat and not part.key else 0
             for number, image in zip(*_read(path, "numbers", "levels"), strict=True):
-                file.seek(int(number) * nbytes)
+                if run and runs[number] not in (0, run):
+                    file.seek(int(number) * image.nbytes)
+                    other = np.frombuffer(file.read(image.nbytes), np.uint8).reshape(image.shape)
+                    differing.append(self._differ(other, image))
+                file.seek(int(number) * image.nbytes)
                 file.write(image.tobytes())
+                runs[number] = run
+        if too_many_differ(sum(differing), len(differing)):
+            raise StateMismatch(
+                f"two runs wrote to {self.folder} at once, and their samples differ: delete it, "
+                "and give each model its own path and key=, and each process its rank"
+            )
+
+    def _pieces_in(self, file: IO[bytes]) -> Iterator[Array]:
+        assert self._shape
         file.seek(0)
-        while piece := file.read(piece_size(self._shape) * nbytes):
+        while piece := file.read(piece_size(self._shape) * math.prod(self._shape)):
             yield np.frombuffer(piece, np.uint8).reshape(-1, *self._shape)
 
-    def _check(self, shape: list[int], about: dict[str, Any]) -> None:
-        if self.about is None:
-            self.about, self.on_disk = about, np.zeros(about["total"], bool)
-        if changed := differences(about, self.about):
-            raise StateMismatch(
-                f"{self.folder} holds samples that were collected with {changed}: "
-                "give every rank those values, pick another path, or delete that folder"
-            )
+    def _check(self, shape: list[int], provenance: Provenance) -> None:
+        if self._joint is None:
+            self.on_disk = np.zeros(provenance.settings["total"], bool)
+        self._joint = (self._joint or provenance).joined(provenance, self.folder)
         self._shape = self._shape or shape
         if shape != self._shape:
             raise InvalidInput(

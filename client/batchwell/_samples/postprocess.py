@@ -3,6 +3,7 @@
 import io
 import logging
 import zipfile
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,12 @@ from batchwell._net.response import Response
 from batchwell._protocol.axes import Axes
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.wire import Array
+from batchwell._samples import values
 from batchwell._samples.files import Converter
 from batchwell.errors import ProtocolError
 
 log = logging.getLogger("batchwell")
 
-_SUSPECT_SHARE = 0.75  # less is usual where, as in MNIST, most pixels lie at the range's edge
 _PNG_START, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
 
 
@@ -57,19 +58,11 @@ class Converters:
     """For a model's samples, and for uint8 NHWC levels that are already finished."""
 
     def __init__(self, replicas: Replicas, plan: Plan, axes: Axes) -> None:
-        self._warned = False
-
         def convert(samples: Array, kind: str, axes: Axes) -> bytes:
-            content, clipped, _ = postprocess(replicas, plan, samples, axes, format=kind)
-            if clipped > _SUSPECT_SHARE * samples.size and not self._warned:
-                self._warned = True
-                log.warning(
-                    "%.0f%% of these samples' values are outside the recipe's range. Give them as "
-                    "the model makes them; only uint8 counts as levels",
-                    100 * clipped / samples.size,
-                )
-            return content
+            values.check_values(samples, plan.recipe)
+            return postprocess(replicas, plan, samples, axes, format=kind).content
 
+        self.differ = partial(values.differ, recipe=plan.recipe)
         self.of_samples = Converter(
             lambda samples: np.load(io.BytesIO(convert(samples, "npz", axes)))["arr_0"],
             lambda samples: convert(samples, "zip", axes),

@@ -35,6 +35,8 @@ class Reference:
             "indices": indices,
             "fingerprint": plan.fingerprint,
             "shuffle": False,
+            "augment": True,  # so that the check below, and no other, refuses random ops
+            "seed": 0,
             "batch_size": 1,
         }
         planner = Planner(replicas, plan.dataset, options, selection_of(options))
@@ -43,8 +45,8 @@ class Reference:
         if still.random_ops:
             raise InvalidInput(
                 f"a reference must be the same every time, and these ops are random: "
-                f"{still.recipe.ops}. Use a loader whose ops only resize and crop. augment=False "
-                "gives a preset such ops, but does not switch off your own"
+                f"{still.recipe.ops}. Use a loader whose ops only resize and crop, as a "
+                "preset's do with augment=False"
             )
         assert still.image_shape
         self.count, self.image_shape = len(indices), still.image_shape

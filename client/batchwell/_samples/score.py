@@ -5,19 +5,22 @@ import inspect
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch_fidelity
 from torch_fidelity import utils
+from torch_fidelity.datasets import ImagesPathDataset
 from torch_fidelity.defaults import DEFAULTS
 from torch_fidelity.registry import FEATURE_EXTRACTORS_REGISTRY
 
 from batchwell._protocol.parameters import refuse_unknown
+from batchwell._samples.folders import find_pictures
 from batchwell._samples.postprocess import Converters
 from batchwell._samples.reference import Reference
-from batchwell._samples.scored import ReferenceImages, open_samples, sides_of, wait_for_result
+from batchwell._samples.scored import ReferenceImages, SpooledImages, open_samples, wait_for_result
 from batchwell.errors import InvalidInput
 
 _METRICS = ("fid", "kid", "isc", "prc")
@@ -55,26 +58,29 @@ def score(
     options = {"fid": True, "kid": True, "cuda": device.type == "cuda", **given}
     if options["cuda"] and not torch.cuda.is_available():
         raise InvalidInput("score was asked to use CUDA, and torch sees no GPU: give device='cpu'")
+    on_gpu = options["cuda"] and device.type == "cuda"
+    on_device = partial(torch.cuda.device, device) if on_gpu else nullcontext
     # Before the samples, so that a failed download or a wrong path does not waste them.
-    digests = [_digest(name, options) for name in _checked_extractors(options)]
+    with on_device():
+        digests = [_digest(name, reference, options) for name in _checked_extractors(options)]
     key = hashlib.sha256(" ".join([reference.key, *digests]).encode()).hexdigest()
     if isinstance(samples, Path):
         wait_for_result(samples, converters, timeout, options.get("verbose", True))
-    on_gpu = options["cuda"] and device.type == "cuda"
     with tempfile.TemporaryDirectory(prefix="batchwell-") as scratch:
         opened = open_samples(samples, converters, Path(scratch))
-        count = _checked_count(opened, reference, options)
+        images = _checked_images(opened, reference, options)
         options.setdefault(
-            "kid_subset_size", min(DEFAULTS["kid_subset_size"], count, reference.count)
+            "kid_subset_size", min(DEFAULTS["kid_subset_size"], len(images), reference.count)
         )
-        with _apart_from_training(), torch.cuda.device(device) if on_gpu else nullcontext():
+        with _apart_from_training(), on_device():
             metrics = torch_fidelity.calculate_metrics(
-                input1=str(opened) if isinstance(opened, Path) else opened,
+                input1=images,
                 input2=ReferenceImages(reference),
                 input2_cache_name=f"batchwell-{key[:32]}",
                 **options,
             )
-    return {ours: float(metrics[theirs]) for theirs, ours in _NAMES.items() if theirs in metrics}
+    scores = {ours: float(metrics[theirs]) for theirs, ours in _NAMES.items() if theirs in metrics}
+    return {**scores, "samples": len(images)}
 
 
 @contextmanager
@@ -104,6 +110,12 @@ def _checked_extractors(options: dict[str, Any]) -> list[str]:
             for each in metrics
         }
     )
+    if len(names) > 1 and options.get("feature_extractor_weights_path"):
+        raise InvalidInput(
+            "prc uses VGG16 and the other metrics use Inception, so one file cannot hold their "
+            "weights: call score again for prc, with fid=False, kid=False and VGG16's file. Or "
+            "give feature_extractor, which all metrics then use"
+        )
     refuse_unknown(options, [*DEFAULTS, *(each for name in names for each in _parameters(name))])
     return names
 
@@ -112,21 +124,17 @@ def _parameters(extractor: str) -> list[str]:
     return list(inspect.signature(FEATURE_EXTRACTORS_REGISTRY[extractor]).parameters)[2:]
 
 
-def _checked_count(opened: Any, reference: Reference, options: dict[str, Any]) -> int:
+def _checked_images(
+    opened: SpooledImages | Path, reference: Reference, options: dict[str, Any]
+) -> Any:
+    """Return the samples as a torch dataset."""
+    sides: tuple[int, ...]
     if isinstance(opened, Path):
-        finding = {**DEFAULTS, **options}
-        deep, suffixes = finding["samples_find_deep"], finding["samples_find_ext"]
-        if not (pictures := utils.glob_samples_paths(str(opened), deep, suffixes, verbose=False)):
-            raise InvalidInput(
-                "the samples hold no picture. For subfolders, give samples_find_deep"
-            )
-        count, sides = len(pictures), sides_of(pictures[0])
-        if odd := next((each for each in pictures if sides_of(each) != sides), None):
-            raise InvalidInput(
-                f"{odd} and {pictures[0]} differ in size: keep only the samples there"
-            )
+        deep, suffixes = options.get("samples_find_deep"), options.get("samples_find_ext")
+        pictures, sides = find_pictures(opened, deep, suffixes)
+        images = ImagesPathDataset(pictures)
     else:
-        count, sides = opened.shape[0], opened.shape[1:3]
+        images, sides = opened, opened.shape[1:3]
         if opened.shape[3] != reference.image_shape[0]:
             raise InvalidInput(
                 f"the samples have {opened.shape[3]} channel(s), and the loader serves "
@@ -138,17 +146,22 @@ def _checked_count(opened: Any, reference: Reference, options: dict[str, Any]) -
             f"{reference.image_shape[1]}x{reference.image_shape[2]}: score with a loader of the "
             "samples' size"
         )
-    if min(count, reference.count) < 2:
+    if min(len(images), reference.count) < 2:
         raise InvalidInput("a score needs at least two samples, and two real images")
-    return int(count)
+    return images
 
 
-def _digest(extractor: str, options: dict[str, Any]) -> str:
-    """Hash an extractor's weights. torch-fidelity's own cache goes by its name alone."""
+def _digest(extractor: str, reference: Reference, options: dict[str, Any]) -> str:
+    """Hash an extractor's weights, and for its code the features that it gives for noise.
+
+    torch-fidelity's own cache goes by the name alone.
+    """
     kind = FEATURE_EXTRACTORS_REGISTRY[extractor]
-    layers = list(kind.get_provided_features_list())
-    with _apart_from_training():
-        module = kind(extractor, layers, **options)
+    device = "cuda" if options["cuda"] else "cpu"
+    with _apart_from_training(), torch.no_grad():
+        module = _built(extractor, options).eval().to(device)
+        shape = (2, 3, *reference.image_shape[1:])
+        features = module(torch.randint(256, shape, dtype=torch.uint8, device="cpu").to(device))
     named = [name for name in _parameters(extractor) if name != "feature_extractor_weights_path"]
     settings = [(name, options.get(name)) for name in ("cuda", *named)]
     described = torch_fidelity.__version__, extractor, kind.__qualname__, settings
@@ -156,6 +169,19 @@ def _digest(extractor: str, options: dict[str, Any]) -> str:
     # The file too, since an extractor may keep its weights where torch cannot list them.
     if (weights := Path(options.get("feature_extractor_weights_path", ""))).is_file():
         digest.update(weights.read_bytes())
-    for tensor in (*module.parameters(), *module.buffers()):
+    for tensor in (*module.parameters(), *module.buffers(), *features):
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def _built(extractor: str, options: dict[str, Any]) -> Any:
+    kind = FEATURE_EXTRACTORS_REGISTRY[extractor]
+    try:
+        return kind(extractor, list(kind.get_provided_features_list()), **options)
+    except RuntimeError as error:
+        if not (weights := options.get("feature_extractor_weights_path")):
+            raise
+        raise InvalidInput(
+            f"feature_extractor_weights_path={weights} does not load into {extractor} "
+            f"({error!s:.120}): give that extractor's weights, or name theirs as feature_extractor"
+        ) from error

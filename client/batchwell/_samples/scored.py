@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch.utils.data import Dataset
 from tqdm import tqdm
 
@@ -64,7 +63,8 @@ def wait_for_result(
     path: Path, converters: Converters, timeout: float | None, verbose: bool
 ) -> None:
     """Wait while other ranks collect. If the one that was merging has died, merge here."""
-    parts, deadline = Parts(path), time.monotonic() + (math.inf if timeout is None else timeout)
+    parts = Parts(path, None, converters.differ)
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     if not (parts.folder.exists() or files.is_taken(path)):
         raise InvalidInput(f"{path} does not exist, or is empty: collect or export samples to it")
     with tqdm(desc="waiting for samples", leave=False, disable=not verbose, delay=1) as bar:
@@ -94,6 +94,8 @@ def open_samples(samples: Any, converters: Converters, scratch: Path) -> Spooled
     try:
         with zipfile.ZipFile(samples) as archive:
             if files.kind_of(samples) != ".npz":
+                if len(set(names := archive.namelist())) < len(names):
+                    raise ValueError("several of its files have one name")
                 archive.extractall(scratch)
                 return scratch
             path = Path(archive.extract(files.NPZ_MEMBER, scratch))
@@ -107,8 +109,3 @@ def open_samples(samples: Any, converters: Converters, scratch: Path) -> Spooled
             "the model's samples themselves, or write them with export"
         )
     return SpooledImages(path, array.shape, array.offset)
-
-
-def sides_of(picture: str) -> tuple[int, int]:
-    with Image.open(picture) as image:
-        return image.height, image.width

@@ -1,0 +1,55 @@
+"""What stored rows record about how they were made."""
+
+import json
+import os
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+from batchwell.errors import InvalidInput, StateMismatch, differences
+
+MAX_KEY_CHARACTERS = 1024
+_OPTIONAL = ("fingerprint", "key")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Settings that all rows share, and two names that are compared where both sides have them."""
+
+    settings: dict[str, Any]
+    fingerprint: str | None  # of the dataset
+    key: str | None  # the user's name for the model
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Provenance":
+        settings = json.loads(json.dumps(record))  # so that a tuple equals the list it is stored as
+        fingerprint, key = (settings.pop(name, None) for name in _OPTIONAL)
+        return cls(settings, fingerprint, key)
+
+    def record(self) -> dict[str, Any]:
+        return {**self.settings, "fingerprint": self.fingerprint, "key": self.key}
+
+    def joined(self, stored: "Provenance", where: object) -> "Provenance":
+        """Return what is true of both sides' rows together, or refuse to join them."""
+        known = {name: getattr(self, name) or getattr(stored, name) for name in _OPTIONAL}
+        joint = replace(self, **known)
+        theirs = {name: getattr(stored, name) or known[name] for name in _OPTIONAL}
+        if changed := differences({**stored.settings, **theirs}, joint.record()):
+            raise StateMismatch(
+                f"{where} holds samples that were made with {changed}: pick another path, or "
+                "delete that one. To go on with those samples, give every rank those values"
+            )
+        return joint
+
+
+def checked_key(key: Any) -> str | None:
+    """Return a key as text. Other objects are refused, since their text may hold an address."""
+    if key is None:
+        return None
+    named = isinstance(key, str | os.PathLike | Integral) and not isinstance(key, bool)
+    if not (named and 0 < len(str(key)) <= MAX_KEY_CHARACTERS):
+        raise InvalidInput(
+            f"key={key!r:.80}: give a whole number, a path, or a text of 1 to "
+            f"{MAX_KEY_CHARACTERS:,} characters, which names the model's weights"
+        )
+    return str(key)
