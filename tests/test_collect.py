@@ -303,7 +303,7 @@ def test_what_passed_for_a_late_rank_is_not_merged_by_the_next_run(loader, tmp_p
 @pytest.mark.parametrize("batch_size", [1, 2, 64])
 def test_a_late_rank_of_a_first_run_never_raises(loader, tmp_path, batch_size):
     samplers = {"seeded": lambda _: model, "unseeded": unseeded}
-    samplers["by batch"] = lambda _: lambda numbers: unseeded(numbers[0])(numbers)
+    samplers["by batch"] = lambda _: lambda numbers: unseeded(numbers)(numbers)
     for name, sampler in samplers.items():
         path = tmp_path / f"{name}.npz"
         for rank in (1, 0, 2):  # each has ended before the next begins
