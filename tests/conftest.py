@@ -60,6 +60,12 @@ def engine():
     return Engine(CpuBackend(), ByteCache(64 << 20))
 
 
+@pytest.fixture(autouse=True)
+def unseeded():
+    """A loader takes its seed from torch, so one test's must not reach the next."""
+    torch.default_generator.manual_seed(2**63)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not ON_GPU:
         pytest.skip("`make gpu-check` runs this")

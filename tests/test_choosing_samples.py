@@ -156,24 +156,15 @@ def test_balanced_draws_each_class_equally_often(client, weights):
         assert stats.chisquare(np.bincount(batch.labels)).pvalue > 1e-3
 
 
-def test_views_with_nothing_random_warn(client):
-    options = {"split": "test", "flip": True, "views": np.int64(2)}
-    with pytest.warns(UserWarning, match="views are equal.*augment=True") as caught:
-        client.loader("tiny", **options)
-    assert [each.filename for each in caught] == [__file__]
-    (batch,) = client.loader("tiny", **options, augment=True)
-    assert not torch.equal(*batch.images)
-
-
-@pytest.mark.parametrize("batch_size", [1, 5, 50])
+@pytest.mark.parametrize("batch_size", [1, 5, 25])
 @pytest.mark.parametrize("options", [{}, {"weights": "balanced"}, {"dequantize": "uniform"}])
 def test_an_endless_stream_is_the_epochs_end_to_end(client, options, batch_size):
     finite = client.loader("tiny", **BASE, **options, epoch=2)
     expected = [each for _ in range(5) for batch in finite for each in samples(batch)][:100]
     endless = client.loader("tiny", **BASE, **options, epoch=2, endless=True, batch_size=batch_size)
-    first = list(islice(endless, 1))
+    first = list(islice(endless, 2))
     endless.set_epoch(0)
-    batches = first + list(islice(endless, 100 // batch_size - 1))  # a new pass goes on
+    batches = first + list(islice(endless, 100 // batch_size - 2))  # a new pass goes on
     assert [each for batch in batches for each in samples(batch)] == expected
     assert endless.state_dict()["epoch"] == 2 + 100 // 23
     with pytest.raises(TypeError, match="endless"):
@@ -255,30 +246,6 @@ def test_advance_says_whether_a_pass_is_the_next_epoch(client):
     ):
         loader = client.loader("tiny", **options)
         assert (digests(loader) != digests(loader)) == advances
-
-
-@pytest.mark.parametrize(
-    "options", [{"shuffle": True}, {"augment": True, "flip": True}, {"gaussian": 0.25}]
-)
-def test_a_second_pass_that_repeats_the_first_warns_once(client, options):
-    loader = client.loader("tiny", split="test", **options)
-    first = digests(loader)
-    with pytest.warns(UserWarning, match=f"{next(iter(options))}.*advance=True") as caught:
-        for _ in range(2):
-            assert [digests([batch])[0] for batch in loader] == first
-    assert [each.filename for each in caught] == [__file__]
-    named = client.loader("tiny", split="test", **options)
-    for epoch in range(2):
-        named.set_epoch(epoch)
-        list(named)
-
-
-def test_a_look_at_some_images_between_named_epochs_does_not_warn(client):
-    loader = client.loader("tiny", batch_size=5)
-    for epoch in range(3):
-        loader.set_epoch(epoch)
-        assert len(list(loader)) == 5
-        next(iter(loader))
 
 
 @pytest.mark.parametrize(

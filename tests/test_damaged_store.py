@@ -18,7 +18,7 @@ from batchwell_service.sources.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.data import digests, put, random_split
 from tests.support.photographs import photograph
-from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python, torchrun
+from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python
 
 SPLITS = {"train": random_split(3000, (3, 32, 32)), "test": random_split(5, (3, 32, 32), seed=1)}
 
@@ -222,21 +222,6 @@ def test_more_class_names_do_not_widen_a_running_jobs_labels(tmp_path):
         assert following["labels"].shape[1] == 10
         assert next(iter(client.loader("data", one_hot=True))).labels.shape[1] == 12
         assert http.get("/datasets/data/batch?one_hot=true&class_count=9").status_code == 422
-
-
-@pytest.mark.slow
-def test_a_replace_between_two_ranks_starts(tmp_path):
-    put(tmp_path, "data", {"train": random_split(20)})
-    with ServiceProcess(tmp_path) as service:
-        script = ROOT / "tests/trainers/replaced_between.py"
-        printed = torchrun(
-            2, script, tmp_path, url=service.url, PYTHONPATH=os.pathsep.join(sys.path)
-        )
-        assert sorted(printed.split()) == ["0:agreed", "0:agreed", "1:agreed", "1:refused"]
-        client, share = batchwell.Client(service.url), {"rank": 1, "world_size": 2}
-        with pytest.warns(UserWarning, match="started earlier has the old data"):
-            list(loader := client.loader("data", **share))
-        assert list(client.loader("data", **share, fingerprint=loader.fingerprint))
 
 
 @pytest.mark.slow

@@ -91,12 +91,14 @@ def test_padded_batches_gather_over_three_ranks_and_count_each_sample_once(servi
     assert sorted(seen) == list(range(101))
 
 
-def test_a_short_loader_that_lightning_cycles_warns_once_unless_it_is_endless(service, tmp_path):
+def test_a_short_loader_that_lightning_cycles_is_refused_unless_it_is_endless(service, tmp_path):
     printed = run_python(TRAINERS / "with_lightning_cycling.py", url=service.url, cwd=tmp_path)
-    assert json.loads(printed.splitlines()[-1]) == [[24, 12, 1], [24, 24, 0]]
+    (steps, refusal), endless, repeating = json.loads(printed.splitlines()[-1])
+    assert (steps, endless, repeating) == (0, [24, 24], [24, 6])
+    assert "endless=True, and the Trainer limit_train_batches=8" in refusal
 
 
-def test_lightning_resumes_an_endless_loader_with_a_limit_and_warns_without(service, tmp_path):
+def test_lightning_resumes_an_endless_loader_with_a_limit_and_refuses_without(service, tmp_path):
     printed = run_python(TRAINERS / "with_lightning_endless.py", url=service.url, cwd=tmp_path)
-    whole = [0, 1, 2, 3, 4]
-    assert json.loads(printed.splitlines()[-1]) == [[whole, 0], [whole[3:], 0], [whole, 1]]
+    whole, resumed, refusal = json.loads(printed.splitlines()[-1])
+    assert (whole, resumed, "limit_train_batches" in refusal) == ([0, 1, 2, 3, 4], [3, 4], True)

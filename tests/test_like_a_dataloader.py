@@ -90,6 +90,6 @@ def test_keras(run):
 def test_jax(run):
     reports = run("jax", 2, free_port())
     assert len(agreed(reports("train"))) == 7
-    for quiet, (unsharded,), (without_rank,) in reports("warnings"):
-        assert quiet == []
-        assert "rank=jax.process_index()" in unsharded == without_rank
+    shares, tests, seeded = zip(*reports("indices"), strict=True)
+    assert (sorted(shares[0] + shares[1]), tests) == (list(range(101)), (list(range(101)),) * 2)
+    assert all("the same seed=" in refusal for refusal in seeded)

@@ -1,7 +1,6 @@
 """Lists of operations over HTTP and in loaders: errors, limits, presets, wires and resume."""
 
 import json
-import warnings
 from itertools import islice
 
 import httpx
@@ -235,21 +234,8 @@ def test_failover_to_another_process_is_exact(service, client, home):
 def test_ops_run_as_written_on_a_test_split_and_each_pass_is_new(client):
     loader = client.loader("tiny", split="test", ops="RandomCrop(8, 2)")
     assert digests(loader) != digests(loader)
-    fixed = client.loader("tiny", split="test", ops="Pad(1)", dequantize="uniform")
+    fixed = client.loader("tiny", split="test", ops="Pad(1)")
     assert digests(fixed) == digests(fixed)
-
-
-def test_a_borrowed_recipe_with_random_ops_warns_once(client):
-    recipe = client.loader("tiny", ops="RandomCrop(8, 2)").recipe
-    with pytest.warns(UserWarning, match="RandomCrop.*ops=None") as caught:
-        loader = client.loader("tiny", split="test", recipe=recipe)
-        list(loader), list(loader), loader.dataset
-    assert [each.filename for each in caught] == [__file__]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        client.loader("tiny", recipe=recipe)
-        client.loader("tiny", split="test", recipe=recipe, ops=None)
-        client.loader("tiny", split="test", recipe=batchwell.Recipe(ops="Pad(1)"))
 
 
 def test_samples_come_back_through_a_recipe_with_ops(client):

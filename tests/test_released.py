@@ -26,7 +26,6 @@ def unpickled(request):
     return lambda name: pickle.loads((folder / f"{name}.pickle").read_bytes())
 
 
-@pytest.mark.filterwarnings("ignore:each pass over")
 def test_every_batch_has_the_bytes_that_it_had(tmp_path):
     lines = (FIXTURES / "golden-batches.txt").read_text().splitlines()
     golden.import_datasets(tmp_path)
@@ -84,12 +83,11 @@ def test_the_last_releases_store_is_whole(old_store):
     assert (verified.returncode, len(verified.stdout.splitlines())) == (0, 3), verified.stderr
 
 
-@pytest.mark.filterwarnings("ignore:each pass over")
 @pytest.mark.parametrize("case", json.loads((LAST / "states.json").read_text()))
 def test_its_states_resume_to_the_same_bytes(old_store, case):
     """`upgrade` has the options that CHANGELOG.md says to add."""
     torch.manual_seed(77)
-    options = {**case["options"], "batch_size": 2}
+    options = {**case["options"], **case["upgrade"], "batch_size": 2}
     loader = batchwell.Client(old_store.url).loader(case["dataset"], **options)
     loader.load_state_dict(case["state"])
     assert digests(islice(chain.from_iterable(repeat(loader)), 6)) == case["next"]

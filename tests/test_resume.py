@@ -64,13 +64,13 @@ def test_another_shape_of_job_sees_exactly_what_is_left(client, batch_size, worl
 def test_which_epoch_a_pass_is(client):
     train = client.loader("tiny", **OPTIONS)
     iter(train), iter(train)
-    next(iter(train))
-    assert place(train) == (0, 5)  # prefetched batches do not count
+    list(islice(train, 2))
+    assert place(train) == (0, 10)  # prefetched batches do not count
     assert digests(train) == digests(client.loader("tiny", **OPTIONS, epoch=1))
     train.set_epoch(0)
     assert digests(train)[3:] == digests(client.loader("tiny", **OPTIONS, offset=5, step=2))
 
-    test = client.loader("tiny", **OPTIONS, split="test")
+    test = client.loader("tiny", **OPTIONS, split="test", advance=False)
     first = digests(test)
     next(iter(test))
     assert digests(test) == first
@@ -140,11 +140,3 @@ def test_other_calls_in_the_middle_of_a_pass(client):
     loader.load_state_dict({**loader.state_dict(), "offset": 2})
     next(batches)
     assert place(loader) == (1, 2)
-
-
-def test_a_world_size_alone_takes_its_rank_from_the_group(client, monkeypatch):
-    monkeypatch.setattr("batchwell._select.sharding.process_group", lambda: (2, 4))
-    (batch,) = client.loader("tiny", split="test", world_size=4)
-    assert batch.indices.tolist() == [2, 6, 10]
-    with pytest.raises(batchwell.InvalidInput, match="give rank too"):
-        client.loader("tiny", split="test", world_size=3)

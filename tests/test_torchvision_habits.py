@@ -104,7 +104,7 @@ def test_a_list_of_transforms_is_followed_too(client):
 
 
 def test_a_dataset_has_torchvisions_attributes(client, stored):
-    dataset = client.dataset("tiny", indices=[12, 3, 3], target_transform=str)
+    dataset = client.dataset("tiny", indices=[12, 3, 3], holdout=0, target_transform=str)
     assert isinstance(dataset, torch.utils.data.Dataset) and isinstance(dataset, batchwell.Dataset)
     assert (dataset.targets, dataset.indices, dataset[0][1]) == ([2, 3, 3], [12, 3, 3], "2")
     held = client.loader("tiny", split="holdout", holdout=5, batch_size=5)
@@ -253,12 +253,10 @@ def test_a_recipe_can_be_saved_and_put_back(client):
 
 
 @pytest.mark.parametrize("name", ["shuffle", "epoch", "seed", "num_replicas", "weights"])
-def test_a_samplers_attributes_are_refused_and_a_loaders_own_are_not(client, name):
+def test_a_samplers_attributes_are_refused(client, name):
     loader = client.loader("tiny")
     with pytest.raises(batchwell.InvalidInput, match=f"assigning .{name}"):
         setattr(loader.sampler, name, 1)
-    setattr(loader, name, 1)
-    assert getattr(loader, name) == 1
 
 
 def test_one_request_for_each_image_is_noticed_once(client):

@@ -1,6 +1,5 @@
 """Asks the service what a loader's or a dataset's options come to."""
 
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
@@ -21,6 +20,7 @@ from batchwell._protocol.descriptions import OperationInfo, Stats
 from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
+from batchwell._randomness import refuse_equal_views, refuse_unwanted_randomness
 from batchwell._transforms.division import Division
 from batchwell._transforms.local import LocalSteps
 from batchwell._transforms.steps import no_steps
@@ -115,15 +115,7 @@ class Planner:
             fetcher = self.whole(options)
             destination = self._destination(fetcher, self.axes)
             views.append(View(fetcher, destination, None, _watch(options, None)))
-        plans = [view.fetcher.plan for view in views]
-        fixed = [plan.recipe for plan in plans if not plan.is_random]
-        if len(set(fixed)) < len(fixed):
-            warnings.warn(
-                "these views are equal, since nothing in them is random. Give augmentation or "
-                "noise, and outside train also augment=True",
-                stacklevel=3,
-            )
-        return Views(views, has_views(self._options))
+        return self._checked(views)
 
     def is_outdated(self, views: Views) -> bool:
         """Whether the transform, or the list of them, was edited since it gave these views."""
@@ -135,7 +127,7 @@ class Planner:
 
     def dataset_views(self) -> Views:
         """Plan each view, with any steps of its transform that the service leaves over."""
-        return Views(list(map(self._dataset_view, self._views())), has_views(self._options))
+        return self._checked(list(map(self._dataset_view, self._views())))
 
     def plan(self, options: Options) -> BatchFetcher:
         wire = options.get("wire") or "auto"
@@ -174,6 +166,12 @@ class Planner:
                 f"view {view['view']}: {error}. A list of transforms gives a view for each; "
                 "Compose joins steps"
             ) from None
+
+    def _checked(self, views: list[View]) -> Views:
+        for view in views:
+            refuse_unwanted_randomness(self._options, view, self.replicas)
+        refuse_equal_views(self._options, views)
+        return Views(views, has_views(self._options))
 
     def _dataset_view(self, options: Options) -> View:
         if options.get("transform") is None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import socket
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,15 +17,12 @@ from batchwell._planner import Planner, get_json, has_views, selection_of
 from batchwell._protocol.descriptions import MAX_JOB_CHARACTERS, DatasetInfo, JobInfo, Stats
 from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.parameters import refuse_unknown
-from batchwell._protocol.plan import Plan
-from batchwell._select.one_version import warn_if_ranks_differ
 from batchwell._select.sharding import Sharding
 from batchwell._tensors import require_torch
 from batchwell.dataset import Dataset, new_dataset
 from batchwell.errors import InvalidInput
 from batchwell.loader import Loader
 from batchwell.options import DatasetOptions, LoaderOptions, MemberOptions, SampleOptions
-from batchwell.recipe import Recipe
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -112,28 +108,19 @@ class Client:
         depth, advance = options.get("prefetch", 4), options.get("advance")
         if not isinstance(depth, int) or not 0 <= depth <= 1024:
             raise InvalidInput(f"prefetch={depth!r}: give a number of batches from 0 to 1024")
-        distributed = options.get("distributed")
-        if distributed is None:
-            distributed = (options.get("split") or "train") == "train"
-        sharding = Sharding(options.get("rank"), options.get("world_size"), distributed)
         selection = selection_of({**options, "rank": None, "world_size": None})
-        if advance not in (None, True, False):
-            raise InvalidInput(f"advance={advance!r}: give True or False")
-        if selection.endless and advance is False:
+        rank, world_size = options.get("rank"), options.get("world_size")
+        sharding = Sharding(rank, world_size, options.get("distributed"), selection.is_training)
+        if selection.endless and advance not in (None, True):
             raise InvalidInput("endless and advance=False exclude each other: give only one")
-        planner = Planner(self._replicas, name, options, sharding.apply(selection))
-        views = planner.loader_views()
-        _warn_of_borrowed_ops(options, views.each[0].fetcher.plan)
-        return Loader(planner, views, sharding, depth, advance)
+        planner = Planner(self._replicas, name, options, sharding.expected(selection))
+        return Loader(planner, planner.loader_views(), sharding, depth, advance in (None, True))
 
     def dataset(self, name: str, **options: Unpack[DatasetOptions]) -> Dataset:
         """Return a map-style dataset, in place of torchvision's. It never shards or shuffles."""
         _check_options(options, DatasetOptions)
         planner = Planner(self._replicas, name, options, selection_of({**options, "batch_size": 1}))
         views = planner.dataset_views()
-        _warn_of_borrowed_ops(options, views.each[0].fetcher.plan)
-        if not options.get("fingerprint"):
-            warn_if_ranks_differ(views.each[0].fetcher.plan)
         dataset = new_dataset(planner, views, log_det=options.get("log_det", False))
         dataset.target_transform = options.get("target_transform")
         return dataset
@@ -168,18 +155,10 @@ def _default_job() -> str:
 def _check_options(options: Mapping[str, Any], known: type) -> None:
     refuse_foreign(options, known.__annotations__)
     refuse_unknown(options, known.__annotations__)
+    for name in ("advance", "distributed", "log_det"):
+        if options.get(name) not in (None, True, False):
+            raise InvalidInput(f"{name}={options[name]!r:.80}: give True or False")
     if options.get("axes") not in (None, "NCHW", "NHWC"):
         raise InvalidInput(f"axes={options['axes']!r:.80}: use 'NCHW' or 'NHWC'")
     if (wire := options.get("wire") or "auto") not in ("auto", "values", "pixels"):
         raise InvalidInput(f"wire={wire!r}: use 'auto', 'values' or 'pixels'")
-
-
-def _warn_of_borrowed_ops(options: Mapping[str, Any], plan: Plan) -> None:
-    """`recipe=train_loader.recipe` is a habit for test sets, and `augment` does not stop `ops`."""
-    borrowed = isinstance(options.get("recipe"), Recipe) and "ops" not in options
-    if borrowed and plan.random_ops and not plan.selection.augment:
-        warnings.warn(
-            f"the recipe's ops are random, and run although augment is false: {plan.recipe.ops}. "
-            "Give other ops, or ops=None, beside the recipe; or augment=True to keep them",
-            stacklevel=3,
-        )

@@ -21,6 +21,9 @@ from batchwell._planner import Planner
 from batchwell._protocol.selection import MAX_POSITIONS
 from batchwell._protocol.wire import Arrays
 from batchwell._remote_split import RemoteSplit
+from batchwell._select.agreement import compare_dataset
+from batchwell._select.group import Group
+from batchwell._select.holdout import HoldoutGuard
 from batchwell._tensors import as_tensor, require_torch
 from batchwell._transforms.steps import flatten
 from batchwell._views import View, Views
@@ -64,12 +67,17 @@ class Dataset(RemoteSplit):
         self._log_det, self._samples_count = log_det, views.each[0].fetcher.plan.samples
         self._targets: Any = None  # once a script holds them, they are the labels
         self._single_fetches = SingleFetchWatch()
+        fetcher = views.each[0].fetcher
+        self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.option("holdout"))
+        self._compares = not (of_loader or planner.option("fingerprint"))
+        self._compare_ranks()
         self.classes = list(self.class_names)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
 
     def __setattr__(self, name: str, value: Any) -> None:
         of_loader = vars(self).get("_of_loader")
-        check_assignment(name, REFUSED_BY_LOADERS_DATASET if of_loader else REFUSED_BY_DATASET)
+        refused = REFUSED_BY_LOADERS_DATASET if of_loader else REFUSED_BY_DATASET
+        check_assignment(name, refused)
         super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -77,6 +85,7 @@ class Dataset(RemoteSplit):
         raise AttributeError(f"a batchwell dataset has no .{name}{advice}")
 
     def __len__(self) -> int:
+        self._compare_ranks()  # a sampler asks for this once the group exists
         return self._samples_count
 
     def __add__(self, other: Any) -> Any:
@@ -173,7 +182,13 @@ class Dataset(RemoteSplit):
             self._planned = self._planner.dataset_views()
         return self._planned
 
+    def _compare_ranks(self) -> None:
+        if self._compares and (group := Group.current()):
+            compare_dataset(group, self._planned.each[0].fetcher.plan)
+            self._compares = False
+
     def _fetch(self, views: Views, positions: tuple[int, ...]) -> list[Item]:
+        self._holdout.note_reading()
         fields = {**_UNSHARDED, "positions": positions, "epoch": _random_epoch(views)}
         try:
             batch = views.join([self._fetch_view(view, fields) for view in views.each])

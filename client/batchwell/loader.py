@@ -1,6 +1,7 @@
 """The iterable that a training loop runs over."""
 
 import os
+import sys
 import time
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -9,15 +10,19 @@ from functools import cached_property
 from typing import Any
 
 from batchwell._frameworks.attributes import REFUSED_BY_LOADER, REFUSED_BY_SAMPLER, check_assignment
+from batchwell._frameworks.callers import refuse_accelerate, refuse_lightning, refuse_worker
 from batchwell._net.pace import Pace
 from batchwell._net.prefetch import prefetch
 from batchwell._planner import Planner
 from batchwell._protocol.selection import Selection
 from batchwell._remote_split import RemoteSplit
-from batchwell._select.cursor import Cursor
-from batchwell._select.one_version import check_one_version
+from batchwell._select.agreement import compare_pass, group_of, refuse_a_new_version
+from batchwell._select.cursor import Cursor, Pass
+from batchwell._select.holdout import HoldoutGuard
 from batchwell._select.position import Position
+from batchwell._select.seed import Seed
 from batchwell._select.sharding import Sharding
+from batchwell._select.state import State
 from batchwell._views import View, Views
 from batchwell.batch import Batch
 from batchwell.dataset import Dataset, new_dataset
@@ -73,12 +78,25 @@ class Loader(RemoteSplit):
     batch_sampler = None  # Lightning reads it on any evaluation loader that has a `sampler`
 
     def __init__(
-        self, planner: Planner, views: Views, sharding: Sharding, depth: int, advance: bool | None
+        self, planner: Planner, views: Views, sharding: Sharding, depth: int, advance: bool
     ) -> None:
         super().__init__(planner, views)
-        self._sharding, self._depth = sharding, depth
-        self._cursor = Cursor(views, advance)
+        self._sharding, self._depth, self._advance = sharding, depth, advance
+        selection = self._plan.selection
+        self._cursor = Cursor(self._plan, advance)
+        given = None if planner.option("seed") is None else selection.seed
+        described = f"{self.name} {self.recipe.changed()} {selection.identity()}"
+        self._seed = Seed(given, selection.is_training, described)
+        fetcher = views.each[0].fetcher
+        self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.option("holdout"))
         self.stats, self._pace = LoaderStats(), Pace()
+        self._expected()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` reads this, which is all that Accelerate does with a loader."""
+        refuse_accelerate(sys._getframe(1))
+        return type(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("batch_size", "drop_last") or value != getattr(self, name):
@@ -99,37 +117,13 @@ class Loader(RemoteSplit):
             raise TypeError(
                 "an endless loader has no len(): count steps, or use len(loader.dataset)"
             )
-        return self._sharded().count_steps(self._plan.samples)
+        return self._expected().count_steps(self._plan.samples)
 
     def __bool__(self) -> bool:
         return self._plan.selection.endless or len(self) > 0
 
     def __iter__(self) -> Iterator[Batch]:
-        # A generator: nothing here runs until the first `next`.
-        asked, sharded = time.perf_counter(), self._sharded()
-        self._sharding.warn_if_jax_is_not_sharded()
-        if not self._planner.option("fingerprint"):
-            check_one_version(self._plan, sharded)
-        if self._planner.is_outdated(self._views):
-            raise InvalidInput(
-                "the transform has been edited since this loader was made: make another loader, "
-                "or use client.dataset, which follows such edits"
-            )
-        with (
-            self._cursor.a_pass(sharded) as (start, reach),
-            closing(self._run(sharded, start)) as steps,
-        ):
-            for batch, position in steps:
-                reach(position)
-                given = time.perf_counter()
-                self.stats.waited_seconds += (waited := given - asked)
-                self.stats.batches += 1
-                self.stats.samples += len(batch.indices)
-                yield batch
-                reach(position)  # `next(iter(loader))` in the step has moved the cursor
-                asked = time.perf_counter()
-                self.stats.worked_seconds += asked - given
-                self._pace.note_step(waited, asked - given)
+        return self._pass(self._cursor.passes_begun)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -147,19 +141,81 @@ class Loader(RemoteSplit):
 
     def set_epoch(self, epoch: int) -> None:
         """Name the epoch of the next pass. Naming a resumed epoch keeps the position in it."""
+        self._expected()
         self._cursor.name_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last consumed batch. It is the same on every rank."""
-        return self._cursor.state(self._sharded())
+        sharded = self._expected()
+        seed = self._seed.read(group_of(sharded))
+        return State.of(self._views, self._cursor.position(sharded), seed).model_dump()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a state, at any batch size and world size."""
-        self._cursor.load(state)
+        saved = State.read(state)
+        seed = self._plan.selection.seed if self._seed.is_given else saved.seed
+        saved.check_resumes_in(State.of(self._views, saved.position, seed))
+        self._seed.load(seed)
+        self._cursor.load(saved.position)
 
-    def _sharded(self) -> Selection:
-        whole_epoch = self._plan.selection.model_copy(update={"offset": 0, "step": 0})
-        return self._sharding.apply(whole_epoch)
+    @property
+    def _whole_epoch(self) -> Selection:
+        return self._plan.selection.model_copy(update={"offset": 0, "step": 0})
+
+    def _expected(self) -> Selection:
+        """Return the selection as sharded now. In a group, each use forecasts the seed."""
+        sharded = self._sharding.expected(self._whole_epoch)
+        self._seed.forecast(group_of(sharded))
+        return sharded
+
+    def _for_a_pass(self) -> Selection:
+        """Return the selection with its rank and seed, unless a pass would go wrong."""
+        refuse_worker()
+        sharded = self._sharding.certain(self._whole_epoch)
+        refuse_lightning(None if sharded.endless else len(self), self._advance)
+        self._refuse_edited_transform()
+        self._holdout.note_reading()
+        if (group := group_of(sharded)) or sharded.world_size == 1:
+            return sharded.model_copy(update={"seed": self._seed.read(group)})
+        if not self._planner.option("fingerprint"):
+            refuse_a_new_version(self._plan)
+        return sharded.model_copy(update={"seed": self._seed.read_without_group()})
+
+    def _refuse_edited_transform(self) -> None:
+        if self._planner.is_outdated(self._views):
+            raise InvalidInput(
+                "the transform has been edited since this loader was made: make another loader, "
+                "or use client.dataset, which follows such edits"
+            )
+
+    def _pass(self, begun_before: int) -> Iterator[Batch]:
+        # A generator: nothing here runs until the first `next`.
+        asked, sharded = time.perf_counter(), self._for_a_pass()
+        with (
+            self._cursor.a_pass(sharded, begun_before) as ours,
+            closing(self._run(sharded, ours.start)) as steps,
+        ):
+            for batch, position in steps:
+                if position.epoch != ours.position.epoch:  # an endless loader has only one pass
+                    self._refuse_edited_transform()
+                self._cursor.give(ours, position)
+                given = time.perf_counter()
+                self.stats.waited_seconds += (waited := given - asked)
+                self.stats.batches += 1
+                self.stats.samples += len(batch.indices)
+                yield batch
+                asked = time.perf_counter()
+                self.stats.worked_seconds += asked - given
+                self._pace.note_step(waited, asked - given)
+                self._go_on(ours, sharded)
+
+    def _go_on(self, ours: Pass, sharded: Selection) -> None:
+        if not ours.counts:
+            if group := group_of(sharded):
+                state = State.of(self._views, ours.start, sharded.seed)
+                compare_pass(group, self._plan, sharded, state.flat())
+            self._seed.keep(sharded.seed)
+        self._cursor.go_on(ours)
 
     def _run(
         self, sharded: Selection, start: Position
@@ -182,7 +238,7 @@ class Loader(RemoteSplit):
             yield from self._run(sharded, position)
 
     def _open_view(self, view: View, rest: Selection, stack: ExitStack) -> Iterator[Batch]:
-        finisher, replicas = view.destination.finisher(), self._replicas.for_one_pass()
+        finisher, replicas = view.destination.finisher(rest.seed), self._replicas.for_one_pass()
         selection = rest.model_copy(update={"view": view.fetcher.plan.selection.view})
         steps = view.fetcher.stream(replicas, selection, self._pace)
         finished = (finisher.finish(arrays) for arrays in steps)

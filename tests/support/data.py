@@ -46,10 +46,9 @@ def make_job(engine, dataset, recipe="plain", wire="values", **options):
     body = pack_lists(options)
     lists = read_lists(body, engine.cache) if body else {}
     hashes = {f"{name}_hash": each.hash for name, each in lists.items()}
-    selection = Selection.pick({**options, **dict.fromkeys(lists), **hashes}).resolved()
-    return engine.job(
-        dataset, resolve(recipe, fields, dataset, selection.augment), selection, wire, lists
-    )
+    selection = Selection.pick({**options, **dict.fromkeys(lists), **hashes})
+    resolved = resolve(recipe, fields, dataset, selection.resolved().augment)
+    return engine.job(dataset, resolved, selection, wire, lists)
 
 
 def make_batch(engine, dataset, recipe="plain", wire="values", **options):

@@ -76,6 +76,7 @@ def hash_tensors(tensors):
 
 def hash_loader(client, **options):
     """Hash two epochs of the second of three ranks, which the last step leaves empty."""
+    options["advance"] = options.get("split", "train") == "train"  # as when they were pinned
     loader = client.loader(
         "colour", **options, seed=5, batch_size=3, rank=1, world_size=3, limit=28
     )

@@ -8,15 +8,15 @@ import os
 import subprocess
 import sys
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["tests.support.warmed_up"])
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["tests.support.warmed_up"])
 
 
 class WarmProcess:
     """`batchwell ARGUMENTS`, with as much of `Popen` as the tests use. Outputs are file names."""
 
     def __init__(self, arguments, env, cwd, stdout, stderr):
-        self._process = _FORKS.Process(target=_run, args=(arguments, env, cwd, stdout, stderr))
+        self._process = FORKS.Process(target=_run, args=(arguments, env, cwd, stdout, stderr))
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
         self.terminate = self._process.terminate

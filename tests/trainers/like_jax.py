@@ -2,18 +2,19 @@
 
 import os
 import sys
-import warnings
 
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
+import batchwell
 from tests.trainers.both_ways import Ours, both_ways, report
 
-with warnings.catch_warnings(record=True) as early:  # this must not start JAX
-    next(iter(Ours().loader("train", framework="numpy")))
+early = Ours().loader("train", framework="numpy", seed=0)
+len(early)  # this must not start JAX
 address = f"127.0.0.1:{sys.argv[1]}"
 jax.distributed.initialize(address, 2, int(os.environ["RANK"]), coordinator_bind_address=address)
+del os.environ["WORLD_SIZE"]  # so that only JAX can tell
 share = {"rank": jax.process_index(), "world_size": jax.process_count()}
 
 
@@ -27,7 +28,7 @@ def loss_and_gradient(weights, batch):
 @both_ways
 def train(way):
     if isinstance(way, Ours):
-        options = {"framework": "numpy", "axes": "NHWC", "shuffle": False, **share}
+        options = {"framework": "numpy", "axes": "NHWC", "shuffle": False, "seed": 0}
         batches = way.loader("train", batch_size=8, **options)
     else:
         sampler = range(share["rank"], 101, share["world_size"])
@@ -41,13 +42,12 @@ def train(way):
     return losses
 
 
-def warnings_of(split, **options):
-    loader = Ours().loader(split, framework="numpy", **options)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        list(loader), list(loader)
-    return [str(each.message) for each in caught]
+def indices(loader):
+    try:
+        return [index for batch in loader for index in batch.indices[batch.mask].tolist()]
+    except batchwell.InvalidInput as error:
+        return str(error)
 
 
-quiet = [*warnings_of("train", **share), *warnings_of("test"), *map(str, early)]
-report("warnings", [quiet, warnings_of("train"), warnings_of("train", world_size=2)])
+later = (Ours().loader(split, framework="numpy") for split in ("test", "train"))
+report("indices", [indices(early), *map(indices, later)])

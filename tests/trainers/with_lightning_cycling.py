@@ -1,7 +1,6 @@
-"""Lightning cycles a short loader beside a long one. Counts the short one's distinct batches."""
+"""Lightning cycles a short loader beside a long one. Prints how many of its batches differ."""
 
 import json
-import warnings
 
 import lightning
 import torch
@@ -27,14 +26,11 @@ def fit(**options):
     short = client.loader("tiny", dequantize="uniform", batch_size=12, **options)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
     trainer = lightning.Trainer(max_epochs=3, limit_train_batches=8, accelerator="cpu", **quiet)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    try:
         trainer.fit(model := Model(), {"short": short, "long": client.loader("tiny", batch_size=3)})
-    return [
-        len(model.seen),
-        len(set(model.seen)),
-        sum("endless=True" in str(each.message) for each in caught),
-    ]
+    except batchwell.InvalidInput as error:
+        return len(model.seen), str(error)
+    return len(model.seen), len(set(model.seen))
 
 
-print(json.dumps([fit(), fit(endless=True)]))
+print(json.dumps([fit(), fit(endless=True), fit(advance=False)]))

@@ -1,7 +1,6 @@
-"""Lightning trains on an endless loader, and resumes. Prints what it saw, and its warnings."""
+"""Lightning trains on an endless loader, and resumes. Prints what it saw, or the refusal."""
 
 import json
-import warnings
 
 import lightning
 import torch
@@ -30,10 +29,11 @@ def fit(checkpoint=None, **limit):
     trainer = lightning.Trainer(
         max_steps=5, accelerator="cpu", logger=False, callbacks=saver, **limit
     )
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    try:
         trainer.fit(model := Model(), loader, ckpt_path=checkpoint)
-    return [model.indices, sum("a batch ahead" in str(each.message) for each in caught)]
+    except batchwell.InvalidInput as error:
+        return str(error)
+    return model.indices
 
 
 runs = [fit(limit_train_batches=5), fit("step=3.ckpt", limit_train_batches=5), fit()]

@@ -66,6 +66,11 @@ class CpuFinisher:
     def arguments(self) -> FinishArguments:
         return FinishArguments.for_pixels(self._plan)
 
+    def with_seed(self, seed: int) -> "CpuFinisher":
+        if self._plan.tables:  # without noise, nothing here is random
+            return self
+        return CpuFinisher(self._plan.with_seed(seed), self._framework, self._device, self._axes)
+
     def compile(self) -> None:
         """Finish one blank image now, so that no stream waits and no forked worker compiles."""
         blank: Arrays = {"pixels": np.zeros((1, *self.arguments.image_shape), np.uint8)}

@@ -49,14 +49,14 @@ class Destination:
     def on_cpu(self) -> "Destination":
         return Destination(self._plan, self._wire, self.framework, axes=self._axes)
 
-    def finisher(self) -> Finisher:
+    def finisher(self, seed: int) -> Finisher:
         """Return a finisher for one pass."""
+        on_cpu = self.cpu_finisher.with_seed(seed)
         if self._device is None or self._device.type != "cuda":
-            return self.cpu_finisher
+            return on_cpu
         from batchwell._deliver.cuda import CudaFinisher
 
-        arguments = self.cpu_finisher.arguments
-        return CudaFinisher(self._device, arguments, self._axes, self._gpu_finishes)
+        return CudaFinisher(self._device, on_cpu.arguments, self._axes, self._gpu_finishes)
 
 
 def _checked_device(device: Any) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from batchwell.errors import InvalidInput
+from batchwell.options import DatasetOptions, LoaderOptions
 
 Value = TypeVar("Value")
 
@@ -18,8 +19,16 @@ def advice_by_name(advice_by_names: Mapping[str, str]) -> dict[str, str]:
 
 
 _MAKE_A_LOADER = "a loader is fixed when it is made. Make another, or use dataset.dataloader()"
+# As attributes, these are honoured, or are where scripts keep notes of their own.
+_NOT_AS_OPTIONS = {"transform", "target_transform", "classes", "mean", "std", "fingerprint"}
 
-REFUSED_BY_DATASET = advice_by_name(
+
+def _as_options(*groups: type) -> dict[str, str]:
+    names = {name for group in groups for name in group.__annotations__} - _NOT_AS_OPTIONS
+    return {name: f"make another, with {name}=" for name in names}
+
+
+REFUSED_BY_DATASET = _as_options(DatasetOptions) | advice_by_name(
     {
         "data train_data test_data samples imgs images filename filenames files root loader "
         "extensions image_files _image_files _images _samples _data indices dataset": (
@@ -36,12 +45,14 @@ REFUSED_BY_DATASET = advice_by_name(
 REFUSED_BY_LOADERS_DATASET = REFUSED_BY_DATASET | advice_by_name(
     {"transform target_transform targets": _MAKE_A_LOADER}
 )
-REFUSED_BY_LOADER = REFUSED_BY_LOADERS_DATASET | advice_by_name(
+REFUSED_BY_LOADER = _as_options(LoaderOptions) | REFUSED_BY_LOADERS_DATASET
+REFUSED_BY_LOADER |= advice_by_name(
     {
         "dataset sampler batch_sampler drop_last num_workers collate_fn pin_memory "
         "pin_memory_device timeout worker_init_fn prefetch_factor persistent_workers generator "
         "multiprocessing_context in_order": _MAKE_A_LOADER,
         "batch_size": "make another loader, and load this one's state_dict() to go on from there",
+        "epoch": "call set_epoch",
     }
 )
 REFUSED_BY_SAMPLER = advice_by_name(

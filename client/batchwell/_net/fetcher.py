@@ -121,7 +121,10 @@ class BatchFetcher:
         pinned: dict[str, Any] = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
         if self.plan.class_count is not None:  # class names are no part of the fingerprint
             pinned["class_count"] = self.plan.class_count
-        return {**self.plan.recipe.changed(), **selection.changed(), **pinned}
+        query = {**self.plan.recipe.changed(), **selection.changed(), **pinned}
+        if selection.augment == selection.is_training:  # beside random ops, only a default is false
+            del query["augment"]
+        return query
 
     def _header(self, count: int, ragged_levels: int = 0) -> Header:
         plan = self.plan

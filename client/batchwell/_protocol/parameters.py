@@ -4,7 +4,17 @@ from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from batchwell.errors import InvalidInput, explain
 
@@ -68,6 +78,19 @@ class Parameters(BaseModel):
             for name, value in fields.items()
             if not (value is None or (isinstance(value, str) and value == "none"))
         }
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_switch_for_number(cls, value: Any, info: ValidationInfo) -> Any:
+        """pydantic would take `classes=True` for class 1, and `gaussian=True` for a sigma of 1."""
+        field = cls.model_fields[info.field_name or ""]
+        if field.annotation in (bool, bool | None) or (value is False and field.default == 0):
+            return value
+        given = _as_sequence(value)
+        items = given if isinstance(given, tuple | list) else [given]
+        if any(isinstance(each, bool | np.bool_) for each in items):
+            raise ValueError("it takes a value, and is no switch")
+        return value
 
     @classmethod
     def among(cls, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator
 
+from batchwell._finish.keys import EpochKey
 from batchwell._protocol.selection import Selection
 from batchwell.recipe import Recipe
 
@@ -36,6 +37,14 @@ class Plan(BaseModel):
     erased_values: list[list[float]] = []  # for each erasing operation, one for each channel
     finish_version: int | None = None  # of the service's finish stage
     noise_key: tuple[int, int, int] | None = None  # Philox's two key words, and the split id
+
+    def with_seed(self, seed: int) -> "Plan":
+        """Return what the service would have said for another seed."""
+        update: dict[str, object] = {"selection": self.selection.model_copy(update={"seed": seed})}
+        if self.noise_key:
+            key = EpochKey.of(seed, 0, "").for_view(self.selection.view)
+            update["noise_key"] = key.seed_low, key.seed_high, self.noise_key[2]
+        return self.model_copy(update=update)
 
     @property
     def is_random(self) -> bool:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from batchwell._protocol.parameters import CommaList, Parameters
 
 MAX_POSITIONS = 512
+_ALSO_FOR_TRAINING = ("unlabeled", "unlabelled", "extra")
 MEMBER_FIELDS = ("split", "holdout", "classes", "limit", "indices_hash")  # which, in no order
 
 Count = Annotated[int, Field(ge=0, lt=2**32)]
@@ -60,9 +61,9 @@ class Selection(Parameters):
     endless: bool = False
     """Lay the epochs end to end, so that every step exists and is full."""
     shuffle: bool | None = None
-    """Permute anew for each seed and epoch. The default is true for train."""
+    """Permute anew for each seed and epoch. The default is true for a training split."""
     augment: bool | None = None
-    """Apply flip, pad_crop and translate. The default is true for train."""
+    """Apply flip, pad_crop and translate. The default is true for a training split."""
     seed: int = Field(default=0, ge=0, lt=2**64)
     """The key of all randomness."""
     view: Count = 0
@@ -120,10 +121,16 @@ class Selection(Parameters):
     def weighted(self) -> bool:
         return bool(self.weights or self.weights_hash)
 
+    @property
+    def is_training(self) -> bool:
+        """Whether the split is one to train on, which decides several defaults."""
+        name = self.split.lower()
+        return name.startswith("train") or name in _ALSO_FOR_TRAINING
+
     def resolved(self) -> "Selection":
         """Fill in `shuffle` and `augment`, whose defaults depend on the split."""
         unset = [name for name in ("shuffle", "augment") if getattr(self, name) is None]
-        defaults = dict.fromkeys(unset, self.split == "train")
+        defaults = dict.fromkeys(unset, self.is_training)
         return self.model_copy(update={**defaults, "shuffle": True} if self.weighted else defaults)
 
     def identity(self) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""The trainer's part of the select stage: which rank it is, and how far it has come."""
+"""The trainer's part of the select stage: its rank, its seed, and how far it has come."""

@@ -88,7 +88,7 @@ class Division:
                 planned = self._plan_part(plan, translation)
                 break
             except (InvalidInput, TooLarge) as refusal:
-                if not translation.steps or beside:
+                if not translation.steps or beside or str(refusal).startswith("augment"):
                     raise
                 why = str(refusal)
         if rest:

@@ -60,6 +60,11 @@ class Engine:
             image_shape = resized_shape(split.images.shape[1:], recipe.size)
         else:
             transformer = Transformer(dataset, sampler, recipe, self.cache, self._threads)
+            if selection.augment is False and transformer.pipeline.random:
+                raise InvalidInput(
+                    f"augment=false cannot switch off random steps: {recipe.ops}. Give ops or a "
+                    "transform without them, or leave augment out"
+                )
             if wire == "ragged":
                 _check_only_levels(recipe, transformer)
                 if axes != "NCHW":

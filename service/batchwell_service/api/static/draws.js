@@ -29,7 +29,7 @@ export function drawSample(batch) {
   const { dataset, selection } = batch.plan;
   const index = batch.tensors.indices[row];
   // A seed may be too large for a JavaScript number, so it is taken from the query's text.
-  const keys = { seed: batch.query.seed ?? 0, view: selection.view, augment: selection.augment };
+  const keys = { seed: batch.query.seed ?? 0, view: selection.view, augment: batch.query.augment ?? "none" };
   const alone = { ...batch.recipe, ...batch.source, ...keys, positions: index };
   const epochs = Array.from({ length: OTHER_EPOCHS }, (_, n) => (selection.epoch + 1 + n) % 2 ** 32);
   const outcome = drawsOf(dataset, batch.pinned, row, alone, epochs);

@@ -32,6 +32,11 @@ class Operation(BaseModel):
     def name(self) -> str:
         return type(self).__name__
 
+    @property
+    def varies(self) -> bool:
+        """Whether, with these arguments, two draws may treat an image differently."""
+        return self.random and getattr(self, "p", None) not in (0, 1)
+
     def draw(self, samples: Samples) -> None:
         """Record the calls that these samples get. Released draws never change."""
         raise NotImplementedError

@@ -39,7 +39,7 @@ class Pipeline:
         self.operations = () if text is None else parse_ops(text)
         self.text = spell_ops(self.operations)
         check_ops_length(self.text)  # it is what the client sends from now on
-        self.random = any(each.random for each in self.operations)
+        self.random = any(each.varies for each in self.operations)
         self.erased_values = [getattr(each, "value") for each in self.operations if each.erases]  # noqa: B009
         steps = (getattr(each, "num_ops", 1) for outer in self.operations for each in outer.walk())
         self.draw_bytes = _DRAWING_BYTES + _CALL_BYTES * sum(steps)  # for each sample

@@ -14,6 +14,10 @@ class RandomApply(Operation):
     transforms: tuple[Operation, ...]
     p: Probability = 0.5
 
+    @property
+    def varies(self) -> bool:
+        return any(each.varies for each in self.transforms) if self.p == 1 else self.p > 0
+
     def output_channels(self, channels: int) -> int:
         for operation in self.transforms if self.p else ():
             channels = operation.output_channels(channels)

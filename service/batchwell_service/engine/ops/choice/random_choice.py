@@ -28,6 +28,11 @@ class RandomChoice(Operation):
             self.p = None
         return self
 
+    @property
+    def varies(self) -> bool:
+        first, *others = itertools.compress(self.transforms, self._weights())
+        return bool(others) or first.varies
+
     def output_channels(self, channels: int) -> int:
         return self.transforms[int(np.argmax(self._weights()))].output_channels(channels)
 

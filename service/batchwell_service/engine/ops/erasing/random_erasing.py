@@ -41,6 +41,10 @@ class RandomErasing(Operation):
     value: Annotated[tuple[Number, ...], BeforeValidator(_numbers)] = default(0)
     inplace: InPlace = False
 
+    @property
+    def varies(self) -> bool:
+        return self.p > 0
+
     def output_shapes(self, shapes: Shapes) -> Shapes:
         check_per_channel("value", self.value, shapes)
         return shapes

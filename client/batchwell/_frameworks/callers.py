@@ -1,0 +1,62 @@
+"""Refuses a loader to callers that would silently get wrong batches from it.
+
+None of them tells a loader what it is doing, so they are found on the call stack. Each check has a
+test against the real library, which fails if that renames what is looked for.
+"""
+
+import sys
+import traceback
+from types import FrameType
+
+from batchwell.errors import InvalidInput
+
+
+def in_dataloader_worker() -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return bool(data and data.get_worker_info())
+
+
+def refuse_worker() -> None:
+    if in_dataloader_worker():
+        raise InvalidInput(
+            "a loader cannot run in a DataLoader's workers, since each would give every sample: "
+            "loop over the loader itself, which reads ahead, or give the DataLoader a "
+            "client.dataset"
+        )
+
+
+def refuse_accelerate(caller: FrameType) -> None:
+    """`prepare` passes on what is no DataLoader, and then steps a schedule once for each rank."""
+    preparing = "prepare" in caller.f_code.co_name
+    if preparing and caller.f_globals.get("__name__") == "accelerate.accelerator":  # noqa: SIM102
+        if getattr(caller.f_locals.get("self"), "num_processes", 1) > 1:
+            raise InvalidInput(
+                "accelerator.prepare does not know that a loader shards itself, so schedules, "
+                "accumulate and gather_for_metrics would go wrong: prepare "
+                "client.dataset(...).dataloader(...) in its place"
+            )
+
+
+def refuse_lightning(steps: int | None, advances: bool) -> None:
+    """`steps` is the loader's length, or None if it is endless."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    fetching = (each for each in frames if _module(each).endswith(".loops.fetchers"))
+    if (fetcher := next((each.f_locals.get("self") for each in fetching), None)) is None:
+        return
+    if fetcher.length is None and getattr(fetcher, "prefetch_batches", False):
+        raise InvalidInput(
+            "Lightning reads a batch ahead when its loaders have no length, so resuming from its "
+            "checkpoints would skip one: give the Trainer a whole number as limit_train_batches, "
+            "such as its max_steps"
+        )
+    cycles = fetcher.combined_loader._mode == "max_size_cycle"
+    if cycles and advances and steps is not None and steps < (fetcher.length or 0):
+        raise InvalidInput(
+            f"Lightning would cycle this loader of {steps} steps beside a longer one, and rewind "
+            "it after each epoch, so batches would repeat: give it endless=True, and the Trainer "
+            f"limit_train_batches={fetcher.length}"
+        )
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
