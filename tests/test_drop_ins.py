@@ -253,19 +253,3 @@ def test_the_other_codebases_other_names():
     for levels in (TEST[0, 0], TEST[0, 0, 0, 0], TEST[None]):
         assert torch.equal(glow.postprocess(levels / 256 - 0.5), levels)
         assert torch.equal(glow.preprocess(levels / 255), levels / 256 - 0.5)
-
-
-@pytest.mark.parametrize(
-    "loader",
-    [lambda: crown_ibp.cifar_loaders(8)[0], lambda: score_sde.get_dataset(sde_args())[0]],
-)
-def test_ranks_with_seeds_of_their_own_share_the_first_ranks_order(loader, monkeypatch):
-    torch.manual_seed(5)
-    expected = next(iter(loader())).indices
-    torch.manual_seed(6)
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.distributed, "is_initialized", lambda: True)
-        patch.setattr(torch.distributed, "get_rank", lambda: 0)
-        patch.setattr(torch.distributed, "get_world_size", lambda: 1)
-        patch.setattr(torch.distributed, "broadcast_object_list", lambda box: box.insert(0, 5))
-        assert torch.equal(next(iter(loader())).indices, expected)

@@ -6,7 +6,6 @@ As there, the grey datasets are never augmented or normalized, and SVHN is never
 from functools import partial
 
 import torch
-from torch import distributed
 
 import batchwell
 
@@ -23,21 +22,13 @@ def _loaders(
     num_examples=None,
     test_batch_size=None,
 ):
-    seed = [torch.initial_seed()]
-    if distributed.is_available() and distributed.is_initialized():
-        distributed.broadcast_object_list(seed)  # ranks share out one order
-    options = {"recipe": "crown-ibp", "limit": num_examples or None, "seed": seed[0]}
+    options = {"recipe": "crown-ibp", "limit": num_examples or None}
     if not normalize_input:
         options["normalize"] = "none"
     load = partial(batchwell.Client().loader, name, **options)
     return (
         load(batch_size=batch_size, shuffle=shuffle_train, augment=train_random_transform),
-        load(
-            split="test",
-            batch_size=test_batch_size or batch_size,
-            shuffle=shuffle_test,
-            advance=bool(shuffle_test),
-        ),
+        load(split="test", batch_size=test_batch_size or batch_size, shuffle=shuffle_test),
     )
 
 

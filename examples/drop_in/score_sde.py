@@ -5,7 +5,6 @@ Images of mixed sizes are also cropped to a square.
 """
 
 import torch
-from torch import distributed
 
 import batchwell
 
@@ -22,17 +21,9 @@ def _has_mixed_sizes(dataset):
     return dataset["state"] == "ready" and dataset["image_shape"] is None
 
 
-def _scripts_seed():
-    """Ranks share out one order, so all take the first rank's seed."""
-    seed = [torch.initial_seed()]
-    if distributed.is_available() and distributed.is_initialized():
-        distributed.broadcast_object_list(seed)
-    return seed[0]
-
-
 def get_dataset(args):
     client, name, size = batchwell.Client(), args.dataset.lower(), args.img_size
-    options = {"batch_size": args.batch_size, "flip": args.horizontal_flip, "seed": _scripts_seed()}
+    options = {"batch_size": args.batch_size, "flip": args.horizontal_flip}
     if isinstance(size, tuple | list):
         options["ops"] = f"Resize({list(size)})"
     elif any(each["name"] == name and _has_mixed_sizes(each) for each in client.datasets()):
