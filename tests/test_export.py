@@ -133,8 +133,12 @@ def test_a_reference_sorts_a_list_and_refuses_other_randomness(client, stored, t
         with pytest.raises(batchwell.InvalidInput, match="these ops are random"):
             client.loader("tiny", ops=ops).export_reference(tmp_path / "other")
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
-    client.loader("tiny", indices=[7, 2, 5], ops="RandomVerticalFlip(1)").export_reference(tmp_path / "flipped")
-    assert np.array_equal(read_back(tmp_path / "flipped").transpose(0, 3, 1, 2), expected[:, :, ::-1])
+    client.loader("tiny", indices=[7, 2, 5], ops="RandomVerticalFlip(1)").export_reference(
+        tmp_path / "flipped"
+    )
+    assert np.array_equal(
+        read_back(tmp_path / "flipped").transpose(0, 3, 1, 2), expected[:, :, ::-1]
+    )
 
 
 def test_mistakes_that_would_give_a_wrong_file_or_none(client, loader, tmp_path):
