@@ -30,7 +30,7 @@ ENV PATH=/opt/batchwell/bin:$PATH PIP_NO_CACHE_DIR=1
 # torch, the other requirements and batchwell have a layer each, so that a change to the source
 # makes a node pull megabytes, and not gigabytes.
 RUN if [ "$TORCH" = cpu ]; then export PIP_INDEX_URL=https://download.pytorch.org/whl/cpu; fi; \
-    pip install torch==2.14.1
+    pip install torch==2.14.1 torchvision==0.29.1
 COPY --from=build /requirements.txt /opt/batchwell/
 RUN pip install --requirement /opt/batchwell/requirements.txt
 COPY --from=build /wheel /opt/batchwell/wheel

@@ -17,8 +17,8 @@ from batchwell._finish.tables import LookupTables
 from tests.support.careless import metrics
 from tests.support.data import digests
 from tests.support.processes import ROOT, environment
-from tests.support.releases import trainer_without_numba
 from tests.support.strategies import recipes, seeds
+from tests.support.without_numba import trainer_without_numba
 
 DTYPES = ("float32", "float16", "bfloat16", "uint8")
 SELECTIONS = [

@@ -1,4 +1,4 @@
-"""What programs may rely on. A new name is added to the list; no line of it is ever removed."""
+"""A snapshot of what programs may rely on, so that no change of it goes unnoticed."""
 
 import inspect
 import re

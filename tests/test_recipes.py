@@ -1,5 +1,3 @@
-import pickle
-
 import pydantic
 import pytest
 
@@ -72,14 +70,6 @@ def test_a_recipe_is_frozen_and_survives_json():
         recipe.flip = True
     with pytest.raises(InvalidInput, match="did you mean flip"):
         Recipe(flips=True)
-
-
-def test_an_unknown_field_is_kept_only_from_a_plan_and_unless_it_is_off():
-    assert Recipe.model_validate_json('{"flip": true, "newer": 0}') == Recipe(flip=True)
-    assert Recipe.from_plan({"flip": True, "newer": None}) == Recipe(flip=True)
-    recipe = Recipe.from_plan({"flip": True, "newer": 0})
-    assert recipe.override(bits=5).changed() == {"flip": True, "bits": 5, "newer": 0}
-    assert pickle.loads(pickle.dumps(recipe)) == recipe != Recipe(flip=True)
 
 
 def test_the_probes_use_every_field_with_noise_and_without():

@@ -13,7 +13,7 @@ import batchwell
 from tests.support import golden
 from tests.support.data import digests
 from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python
-from tests.support.releases import trainer_without_numba
+from tests.support.without_numba import trainer_without_numba
 
 FIXTURES = ROOT / "tests/fixtures"
 LAST = FIXTURES / "release-0.2.0"

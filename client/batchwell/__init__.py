@@ -29,6 +29,7 @@ from batchwell.errors import (
     TooLarge,
     Unauthorized,
     Unreachable,
+    VersionMismatch,
 )
 from batchwell.loader import Loader
 from batchwell.pictures import Picture
@@ -62,6 +63,7 @@ __all__ = [
     "TooLarge",
     "Unauthorized",
     "Unreachable",
+    "VersionMismatch",
     "__version__",
     "transforms",
 ]

@@ -26,7 +26,7 @@ from batchwell._transforms.local import LocalSteps
 from batchwell._transforms.steps import no_steps
 from batchwell._transforms.watch import TransformWatch
 from batchwell._views import View, Views
-from batchwell.errors import InvalidInput, NotFound, ProtocolError, TooLarge, explain
+from batchwell.errors import InvalidInput, ProtocolError, TooLarge, explain
 from batchwell.recipe import Recipe
 
 Model = TypeVar("Model")
@@ -226,10 +226,7 @@ class Planner:
         split = "train" if split == "holdout" and options.get("holdout") else split
         query = _given({"split": split, "fingerprint": self._fingerprint})
         stats = get_json(self.replicas, Stats, dataset_path(self._name, "stats"), query)
-        try:
-            operations = get_json(self.replicas, dict[str, OperationInfo], "/ops", {})
-        except NotFound:
-            raise InvalidInput("transform needs a service of version 0.2 or later") from None
+        operations = get_json(self.replicas, dict[str, OperationInfo], "/ops", {})
         return Division(options, operations, channels=len(stats.mean))
 
 

@@ -57,6 +57,12 @@ class DatasetUnavailable(BatchwellError):
     status = 424
 
 
+class VersionMismatch(BatchwellError):
+    """The client and the service have versions that do not work together."""
+
+    status = 426
+
+
 class ListNeeded(BatchwellError):
     """The replica does not hold the list that a hash names. The client then posts it."""
 
@@ -82,7 +88,7 @@ class ProtocolError(BatchwellError):
 
 
 class StateMismatch(BatchwellError, ValueError):
-    """A loader state, or a part of a collection, belongs to other data or other settings."""
+    """A loader state, another rank or collected samples belong to other settings or models."""
 
 
 class AlreadyExists(InvalidInput, FileExistsError):
@@ -90,7 +96,7 @@ class AlreadyExists(InvalidInput, FileExistsError):
 
 
 class Incomplete(BatchwellError, TimeoutError):
-    """A collection of samples was not finished in time."""
+    """A rank left its share of a collection unfinished, or the whole was not there in time."""
 
 
 def error_for(status: int, detail: str) -> BatchwellError:
@@ -101,6 +107,7 @@ def error_for(status: int, detail: str) -> BatchwellError:
         FingerprintMismatch,
         TooLarge,
         DatasetUnavailable,
+        VersionMismatch,
         ListNeeded,
     ):
         if kind.status == status:

@@ -30,7 +30,6 @@ class Processor(torch.nn.Module):
                 f"normalize={recipe.normalize} depends on a dataset: give mean and std, "
                 "or use client.processor(name, ...)"
             )
-        recipe.require_known("a processor")
         self.recipe = recipe
         self._tables: dict[torch.device, tuple[Tensor, Tensor]] = {}
 

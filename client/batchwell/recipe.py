@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from batchwell._protocol.parameters import CommaList, Parameters, spell
-from batchwell.errors import InvalidInput, TooLarge
+from batchwell.errors import TooLarge
 
 Dequantize = Literal["none", "edge", "uniform"]
 Normalize = Literal["none", "dataset", "classic"]
@@ -77,8 +77,6 @@ class Recipe(Parameters):
     one_hot: bool = False
     """Give labels as int64 rows over all the dataset's classes."""
 
-    _unknown: dict[str, Any] = PrivateAttr(default_factory=dict)
-
     if TYPE_CHECKING:
 
         def __init__(self, /, **fields: Any) -> None: ...
@@ -118,8 +116,7 @@ class Recipe(Parameters):
     def __setstate__(self, state: dict[Any, Any]) -> None:
         """A pickle from an earlier release lacks the fields that were added since."""
         fields = {**_DEFAULTS, **state["__dict__"]}
-        private = state["__pydantic_private__"] or {"_unknown": {}}
-        super().__setstate__({**state, "__dict__": fields, "__pydantic_private__": private})
+        super().__setstate__({**state, "__dict__": fields, "__pydantic_private__": None})
 
     def _uses(self, name: str) -> bool:
         value = getattr(self, name)
@@ -136,40 +133,13 @@ class Recipe(Parameters):
     def is_random(self, augment: bool) -> bool:
         """Whether a field is random. Only the service knows whether `ops` are."""
         augments = augment and any(map(self._uses, self.marked(Augmentation)))
-        return self.noisy or augments or self.has_unknown_fields  # an unknown field may be
-
-    @classmethod
-    def from_plan(cls, fields: Any) -> Any:
-        """Keep the fields that only a newer service knows, to be sent back. Null means off."""
-        if not isinstance(fields, dict):
-            return fields
-        recipe = cls.model_validate(fields)
-        unknown = {name: fields[name] for name in fields if name not in _DEFAULTS}
-        recipe._unknown = {name: value for name, value in unknown.items() if value is not None}
-        return recipe
-
-    @property
-    def has_unknown_fields(self) -> bool:
-        return bool(self._unknown)
-
-    def changed(self) -> dict[str, Any]:
-        return {**super().changed(), **self._unknown}
-
-    def require_known(self, for_what: str) -> None:
-        """Refuse to do here what would leave out a field that only a newer service knows."""
-        if self._unknown:
-            raise InvalidInput(
-                f"{for_what} cannot follow the recipe's {', '.join(self._unknown)}, which is "
-                "newer than this client: upgrade batchwell"
-            )
+        return self.noisy or augments
 
     def override(self, **fields: Any) -> "Recipe":
         """Return a copy with these fields set, and the fields that they exclude cleared."""
         cleared = set(filter(self._uses, _excluded_by(fields)))
         kept = {name: value for name, value in self.changed().items() if name not in cleared}
-        known = Recipe(**{**self.among(kept), **fields})
-        known._unknown = self._unknown
-        return known
+        return Recipe(**{**kept, **fields})
 
 
 _DEFAULTS = {name: field.default for name, field in Recipe.model_fields.items()}

@@ -7,7 +7,6 @@ import numpy as np
 
 from batchwell._buffers import buffers
 from batchwell._deliver import lookup
-from batchwell._finish import VERSION
 from batchwell._finish.arguments import FinishArguments
 from batchwell._protocol.axes import Axes, channels_last
 from batchwell._protocol.plan import Plan
@@ -27,10 +26,8 @@ def has_kernels() -> bool:
 
 
 def can_finish(plan: Plan) -> bool:
-    """Whether this process would make the service's bits from the plan's pixels."""
-    if plan.recipe.has_unknown_fields or plan.finish_version not in (None, VERSION):
-        return False
-    return bool(plan.tables or (plan.finish_version and has_kernels()))
+    """Whether this process can make the values from the plan's pixels."""
+    return bool(plan.tables or has_kernels())
 
 
 def finish_pixels(arguments: FinishArguments, arrays: Arrays) -> None:

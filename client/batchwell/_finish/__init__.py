@@ -5,6 +5,3 @@ two `tables`, which a kernel looks levels up in. One with noise is a few numbers
 its randomness. `arguments` holds either. `cpu` needs numba, and `cuda` needs Triton. On the
 service, the same kernels do `flip`, `pad_crop` and `translate` as they read the levels.
 """
-
-# Raise it if a trainer with the earlier stage would make other bits from a plan and its pixels.
-VERSION = 1

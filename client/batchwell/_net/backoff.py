@@ -17,6 +17,7 @@ from batchwell.errors import (
     NotFound,
     ProtocolError,
     Unreachable,
+    VersionMismatch,
 )
 
 log = logging.getLogger("batchwell")
@@ -26,7 +27,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _DOWNLOAD_PAUSE = 0.05, 5.0, 0.5
 _WARNING_INTERVAL = 30.0
 # How often every replica must refuse before that is final. One URL may be a load balancer, with
 # only some of the replicas behind it holding the version.
-_REFUSALS = {NotFound: 1, DatasetUnavailable: 1, FingerprintMismatch: 6}
+_REFUSALS = {NotFound: 1, DatasetUnavailable: 1, VersionMismatch: 1, FingerprintMismatch: 6}
 RETRIED: tuple[type[BatchwellError], ...] = (NetworkFault, ProtocolError, Busy, *_REFUSALS)
 
 # Services that this program ran and has stopped. A pass left open may still be reading ahead.

@@ -1,5 +1,6 @@
 """HTTP, one attempt at a time. httpx's errors stop here, and become batchwell's."""
 
+import json
 import logging
 import os
 import socket
@@ -20,9 +21,15 @@ from batchwell._net.direct import DirectConnections
 from batchwell._net.proxies import proxy_for, transport_for
 from batchwell._net.response import HttpxResponse, NetworkFault, Response, refusal
 from batchwell._protocol.descriptions import JOB_HEADER, WAITING_HEADER
-from batchwell._protocol.handshake import PROTOCOL, PROTOCOL_HEADER
+from batchwell._protocol.handshake import AGENT, PROTOCOL, PROTOCOL_HEADER, mismatch
 from batchwell._protocol.parameters import spell
-from batchwell.errors import BatchwellError, InvalidInput, ListNeeded
+from batchwell.errors import (
+    BatchwellError,
+    InvalidInput,
+    ListNeeded,
+    ProtocolError,
+    VersionMismatch,
+)
 from batchwell.version import __version__
 
 _CONNECT_SECONDS = 5.0
@@ -63,7 +70,7 @@ class Connection:
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._interrupted = False
         headers = {
-            "User-Agent": f"batchwell/{__version__}",
+            "User-Agent": AGENT + __version__,
             PROTOCOL_HEADER: str(PROTOCOL),
             "Accept-Encoding": "identity",
         }
@@ -100,10 +107,29 @@ class Connection:
                 return
         spelled = {name: spell(value) for name, value in query.items()}
         target = f"{path}?{urlencode(spelled, safe=',()[]')}"
-        if self._direct and "positions" in query and body is None:
-            with self._direct.get(target) as direct:
-                yield direct
-            return
+        direct = self._direct if "positions" in query and body is None else None
+        with direct.get(target) if direct else self._ask(target, body, wait_share) as response:
+            if response.headers.get(PROTOCOL_HEADER) == str(PROTOCOL):
+                yield response
+                return
+        raise self._what_answered()
+
+    def _what_answered(self) -> BatchwellError:
+        """Something without our protocol did: another version, or a proxy with its own page."""
+        with (
+            self._ask("/health", None, None) as response,
+            suppress(ValueError, LookupError, TypeError),
+        ):
+            health = json.loads(response.read())
+            if health["backend"] and health["version"] != __version__:
+                return VersionMismatch(mismatch(__version__, str(health["version"])))
+        return ProtocolError(
+            f"the answer lacks the header {PROTOCOL_HEADER}: it is from a proxy or another server, "
+            "not from batchwell"
+        )
+
+    @contextmanager
+    def _ask(self, target: str, body: bytes | None, wait_share: float | None) -> Iterator[Response]:
         response = None
         try:
             request = self._http.build_request(

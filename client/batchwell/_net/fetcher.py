@@ -17,11 +17,10 @@ from batchwell._protocol.lists import pack_lists
 from batchwell._protocol.plan import Plan, Wire
 from batchwell._protocol.selection import MEMBER_FIELDS, Selection
 from batchwell._protocol.wire import Arrays, Header, batch_header, parse, ragged_header, read_frames
-from batchwell.errors import InvalidInput, ProtocolError
+from batchwell.errors import ProtocolError
 
 # Longer streams save round trips. Shorter ones let a load balancer pick a replica more often.
 _STREAM_BYTES = 256 << 20
-_SLACK_BYTES = 256 << 20  # for tensors that a newer service adds to a batch
 _MAX_RAGGED_LEVELS = 4 << 30
 _NO_ORDER = {
     **dict.fromkeys(("weights", "weights_hash", "epoch_size")),
@@ -42,22 +41,20 @@ class BatchFetcher:
         self._lists = OnDemand(lists) if lists else None
 
     def stream(
-        self, replicas: Replicas, selection: Selection, pace: Pace, step: int = 0
+        self, replicas: Replicas, selection: Selection, pace: Pace
     ) -> Generator[Arrays, None, None]:
         """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
         steps = selection.count_steps(self.plan.samples)
         frame_bytes = self._header(selection.rows(0, self.plan.samples)).document_bytes
         query, most = self._query(selection), max(2, _STREAM_BYTES // frame_bytes)
-        path = dataset_path(self.plan.dataset, "stream")
+        path, step = dataset_path(self.plan.dataset, "stream"), 0
 
         def attempt(connection: Connection) -> Iterator[Arrays]:
             nonlocal step
             while (asked := step) < steps:
                 part = {**query, "count": min(most, pace.steps_for_a_stream), "step": step}
                 with connection.ask(path, part, self._lists, pace.wait_share) as response:
-                    for frame in read_frames(
-                        response.fill, buffers.take, frame_bytes + _SLACK_BYTES
-                    ):
+                    for frame in read_frames(response.fill, buffers.take, frame_bytes):
                         count = selection.rows(step, self.plan.samples)
                         arrays = self._checked(parse(frame), count)
                         step += 1
@@ -66,10 +63,7 @@ class BatchFetcher:
                     raise ProtocolError("the stream held no batch")
 
         with closing(replicas):
-            try:
-                yield from replicas.persist(attempt, pinned=True)
-            except InvalidInput as refusal:
-                yield from self._with_values(refusal).stream(replicas, selection, pace, step)
+            yield from replicas.persist(attempt, pinned=True)
 
     def fetch(self, replicas: Replicas, selection: Selection) -> Arrays:
         """Return the batch of the selection's positions."""
@@ -80,7 +74,7 @@ class BatchFetcher:
                 document = np.frombuffer(bytearray(response.read()), np.uint8)
             else:
                 # One byte more, so that the end of the body is seen and the connection is kept.
-                most = self._header(count, _MAX_RAGGED_LEVELS).document_bytes + _SLACK_BYTES
+                most = self._header(count, _MAX_RAGGED_LEVELS).document_bytes
                 room = buffers.take(min(most, int(length)) + 1)
                 document = room[: response.fill(room.data)]
             return self._checked(parse(document), count)
@@ -88,10 +82,7 @@ class BatchFetcher:
         path = dataset_path(self.plan.dataset, "batch")
         positions = ",".join(map(str, selection.positions or ()))
         query = {**self._query(selection), "positions": positions}
-        try:
-            return replicas.fetch(path, query, read, self._lists)
-        except InvalidInput as refusal:
-            return self._with_values(refusal).fetch(replicas, selection)
+        return replicas.fetch(path, query, read, self._lists)
 
     def members(self, replicas: Replicas) -> Arrays:
         """Return the `labels` and the stored `indices` of the selected samples."""
@@ -105,17 +96,11 @@ class BatchFetcher:
         """Return one for the selected samples by position, without what shapes an epoch."""
         plan = self.plan
         selection = plan.selection.model_copy(update=_NO_ORDER)
-        update = {"selection": selection, "samples": plan.selected or plan.samples}
+        update = {"selection": selection, "samples": plan.selected}
         indices = self._lists and safetensors.numpy.load(bytes(self._lists)).get("indices")
         return BatchFetcher(
             plan.model_copy(update=update), self.wire, pack_lists({"indices": indices})
         )
-
-    def _with_values(self, refusal: InvalidInput) -> "BatchFetcher":
-        """In a rolling upgrade, a replica may be too old to send a noisy recipe as pixels."""
-        if self.wire != "pixels" or self.plan.tables:
-            raise refusal
-        return BatchFetcher(self.plan, "values", self._lists)
 
     def _query(self, selection: Selection) -> dict[str, Any]:
         pinned: dict[str, Any] = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
@@ -135,7 +120,7 @@ class BatchFetcher:
         return batch_header(count, plan.image_shape, dtype, labels, self.wire, erasures, noisy)
 
     def _checked(self, tensors: Arrays, count: int) -> Arrays:
-        """Return the tensors that the plan calls for, and ignore any others."""
+        """Return the tensors that the plan calls for."""
         checked = {}
         levels = (
             int(tensors["shapes"].prod(-1).sum())

@@ -64,10 +64,6 @@ class Parameters(BaseModel):
         except ValidationError as error:
             raise InvalidInput(explain(error)) from None
 
-    # Without this mark pydantic would parse JSON through __init__ too, and so refuse a plan in
-    # which a newer service names a new field.
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
-
     @model_validator(mode="before")
     @classmethod
     def _drop_cleared(cls, fields: Any) -> Any:

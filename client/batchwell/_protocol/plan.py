@@ -1,8 +1,8 @@
 """What the service says about a request, before any batch of it is sent."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel
 
 from batchwell._finish.keys import EpochKey
 from batchwell._protocol.selection import Selection
@@ -23,20 +23,20 @@ class Plan(BaseModel):
 
     dataset: str
     fingerprint: str
-    recipe: Annotated[Recipe, BeforeValidator(Recipe.from_plan)]
+    recipe: Recipe
     selection: Selection
     samples: int  # in an epoch
     steps: int | None  # None if it is endless
     image_shape: tuple[int, int, int] | None  # None with wire=ragged
     class_names: list[str]
     tables: Tables | None
-    selected: int | None = None  # how many samples weighted draws are made from
-    class_count: int | None = None  # with one_hot: the width of a label, to be sent back
+    selected: int  # how many samples weighted draws are made from
+    class_count: int | None  # with one_hot: the width of a label, to be sent back
     replaced_seconds_ago: int | None = None  # if this version has just superseded another
-    random_ops: bool = False
-    erased_values: list[list[float]] = []  # for each erasing operation, one for each channel
-    finish_version: int | None = None  # of the service's finish stage
-    noise_key: tuple[int, int, int] | None = None  # Philox's two key words, and the split id
+    random_ops: bool
+    erased_values: list[list[float]]  # for each erasing operation, one for each channel
+    finish_version: int = 1  # for readers of wire=pixels: it would change with the values' bits
+    noise_key: tuple[int, int, int] | None  # Philox's two key words, and the split id
 
     def with_seed(self, seed: int) -> "Plan":
         """Return what the service would have said for another seed."""

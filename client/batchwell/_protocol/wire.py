@@ -112,11 +112,11 @@ def _parse_header(header: bytes) -> Header:
         entries.pop("__metadata__", None)
         for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
             start, (first, end) = end, entry["data_offsets"]
-            dtype, shape = _NUMPY_BY_TAG.get(entry["dtype"]), tuple(entry["shape"])
+            dtype, shape = _NUMPY_BY_TAG[entry["dtype"]], tuple(entry["shape"])
             if not all(type(number) is int and number >= 0 for number in (*shape, end)):
                 raise ValueError(f"{name} has the shape {shape} and ends at {end}")
-            if dtype is None or len(shape) > 4 or 0 in shape:  # none of ours, so left as bytes
-                dtype, shape = np.dtype("u1"), (max(end - start, 0),)
+            if len(shape) > 4 or 0 in shape:  # numpy has limits on both, even without any bytes
+                raise ValueError(f"{name} has the shape {shape}")
             if (first, end) != (start, start + math.prod(shape) * dtype.itemsize):
                 raise ValueError(f"{name} does not fill {start}..{end}")
             tensors.append((name, dtype, shape, start))

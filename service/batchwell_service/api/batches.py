@@ -16,7 +16,6 @@ from batchwell.recipe import Recipe
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.frames import Frames, FrameSource
 from batchwell_service.api.limits import check_response
-from batchwell_service.api.old_clients import check_client_can_follow
 from batchwell_service.api.query import (
     AxesOption,
     ClassCountOption,
@@ -61,8 +60,6 @@ async def plan(name: str, request: Request) -> Plan:
     """The request with everything resolved. It refuses what /batch would."""
     service = Service.of(request)
     job = await service.job(request, name, _BATCH.read(request))
-    agent = request.headers.get("user-agent", "")
-    check_client_can_follow(agent, job.finish.recipe, job.finish.wire)
     age = await service.check(service.library.store.seconds_since_replacing, job.dataset)
     return job.plan().model_copy(update={"replaced_seconds_ago": age})
 

@@ -29,6 +29,7 @@ ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
         413: "Past a limit",
         422: "Unknown or contradictory parameter, or a bad body",
         424: "The dataset could not be had",
+        426: "batchwell's client has a version that does not work with this one",
         428: "This replica lacks the list that a hash names; POST it",
         503: "Preparing or overloaded; see Retry-After",
     }.items()

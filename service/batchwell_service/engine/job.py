@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from batchwell._finish import VERSION
 from batchwell._finish.arguments import FinishArguments
 from batchwell._protocol.axes import Axes
 from batchwell._protocol.plan import Plan
@@ -97,6 +96,5 @@ class Job:
             tables=finish.tables.as_lists if finish.tables else None,
             random_ops=bool(self.transformer and self.transformer.pipeline.random),
             erased_values=finish.erased_values,
-            finish_version=VERSION,
             noise_key=None if finish.tables else (key.seed_low, key.seed_high, key.split_id),
         )

@@ -1,4 +1,4 @@
-"""Other installations than this one."""
+"""A trainer with the base install."""
 
 from contextlib import contextmanager
 from unittest.mock import patch
