@@ -1,10 +1,11 @@
 """Train a small classifier on any number of ranks.
 
-torchrun --nproc-per-node 2 examples/classifier.py cifar10
+torchrun --nproc-per-node 2 examples/classifier.py cifar10 --checkpoint classifier.pt
 """
 
 import argparse
 import os
+from pathlib import Path
 
 import torch
 from torch import distributed, nn
@@ -26,6 +27,9 @@ def main():
     parser.add_argument("dataset", nargs="?", default="shapes")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--test-split", default="test")
+    parser.add_argument("--limit", type=int, help="train on only so many images")
+    parser.add_argument("--checkpoint", type=Path, help="saved as it goes, and resumed")
+    parser.add_argument("--save-every", type=int, default=50, help="steps")
     args = parser.parse_args()
     if "LOCAL_RANK" not in os.environ:
         parser.error("start it with torchrun")
@@ -37,19 +41,37 @@ def main():
 
     client = batchwell.Client()
     options = {"recipe": "crown-ibp", "batch_size": 64, "device": device}
-    train = client.loader(args.dataset, drop_last=True, **options)  # sharded by the group
+    train = client.loader(args.dataset, limit=args.limit, **options)  # sharded by the group
     test = client.loader(args.dataset, split=args.test_split, distributed=True, **options)
 
-    torch.manual_seed(0)
+    torch.manual_seed(0)  # the order and the augmentation follow it too
     model = network(train.image_shape[0], len(train.class_names)).to(device)
-    parallel = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.Adam(model.parameters(), 2e-3)
-    for epoch in range(args.epochs):
+    parts = {"model": model, "optimizer": optimizer, "loader": train}
+    if args.checkpoint and args.checkpoint.exists():
+        for name, state in torch.load(args.checkpoint, map_location=device).items():
+            parts[name].load_state_dict(state)
+    parallel = nn.parallel.DistributedDataParallel(model)
+
+    def save():
+        if args.checkpoint and distributed.get_rank() == 0:
+            partial = args.checkpoint.with_suffix(".partial")
+            torch.save({name: part.state_dict() for name, part in parts.items()}, partial)
+            partial.replace(args.checkpoint)
+
+    for epoch in range(train.state_dict()["epoch"], args.epochs):
+        train.set_epoch(epoch)
         model.train()
-        for images, labels in train:
+        for step, batch in enumerate(train, 1):
+            losses = F.cross_entropy(
+                parallel(batch.images), batch.labels, ignore_index=-1, reduction="none"
+            )
             optimizer.zero_grad()
-            F.cross_entropy(parallel(images), labels, ignore_index=-1).backward()
+            (losses * batch.mask).mean().backward()
             optimizer.step()
+            if step % args.save_every == 0:
+                save()
+        save()
 
         model.eval()
         counts = torch.zeros(2, device=device)

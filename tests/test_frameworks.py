@@ -1,16 +1,23 @@
 """Real torchrun, Lightning and Accelerate, and the examples."""
 
+import itertools
 import json
+import os
 import re
+import runpy
+import signal
+import sys
 
 import pytest
 import torch
 from PIL import Image
+from torch import distributed
 
 from batchwell_service.sources.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.photographs import write_kinds
 from tests.support.processes import ROOT, ServiceProcess, run_python, torchrun
+from tests.support.ranks import on_ranks
 
 pytestmark = pytest.mark.slow
 
@@ -73,6 +80,41 @@ def test_the_flow_learns_resumes_and_draws(service, tmp_path):
 def test_the_classifier_learns_under_torchrun(service):
     printed = torchrun(2, ROOT / "examples/classifier.py", "--epochs=2", url=service.url)
     assert float(re.findall(r"([\d.]+)% right of 2000", printed)[-1]) > 50
+
+
+def classify(rank, folder, killed_in_step):
+    """Run the example, and note each step's samples."""
+    backward, steps = torch.Tensor.backward, itertools.count(1)
+
+    def noted(loss):
+        batch = sys._getframe(1).f_locals["batch"]
+        if next(steps) == killed_in_step:
+            distributed.barrier()
+            os.kill(os.getpid(), signal.SIGKILL)
+        with (folder / f"seen-{rank}").open("a") as seen:
+            print(*batch.indices[batch.mask].tolist(), file=seen)
+        backward(loss)
+
+    torch.Tensor.backward = noted
+    flags = ["--limit=641", "--epochs=2", "--save-every=2", f"--checkpoint={folder / 'saved.pt'}"]
+    sys.argv = ["classifier.py", *flags]
+    runpy.run_path(str(ROOT / "examples/classifier.py"), run_name="__main__")
+
+
+def test_the_classifier_is_killed_resumes_and_sees_each_sample_once(service, tmp_path):
+    for folder in (whole := tmp_path / "whole", parts := tmp_path / "parts"):
+        folder.mkdir()
+    with pytest.raises(EOFError):
+        on_ranks(2, classify, parts, 5, url=service.url, group=False)
+    assert torch.load(parts / "saved.pt")["loader"]["offset"] == 4 * 128
+    for folder in (whole, parts):
+        assert on_ranks(2, classify, folder, None, url=service.url, group=False) == [None, None]
+    steps = [each.read_text().splitlines() for each in parts.glob("seen-*")]
+    for epoch in (slice(0, 6), slice(6, None)):
+        seen = " ".join(steps[0][epoch] + steps[1][epoch]).split()
+        assert sorted(map(int, seen)) == list(range(641))
+    weights = (torch.load(folder / "saved.pt")["model"] for folder in (whole, parts))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 def test_the_resnet_trains_on_photographs_and_resumes_under_torchrun(tmp_path):

@@ -32,7 +32,7 @@ def indices(batches):
 if checkpoint.exists():
     train.load_state_dict(json.loads(checkpoint.read_text()))
 report = {
-    "train": indices(islice(train, steps)),
+    "train": indices(islice(batches := iter(train), steps)),  # kept open, as a loop is
     "states": gather(train.state_dict()),
     "whole": indices(whole),
     "shared": indices(shared),
