@@ -215,6 +215,29 @@ def test_batches_reach_a_busy_gpu_intact(client, recipe):
 
 
 @pytest.mark.gpu
+def test_a_graph_is_captured_while_the_loader_reads_ahead(client, monkeypatch):
+    from batchwell._deliver.cuda import CudaFinisher
+
+    capturing, finished, finish = threading.Event(), [], CudaFinisher.finish
+
+    def during_the_capture(self, arrays):
+        assert not finished or capturing.wait(60)
+        finished.append(finish(self, arrays))
+        return finished[-1]
+
+    monkeypatch.setattr(CudaFinisher, "finish", during_the_capture)
+    batches = iter(client.loader("shapes", batch_size=2000, device="cuda"))
+    images, graph = next(batches).images, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled = images * 2
+        capturing.set()
+        wait_until(lambda: len(finished) == 5, seconds=20)
+    graph.replay()
+    expected = [batch.images for batch in client.loader("shapes", batch_size=2000)]
+    assert_same([doubled / 2, *(batch.images for batch in batches)], expected)
+
+
+@pytest.mark.gpu
 def test_noise_is_made_on_the_gpu_only_with_the_pixels_wire(client):
     options = {"recipe": "realnvp", "limit": 256, "batch_size": 256}
     (ours,) = client.loader("shapes", device="cuda", wire="pixels", **options)

@@ -1,5 +1,9 @@
 """Batches onto the trainer's GPU: through pinned memory, on a stream that overlaps its compute."""
 
+import ctypes
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -13,6 +17,8 @@ from batchwell._protocol.axes import Axes
 from batchwell._protocol.wire import Array, Arrays
 from batchwell._tensors import as_tensor
 from batchwell.batch import Batch
+
+_RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 class CudaFinisher:
@@ -33,7 +39,7 @@ class CudaFinisher:
     def finish(self, arrays: Arrays) -> tuple[Batch, torch.cuda.Event]:
         if "pixels" in arrays and not self._stage:
             finish_pixels(self._arguments, arrays)
-        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+        with _beside_captures(), torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             tensors = {
                 name: _pinned(array).to(self._device, non_blocking=True)
                 for name, array in arrays.items()
@@ -52,6 +58,26 @@ class CudaFinisher:
             # Without this, a dropped tensor's memory is reused while kernels still read it.
             tensor.record_stream(trainers_stream)
         return batch
+
+
+@contextmanager
+def _beside_captures() -> Iterator[None]:
+    """By default, any thread that allocates breaks another thread's capture of a CUDA graph."""
+    if torch.version.hip:
+        yield
+        return
+    mode = ctypes.c_int(_RELAXED)
+    _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+
+
+@cache
+def _driver() -> ctypes.PyDLL:
+    """torch does not offer that call. `PyDLL` keeps the GIL, which is dear to take back."""
+    return ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 def _pinned(array: Array) -> Tensor:
