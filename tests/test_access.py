@@ -6,7 +6,9 @@ import httpx
 import pytest
 
 import batchwell
+from batchwell_service import embedded
 from tests.support.data import digests
+from tests.support.other_user import needs_root, status_for_another_user
 from tests.support.processes import ServiceProcess, environment, run_cli
 
 pytestmark = pytest.mark.slow
@@ -22,7 +24,7 @@ def guarded(home, tmp_path_factory):
     subprocess.run(["openssl", *request.split(), "-out", cert, "-keyout", key], check=True)
     settings = {"tls_cert": cert, "tls_key": key, "log_format": "json", "log_level": "debug"}
     with ServiceProcess(home, token=TOKEN + "\n", **settings) as service:
-        service.cert = cert
+        service.cert, service.key = cert, key
         yield service
         assert TOKEN not in service.log
 
@@ -86,9 +88,35 @@ def test_without_a_token_only_loopback_names_are_served(http, host, status):
     assert http.get("/datasets", headers={"Host": host}).status_code == status
 
 
-def test_no_auth_serves_any_name(home):
+@needs_root
+def test_without_a_token_another_user_gets_only_the_open_routes(service, http):
+    paths = http.get("/openapi.json").json()["paths"]
+    requests = [(method, path.format(name="tiny")) for path in paths for method in paths[path]]
+    for method, path in requests:
+        expected = 200 if path in ("/health", "/ready") else 403
+        assert status_for_another_user(service.port, path, method.upper()) == expected, path
+    forwarded = "X-Forwarded-For: 127.0.0.1\r\n"
+    assert status_for_another_user(service.port, "/datasets", headers=forwarded) == 403
+    assert http.get("/datasets", headers={"X-Forwarded-For": "192.0.2.1"}).status_code == 200
+
+
+@needs_root
+def test_an_embedded_service_is_its_users_alone(home):
+    with embedded(home) as url:
+        assert status_for_another_user(httpx.URL(url).port, "/datasets/tiny/batch") == 403
+        assert httpx.get(f"{url}/datasets/tiny/batch").status_code == 200
+
+
+def test_the_owner_is_known_through_tls(guarded, home):
+    with ServiceProcess(home, tls_cert=guarded.cert, tls_key=guarded.key) as service:
+        assert httpx.get(f"{service.url}/datasets", verify=False).status_code == 200
+
+
+@needs_root
+def test_no_auth_serves_any_name_and_any_user(home):
     with ServiceProcess(home, no_auth=1) as service:
         assert httpx.get(f"{service.url}/datasets", headers={"Host": "lab.example"}).is_success
+        assert status_for_another_user(service.port, "/datasets") == 200
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,8 @@ def test_nginx_hides_a_sigkill_and_a_rolling_restart(client, home, tmp_path):
         replica.start().wait()
 
     with (
-        ServiceProcess(home) as one,
-        ServiceProcess(home) as other,
+        ServiceProcess(home, no_auth=1) as one,  # nginx's workers may be another user's
+        ServiceProcess(home, no_auth=1) as other,
         nginx(tmp_path, one, other) as url,
         ThreadPoolExecutor() as threads,
     ):

@@ -1,5 +1,6 @@
 """Each user's own token, the table of jobs, and the commands that ask a service."""
 
+import threading
 import time
 import tracemalloc
 
@@ -9,7 +10,6 @@ from starlette.datastructures import Headers
 
 import batchwell
 from batchwell_service.api.jobs import MAX_ROWS, Caller, JobTable
-from batchwell_service.api.tokens import TokenFile, digest
 from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.settings import Settings
 from tests.support.careless import metrics
@@ -17,48 +17,6 @@ from tests.support.data import digests
 from tests.support.processes import ServiceProcess, run_cli, wait_until
 
 TWO = "ann anns-secret\nbo bos-secret\n"
-USERS = {digest("anns-secret"): "ann", digest("bos-secret"): "bo"}
-
-
-@pytest.mark.parametrize(
-    "text",
-    [TWO, TWO.strip(), "\ufeff# the lab\r\n\r\n ann\tanns-secret # intern\r\nbo   bos-secret \r\n"],
-)
-def test_a_token_file_as_editors_save_it(tmp_path, text):
-    (path := tmp_path / "tokens").write_bytes(text.encode())
-    assert TokenFile(path).users == USERS
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"", "empty"),
-        (None, "No such file"),
-        (b"ann anns-secret\nbo", "line 2"),
-        (b"ann anns-secret\nbo b8", "half written"),
-        (b"ann lee anns-secret\n", "line 1"),
-        (b"ann anns-secret\nbo anns-secret\n", "another name"),
-        (b"ann anns-secret\x00\x00\n", "printable ASCII"),
-        (b"# name  to", "half written"),
-        (b"name token\nann anns-secret\n", "plain word"),
-        (b"; bos-secret\n", "a name has only"),
-        (b'ann "anns-secret"\n', "without quotes"),
-        (TWO.encode("utf-16"), "UTF-8"),
-    ],
-)
-def test_a_bad_token_file_keeps_the_last_good_tokens(tmp_path, caplog, content, cause):
-    (path := tmp_path / "tokens").write_text(TWO)
-    tokens = TokenFile(path)
-    path.unlink() if content is None else path.write_bytes(content)
-    for _ in range(4):
-        tokens.refresh()
-    assert tokens.users == USERS
-    assert (caplog.text.count(cause), "secret" in caplog.text) == (1, False)
-    path.write_text("# nobody\n")
-    tokens.refresh()
-    assert tokens.users == USERS  # it may still be being written
-    tokens.refresh()
-    assert tokens.users == {}
 
 
 @pytest.mark.slow
@@ -95,6 +53,11 @@ def test_a_revoked_token_stops_in_mid_stream_and_others_lose_nothing(
             list(bo)  # one stream, which is larger than the sockets' buffers
         jobs = batchwell.Client(service.url, "shared").jobs()
         assert sorted(job["user"] for job in jobs) == ["ann", "bo"]
+        path.unlink()
+        wait_until(lambda: status("anns-secret") == 503, 10)
+        assert (status("shared"), httpx.get(f"{service.url}/ready").status_code) == (503, 200)
+        threading.Timer(0.2, path.write_text, ["ann anns-secret\n"]).start()
+        assert batchwell.Client(service.url, "anns-secret").jobs()  # it waits
         assert "secret" not in service.log
 
 

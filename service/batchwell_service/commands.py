@@ -51,7 +51,7 @@ def serve(
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
     no_auth: Annotated[
-        bool | None, typer.Option("--no-auth", help="Serve other machines without a token.")
+        bool | None, typer.Option("--no-auth", help="Serve anyone, without a token.")
     ] = None,
     home: Home = None,
 ) -> None:

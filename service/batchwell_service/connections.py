@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with the timeouts and the limit on connections that it lacks."""
+"""uvicorn's HTTP protocol, with timeouts, a limit on connections, and each one's owner."""
 
 import asyncio
 import logging
@@ -6,11 +6,14 @@ import random
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from batchwell_service.api.access import IS_OWNER
 from batchwell_service.api.service import Service
+from batchwell_service.peers import OwnerTest
 from batchwell_service.store.store import max_mapped_files
 
 log = logging.getLogger("batchwell.http")
@@ -35,8 +38,11 @@ def make_room_for_connections() -> int:
 class WatchedProtocol(HttpToolsProtocol):
     """Cuts a connection that stalls, or that is idle while descriptors are running out."""
 
-    def __init__(self, service: Service, max_connections: int, **arguments: Any) -> None:
+    def __init__(
+        self, service: Service, max_connections: int, owner_test: OwnerTest, **arguments: Any
+    ) -> None:
         super().__init__(**arguments)
+        self._owner_test = owner_test
         self._settings, self._dropped = service.settings, service.metrics.dropped
         self._receiving, self._head_bytes, self._in_head = True, 0, True
         self._drains = self._checks_stuck = 0
@@ -47,6 +53,9 @@ class WatchedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        test, peer, ours = self._owner_test, self.client, self.server
+        # A socket that was reset before it was accepted has no addresses.
+        self._is_owner = cache(lambda: bool(peer and ours and test(peer, ours)))
         self._check()
         if len(self.connections) > self._max_connections:
             self._drop_longest_idle()
@@ -64,6 +73,7 @@ class WatchedProtocol(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self._receiving = self._in_head = True
         super().on_message_begin()
+        self.scope[IS_OWNER] = self._is_owner  # type: ignore[literal-required]
 
     def on_headers_complete(self) -> None:
         self._in_head = False

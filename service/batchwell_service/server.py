@@ -17,6 +17,7 @@ from batchwell.version import __version__
 from batchwell_service.api.app import create_app
 from batchwell_service.connections import WatchedProtocol, make_room_for_connections
 from batchwell_service.logs import configure_logs
+from batchwell_service.peers import owner_test
 from batchwell_service.settings import Settings, is_loopback
 
 log = logging.getLogger("batchwell")
@@ -37,7 +38,8 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(settings.host, settings.port) as listener:
         app = create_app(settings)
-        protocol = partial(WatchedProtocol, app.state.service, make_room_for_connections())
+        room = make_room_for_connections()
+        protocol = partial(WatchedProtocol, app.state.service, room, owner_test())
         config = uvicorn.Config(
             app,
             http=protocol,  # type: ignore[arg-type]

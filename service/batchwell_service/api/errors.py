@@ -22,7 +22,7 @@ ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {"model": Problem, "description": meaning}
     for status, meaning in {
         401: "No token, or a wrong one",
-        403: "Without a token, a Host that is not this machine",
+        403: "Without a token: another user of the machine, or a Host that is not this machine",
         404: "Unknown dataset, or a step past the end",
         408: "The upload was too slow",
         409: "This replica lacks the data that the fingerprint names",
@@ -31,7 +31,7 @@ ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
         424: "The dataset could not be had",
         426: "batchwell's client has a version that does not work with this one",
         428: "This replica lacks the list that a hash names; POST it",
-        503: "Preparing or overloaded; see Retry-After",
+        503: "Preparing, overloaded, or unable to read its tokens; see Retry-After",
     }.items()
 }
 

@@ -43,10 +43,9 @@ class Gate:
             if not more:
                 await send({**message, "body": b""})
 
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
         service, headers = self._service, Headers(scope=scope)
         try:
-            user = service.access.admit(path, headers)
+            user = service.access.admit(scope, headers)
         except BatchwellError as refusal:
             return await problem(refusal)(scope, receive, metered_send)
         caller = scope["batchwell.caller"] = Caller.read(user, headers, _address(scope))

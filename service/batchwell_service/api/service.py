@@ -84,7 +84,7 @@ class Service:
 
     def note_sending(self, request: Request, job: Job, steps: Sequence[int]) -> None:
         if self.access.token_file:  # a stream must not outlast its token
-            self.access.admit("", request.headers)
+            self.access.admit(request.scope, request.headers)
         samples = sum(map(job.sampler.count, steps))
         self.jobs.note_samples(Caller.of(request), job.dataset.name, samples)
 

@@ -3,16 +3,19 @@
 import hashlib
 import logging
 import re
+import stat
+from collections.abc import Collection
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
-from batchwell.errors import InvalidInput
+from batchwell.errors import Busy, InvalidInput
 
 log = logging.getLogger("batchwell.tokens")
 
 _MAX_FILE_BYTES = 4 << 20
-_SHORT = 8
-_HALF_WRITTEN = "its last line may be half written: end it with a line break"
+_UNGUESSABLE = 16  # characters
+_MAX_LOGGED_LINES = 20
 
 
 def digest(token: str) -> bytes:
@@ -20,70 +23,108 @@ def digest(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
 
 
+class _Tokens(NamedTuple):
+    """What the last look at the file showed, by the tokens' hashes."""
+
+    users: dict[bytes, str]
+    waiting: Collection[bytes] = ()  # added or removed by a change that may not be over
+
+
 class TokenFile:
-    """The last good content of the file. No message shows any of it."""
+    """The tokens whose lines are in the file. No message shows any of its content."""
+
+    _seen: str  # the text at the last look
+    _taken: str  # the last text that two looks agreed on
+    _users: dict[bytes, str]  # of that text
+    _tokens: _Tokens | None  # None while the file cannot be read
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._complaint = path, ""
         try:
-            self._taken = self._seen = self._read()
-            self.users = _parse(self._taken)
-            if (last := _fields(self._taken.rpartition("\n")[2])) and len(last[1]) < _SHORT:
-                raise ValueError(_HALF_WRITTEN)
+            text = self._read()
+            self._take(text, *_parse(text, None))
         except (OSError, ValueError) as error:
             raise InvalidInput(f"BATCHWELL_TOKENS={path}: {error}") from None
-        self._complaint = ""
+
+    def user(self, hashed: bytes) -> str | None:
+        """Return a token's name. Raise `Busy`, which clients retry, while that cannot be told."""
+        if (tokens := self._tokens) is None:
+            raise Busy("the service cannot read its file of tokens: its log says why")
+        if hashed in tokens.waiting:
+            raise Busy("the service's file of tokens is being changed: ask again")
+        return tokens.users.get(hashed)
 
     def refresh(self) -> None:
-        """Take a new content once two calls in a row have seen it, so not in mid-write."""
+        """Look at the file again. Until two looks agree, the tokens that have changed wait.
+
+        So a file that is caught in mid-write ends no job, and lets nobody in.
+        """
         try:
-            before, self._seen = self._seen, self._read()
-            if self._seen == before != self._taken:
-                self.users, self._taken = self._checked(self._seen), self._seen
-                log.info("%s now has %d token(s)", self._path, len(self.users))
-            self._complaint = ""
+            text = self._read()
+            if text == self._taken:
+                self._seen, self._tokens = text, _Tokens(self._users)
+            elif text == self._seen:
+                self._take(text, *_parse(text, self._users))
+            else:
+                self._seen, (users, _) = text, _parse(text, self._users)
+                self._tokens = _Tokens(users, users.keys() ^ self._users.keys())
         except (OSError, ValueError) as error:
+            self._tokens = None
             if self._complaint != str(error):
                 self._complaint = str(error)
-                log.error("%s: %s. The last good tokens stay in force", self._path, error)
+                log.error("%s: %s. Requests get a 503 until it is mended", self._path, error)
+        else:
+            self._complaint = ""
 
-    def _checked(self, text: str) -> dict[bytes, str]:
-        users, last_line = _parse(text), text.rpartition("\n")[2]
-        # A file that was cut in a token would let the first few letters of it in.
-        fields = _fields(last_line)
-        if last_line.strip() and not (fields and digest(fields[1]) in self.users):
-            raise ValueError(_HALF_WRITTEN)
-        return users
+    def _take(self, text: str, users: dict[bytes, str], faults: list[str]) -> None:
+        self._taken = self._seen = text
+        self._users, self._tokens = users, _Tokens(users)
+        for fault in faults[:_MAX_LOGGED_LINES]:
+            log.error("%s: skipped %s", self._path, fault)
+        log.info("%s has %d token(s) and %d bad line(s)", self._path, len(users), len(faults))
 
     def _read(self) -> str:
-        if self._path.stat().st_size > _MAX_FILE_BYTES:
+        if not stat.S_ISREG((status := self._path.stat()).st_mode):  # a pipe can be read only once
+            raise ValueError("it is not a regular file")
+        if status.st_size > _MAX_FILE_BYTES:
             raise ValueError(f"it is past the limit of {_MAX_FILE_BYTES:,} bytes")
-        try:
-            return self._path.read_text("utf-8-sig")
-        except UnicodeDecodeError:
-            raise ValueError("it is not UTF-8 text: save it as that") from None
+        return self._path.read_text("utf-8-sig", errors="replace")
 
 
-def _fields(line: str) -> list[str]:
-    return list(takewhile(lambda field: not field.startswith("#"), line.split()))
+def _parse(text: str, known: Collection[bytes] | None) -> tuple[dict[bytes, str], list[str]]:
+    """Return the good lines' names by their tokens' hashes, and what is wrong with the others.
 
-
-def _parse(text: str) -> dict[bytes, str]:
-    if not text.strip():
-        raise ValueError("it is empty. To let nobody in, leave a line that begins with #")
-    users: dict[bytes, str] = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if not (fields := _fields(line)):
+    `known` has the tokens that are in force, and is None as the service starts.
+    """
+    users, faults, lines = dict[bytes, str](), [], text.split("\n")
+    for number, line in enumerate(lines, 1):
+        if not (fields := list(takewhile(lambda field: field[0] != "#", line.split()))):
             continue
-        if len(fields) != 2:
-            raise ValueError(f"line {number} is not a name and a token, with a space between them")
-        name, token = fields
-        if not re.fullmatch(r"\w[\w.@+-]*", name):
-            raise ValueError(f"line {number}: a name has only letters, digits and . @ + - _")
-        if not (token.isascii() and token.isprintable()) or token[0] in "\"'":
-            raise ValueError(f"line {number}: a token is printable ASCII, without quotes")
-        if token.isalpha() and len(token) < 2 * _SHORT:  # a heading, or a surname
-            raise ValueError(f"line {number} has a plain word for a token: give a random one")
-        if users.setdefault(digest(token), name) != name:
-            raise ValueError(f"line {number} has the token of another name: give each their own")
-    return users
+        try:
+            name, token = _name_and_token(fields)
+            # A file that was cut in a token would let the first few letters of it in.
+            whole = len(token) >= _UNGUESSABLE if known is None else digest(token) in known
+            if number == len(lines) and not whole:
+                raise ValueError("it may be half written: end it with a line break")
+            if users.setdefault(digest(token), name) != name:
+                raise ValueError("it has the token of another name: give each their own")
+        except ValueError as error:
+            faults.append(f"line {number}: {error}")
+    if faults and not users:
+        raise ValueError(f"no line of it can be used, as with {faults[0]}")
+    return users, faults
+
+
+def _name_and_token(fields: list[str]) -> tuple[str, str]:
+    if any("\N{REPLACEMENT CHARACTER}" in field for field in fields):
+        raise ValueError("it is not UTF-8 text: save the file as that")
+    if len(fields) != 2:
+        raise ValueError("it is not a name and a token, with a space between them")
+    name, token = fields
+    if not re.fullmatch(r"\w[\w.@+-]*", name):
+        raise ValueError("a name has only letters, digits and . @ + - _")
+    if not (token.isascii() and token.isprintable()) or token[0] in "\"'":
+        raise ValueError("a token is printable ASCII, without quotes")
+    if token.isalpha() and len(token) < _UNGUESSABLE:  # a heading, or a surname
+        raise ValueError("it has a plain word for a token: give a random one")
+    return name, token
