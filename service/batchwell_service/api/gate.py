@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from batchwell.errors import BatchwellError
 from batchwell_service.api.budget import Lease
+from batchwell_service.api.checks import asking_job
 from batchwell_service.api.errors import problem
 from batchwell_service.api.jobs import Caller
 from batchwell_service.api.service import Service
@@ -50,7 +51,8 @@ class Gate:
             return await problem(refusal)(scope, receive, metered_send)
         caller = scope["batchwell.caller"] = Caller.read(user, headers, _address(scope))
         lease = scope["batchwell.lease"] = Lease(service.budget)
-        work = scope["batchwell.work"] = Work(service.scheduler.ticket((user, caller.job)), receive)
+        asking_job.set(job := (user, caller.job))
+        work = scope["batchwell.work"] = Work(service.scheduler.ticket(job), receive)
         try:
             await self._app(scope, receive, metered_send)
         except Exception:

@@ -5,7 +5,9 @@ import math
 from batchwell.errors import TooLarge
 from batchwell_service.engine.job import Job
 from batchwell_service.pictures.encoding import Grid
-from batchwell_service.settings import Settings
+from batchwell_service.settings import MIB, Settings
+
+_MAX_RAGGED_DRAW_BYTES = 256 * MIB
 
 
 def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) -> None:
@@ -17,6 +19,10 @@ def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) ->
 
 def check_batch(job: Job, settings: Settings) -> None:
     cause = "positions" if job.selection.positions else f"batch_size={job.selection.batch_size}"
+    if job.finish.wire == "ragged" and job.transformer:  # to know its size, it has to be drawn
+        count = job.sampler.count(job.selection.step)
+        if count > (most := _MAX_RAGGED_DRAW_BYTES // job.transformer.pipeline.draw_bytes):
+            raise TooLarge(f"{cause}: with wire=ragged and these ops, ask for up to {most:,}")
     check_response(job.frame_bytes, settings, cause, "ask for fewer or smaller images")
     needed = job.frame_bytes + job.scratch_bytes()
     if needed > settings.max_in_flight_bytes:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from batchwell.errors import Busy
 from batchwell.recipe import Recipe, check_ops_length
 from batchwell_service.api.access import Access
 from batchwell_service.api.budget import Budget
+from batchwell_service.api.checks import Checks
 from batchwell_service.api.jobs import Caller, JobTable
 from batchwell_service.api.limits import check_batch
 from batchwell_service.api.metrics import Metrics
@@ -45,7 +45,6 @@ Result = TypeVar("Result")
 log = logging.getLogger("batchwell")
 
 _POLL_SECONDS = 0.1
-_CHECK_THREADS = 16
 
 
 class Service:
@@ -64,8 +63,7 @@ class Service:
         self.metrics = Metrics(self.engine, self.budget)
         buffers.spare_bytes = lambda: self.budget.max_bytes - self.budget.used_bytes
         self.scheduler, self.jobs = Scheduler(settings.threads), JobTable()
-        # Checks and look-ups have threads of their own, so that a refusal never waits for work.
-        self._check_threads = ThreadPoolExecutor(_CHECK_THREADS, "check")
+        self._checks = Checks()
 
     @staticmethod
     def of(request: Request) -> "Service":
@@ -74,7 +72,7 @@ class Service:
 
     async def check(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Run what is brief, or may end in a refusal. `Work` runs the rest."""
-        return await asyncio.wrap_future(self._check_threads.submit(work, *arguments))
+        return await self._checks.run(work, *arguments)
 
     def render(
         self, request: Request, job: Job, steps: Sequence[int], framed: bool = False

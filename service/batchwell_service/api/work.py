@@ -47,6 +47,7 @@ class Work:
 
     def close(self) -> None:
         if self._watching:
+            self.abandon()  # a server may cancel a request, as Ray does when its client has gone
             self._watching.cancel()
             self._watching = None  # its traceback leads back here
 

@@ -1,8 +1,9 @@
 """Turns requests into jobs, and runs a job's stages to make its batches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain, groupby
 
 import numpy as np
@@ -12,7 +13,7 @@ from batchwell._finish.cpu.launch import erase
 from batchwell._protocol.axes import Axes, channels_last
 from batchwell._protocol.plan import Wire
 from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import LENGTH_BYTES, Array, Arrays, Bytes, Header, pack_length
+from batchwell._protocol.wire import LENGTH_BYTES, Array, Arrays, Bytes, pack_length
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell.recipe import Recipe
 from batchwell_service.engine.cache import ByteCache
@@ -22,7 +23,7 @@ from batchwell_service.engine.finish.tables import checked_tables
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.load.levels import Levels, load_levels, resized_shape
 from batchwell_service.engine.ops.scratch import buffers
-from batchwell_service.engine.scheduler import take_turns
+from batchwell_service.engine.scheduler import parts_in_turns, take_turns
 from batchwell_service.engine.select.lists import Lists
 from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.engine.transformer import Transformer
@@ -30,6 +31,7 @@ from batchwell_service.store.dataset import Dataset, Split, read_only
 
 _STEPS_AHEAD = 2
 _MOVED_BYTES = 256 << 10  # at a time, so that the copy stays in the CPU's cache
+_ERASED_BYTES, _ADVISED_SAMPLES = 32 << 20, 4096  # in one turn
 _LEAD = 64  # room for a frame's length that keeps the document aligned
 
 
@@ -91,9 +93,10 @@ class Engine:
     def render(self, job: Job, steps: Sequence[int], framed: bool = False) -> list[Bytes]:
         """Return a safetensors document for each step, after its length if `framed`."""
         _read_ahead(job.sampler, steps)
-        frames, runs = zip(*(self._select(job, step) for step in steps), strict=True)
+        frames, batches = zip(*(self._empty_frame(job, step) for step in steps), strict=True)
+        runs = chain.from_iterable(map(partial(_select, job), steps, batches))
         # All the rows of one epoch go through the stages together, to share what Python costs.
-        for _, grouped in groupby(chain(*runs), lambda each: each[0].key):
+        for _, grouped in groupby(runs, lambda each: each[0].key):
             take_turns()
             together = list(grouped)
             if job.needs_no_finishing and len(together) == 1:
@@ -104,29 +107,10 @@ class Engine:
             else:
                 self._make(job, together)
         if job.axes == "NHWC":
-            for _, tensors in chain(*runs):
+            for tensors in batches:
                 _move_channels_last(tensors[job.finish.images_name])
         job.check_unchanged()  # or a write during the work would be served
         return [frame if framed else frame[LENGTH_BYTES:] for frame in frames]
-
-    def _select(self, job: Job, step: int) -> tuple[Bytes, list[tuple[Run, Arrays]]]:
-        """Return a step's frame, with indices, mask and labels filled, and its rows by run."""
-        frame, tensors = self._empty_frame(job.header(step))
-        if job.axes == "NHWC":  # the stages write C,H,W into the same bytes
-            name = job.finish.images_name
-            tensors[name] = tensors[name].reshape(-1, *job.finish.image_shape)
-        runs, real = job.sampler.runs(step), job.sampler.count_real(step)
-        for run in runs:
-            tensors["indices"][run.rows] = run.indices
-            if (counters := tensors.get("counters")) is not None:
-                counters[run.rows, 0], counters[run.rows, 1] = run.counters, run.key.epoch
-        tensors["mask"][:real], tensors["mask"][real:] = True, False
-        _write_labels(job.sampler.split.labels[tensors["indices"]], tensors["labels"])
-        if len(runs) == 1:
-            return frame, [(runs[0], tensors)]
-        return frame, [
-            (run, {name: each[run.rows] for name, each in tensors.items()}) for run in runs
-        ]
 
     def _make(self, job: Job, runs: list[tuple[Run, Arrays]]) -> None:
         """Load, transform and finish some runs of one epoch."""
@@ -151,7 +135,7 @@ class Engine:
             if "erased" in tensors:  # the trainer makes the values, and so erases too
                 tensors["erased"][:] = boxes[part]
             else:
-                erase(job.finish, boxes[part], tensors["images"])
+                _erase(job, boxes[part], tensors["images"])
 
     def _load_and_transform(self, job: Job, run: Run) -> tuple[Levels, Array | None]:
         """Return the samples' levels after any `ops`, and the boxes that are to be erased."""
@@ -164,13 +148,32 @@ class Engine:
         levels = Levels(read_only(out.reshape(-1, *shape)), np.arange(count))
         return levels, np.stack(draws.erasures, 1) if draws.erasures else None
 
-    def _empty_frame(self, header: Header) -> tuple[Bytes, Arrays]:
+    def _empty_frame(self, job: Job, step: int) -> tuple[Bytes, Arrays]:
         """Return a frame with its length and header written, and views of its tensors."""
+        header = job.header(step)
         buffer = self.backend.allocate(_LEAD + header.document_bytes)
         frame = buffer[_LEAD - LENGTH_BYTES :]
         opening = pack_length(header.document_bytes) + header.encoded
         frame.data[: len(opening)] = opening
-        return frame, header.views(buffer[_LEAD:])
+        tensors = header.views(buffer[_LEAD:])
+        if job.axes == "NHWC":  # the stages write C,H,W into the same bytes
+            name = job.finish.images_name
+            tensors[name] = tensors[name].reshape(-1, *job.finish.image_shape)
+        return frame, tensors
+
+
+def _select(job: Job, step: int, tensors: Arrays) -> Iterator[tuple[Run, Arrays]]:
+    """Yield each run of a step with its rows of the tensors, filled but for the images."""
+    real, mask = job.sampler.count_real(step), tensors["mask"]
+    mask[:real], mask[real:] = True, False
+    for run in job.sampler.each_run(step):
+        whole = len(run.indices) == len(mask)
+        rows = tensors if whole else {name: each[run.rows] for name, each in tensors.items()}
+        rows["indices"][:] = run.indices
+        if (counters := rows.get("counters")) is not None:
+            counters[:, 0], counters[:, 1] = run.counters, run.key.epoch
+        _write_labels(job.sampler.split.labels[run.indices], rows["labels"])
+        yield run, rows
 
 
 def _read_ahead(sampler: Sampler, steps: Sequence[int]) -> None:
@@ -180,7 +183,9 @@ def _read_ahead(sampler: Sampler, steps: Sequence[int]) -> None:
         first = steps[0] + (_STEPS_AHEAD if steps[0] > sampler.selection.step else 0)
         last = steps[-1] + _STEPS_AHEAD
         for step in range(first, min(last + 1, sampler.steps)):
-            sampler.split.read_ahead(sampler.indices(step))
+            indices = sampler.indices(step)
+            for part in parts_in_turns(len(indices), _ADVISED_SAMPLES):
+                sampler.split.read_ahead(indices[part])
 
 
 def _checked_class_count(dataset: Dataset, given: int | None) -> int:
@@ -214,11 +219,14 @@ def _write_levels(job: Job, run: Run, tensors: Arrays) -> None:
         tensors["erased"][:] = np.stack(draws.erasures, 1)
 
 
+def _erase(job: Job, boxes: Array, images: Array) -> None:
+    for part in parts_in_turns(len(images), _ERASED_BYTES // (boxes.shape[1] * images[0].nbytes)):
+        erase(job.finish, boxes[part], images[part])
+
+
 def _move_channels_last(images: Array) -> None:
-    rows = max(1, _MOVED_BYTES // images[0].nbytes)
-    for start in range(0, len(images), rows):
-        take_turns()
-        part = images[start : start + rows]
+    for rows in parts_in_turns(len(images), _MOVED_BYTES // images[0].nbytes):
+        part = images[rows]
         part[:] = channels_last(part).reshape(part.shape)
 
 

@@ -15,8 +15,11 @@ NamedCall = tuple[int, str, dict[str, Any]]  # a row of the batch, a function an
 
 
 def describe_draws(job: Job, step: int) -> list[SampleDraws]:
-    samples = [SampleDraws(index=index, calls=[]) for index in job.sampler.indices(step).tolist()]
-    for run in job.sampler.runs(step):
+    samples: list[SampleDraws] = []
+    for run in job.sampler.each_run(step):
+        for index in run.indices.tolist():
+            take_turns()
+            samples.append(SampleDraws(index=index, calls=[]))
         for row, function, arguments in _calls(job, run):
             take_turns()
             samples[run.rows.start + row].calls.append((function, arguments))

@@ -11,7 +11,7 @@ import math
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -200,10 +200,16 @@ class Scheduler:
         return min(able, key=_Task.rank, default=None)
 
     def _has_room_for(self, task: _Task) -> bool:
-        """A much better claim does not wait for a turn to end: one huge image takes a second."""
+        """A much better claim does not wait for a turn to end: one huge file takes a second.
+
+        It takes one of as many spare slots as there are cores. No job gets every slot.
+        """
         if len(self._running) < self._threads or task.ticket.abandoned:
             return True
-        return len(self._running) < 2 * self._threads and any(map(task.outranks, self._running))
+        slots, job = 2 * self._threads, task.ticket.job_usage
+        if sum(each.ticket.job_usage is job for each in self._running) >= slots - 1:
+            return False
+        return len(self._running) < slots and any(map(task.outranks, self._running))
 
     def _charge(self) -> float:
         now = time.monotonic()
@@ -243,6 +249,13 @@ def take_turns() -> None:
     else:
         task.turn_ends_at = now + _TURN_SECONDS
     task.ticket.check()
+
+
+def parts_in_turns(count: int, each: int) -> Iterator[slice]:
+    """Cut `count` rows into parts of `each`, or of one, and take turns before every part."""
+    for start in range(0, count, each := max(1, each)):
+        take_turns()
+        yield slice(start, start + each)
 
 
 def in_parallel(work: Callable[[Item], None], items: Sequence[Item], threads: int) -> None:

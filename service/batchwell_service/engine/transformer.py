@@ -87,11 +87,14 @@ class Transformer:
 
     def sample_bytes(self, steps: range) -> int:
         """As `bounds.sample_bytes`, for these steps alone: one huge image costs only its own."""
-        if isinstance(self._split, Split):
+        sampler, selection = self._sampler, self._sampler.selection
+        # A check does not take turns, so it never goes through more than the selection holds.
+        repeats = len(steps) * sampler.count(steps[0]) > sampler.member_count or (
+            selection.endless and len(steps) * selection.global_batch_size > sampler.samples
+        )
+        if isinstance(self._split, Split) or repeats:
             return self.bounds.sample_bytes
-        return self._measure(
-            np.concatenate([self._sampler.indices(step) for step in steps])
-        ).sample_bytes
+        return self._measure(np.concatenate([sampler.indices(step) for step in steps])).sample_bytes
 
     def scratch_bytes(self, samples: int, each_bytes: int) -> int:
         return samples * self.pipeline.draw_bytes + scratch_bytes(

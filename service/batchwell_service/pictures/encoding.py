@@ -31,9 +31,12 @@ class Grid(NamedTuple):
         rows, columns, gap = self._arrange(count)
         cells = np.zeros((rows * columns, height + gap, width + gap, 3), np.uint8)
         cells[:count, gap:, gap:] = levels.transpose(0, 2, 3, 1)
+        take_turns()
         sheet = cells.reshape(rows, columns, *cells.shape[1:]).swapaxes(1, 2)
         sheet = sheet.reshape(rows * (height + gap), columns * (width + gap), 3)
+        take_turns()
         picture = Image.fromarray(np.pad(sheet, ((0, gap), (0, gap), (0, 0))))
+        take_turns()
         size = picture.width * self.zoom, picture.height * self.zoom
         return _png(picture.resize(size, Image.Resampling.NEAREST))
 

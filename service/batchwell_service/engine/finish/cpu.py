@@ -8,7 +8,7 @@ from batchwell._protocol.wire import Bytes
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.finish.backend import Result, Unfinished
 from batchwell_service.engine.ops.scratch import buffers
-from batchwell_service.engine.scheduler import take_turns
+from batchwell_service.engine.scheduler import parts_in_turns
 
 _TURN_VALUES = 2 << 20  # a few milliseconds' worth
 
@@ -30,9 +30,6 @@ class CpuBackend:
 
     def finish(self, arguments: FinishArguments, batches: Sequence[Unfinished]) -> None:
         for levels, counters, images, log_det in batches:
-            count = max(1, _TURN_VALUES * len(images) // images.size)
-            for start in range(0, len(images), count):
-                take_turns()
-                part = slice(start, start + count)
+            for part in parts_in_turns(len(images), _TURN_VALUES * len(images) // images.size):
                 outputs = images[part], None if log_det is None else log_det[part]
                 launch.finish(arguments, levels.images, levels.rows[part], counters[part], *outputs)

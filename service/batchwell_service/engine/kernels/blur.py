@@ -7,8 +7,10 @@ from batchwell._finish.cpu.jit import helper, kernel, subroutine
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.kernels.images import Images, current, plane
+from batchwell_service.engine.kernels.turns import Turns, must_stop
 
 _BLOCK = 2048  # sums that stay in the CPU's first cache while all their taps are added
+_PADDING_WORK = 8  # for each sum, on its way into floats and back
 _REACH = 6  # in sigmas. A weight beyond it is under 2^-25 of the centre's
 
 
@@ -24,10 +26,12 @@ def _weights(side: int, sigma: float) -> Array:
 
 
 @subroutine
-def _convolve(source: Array, stride: int, weights: Array, out: Array) -> None:
+def _convolve(source: Array, stride: int, weights: Array, out: Array, turns: Turns) -> None:
     """out[i] = sum of weights[k] source[i + k stride], with all rows taken as one long one."""
     count = len(source) - (len(weights) - 1) * stride
     for start in range(0, count, _BLOCK):
+        if must_stop(turns, min(_BLOCK, count) * (len(weights) + _PADDING_WORK)):
+            break
         sums = out[start : min(start + _BLOCK, count)]
         sums[:] = 0
         for tap in range(len(weights)):
@@ -42,7 +46,7 @@ def _reflected(place: int, side: int) -> int:
 
 
 @kernel
-def blur(images: Images, kernel_size: tuple[int, int], sigmas: Array) -> None:
+def blur(images: Images, kernel_size: tuple[int, int], sigmas: Array, turns: Turns) -> None:
     """Blur in place. `kernel_size` is (width, height), and half of it must be within the image."""
     for i in range(len(images.rows)):
         image, shape = current(images, i)
@@ -60,8 +64,8 @@ def blur(images: Images, kernel_size: tuple[int, int], sigmas: Array) -> None:
                     inside[x] = source[x]
                 for x in range(left):
                     row[x], inside[width + x] = source[left - x], source[width - 2 - x]
-            _convolve(padded, 1, across, halfway)
-            _convolve(halfway, stride, down, padded)
+            _convolve(padded, 1, across, halfway, turns)
+            _convolve(halfway, stride, down, padded, turns)
             for y in range(height):
                 row, target = padded[y * stride :], levels[y * width :]
                 for x in range(width):

@@ -11,8 +11,10 @@ from numpy import float32, float64, int32, uint8
 from batchwell._finish.cpu.jit import helper, kernel
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels.images import Images, current, plane
+from batchwell_service.engine.kernels.turns import Turns, must_stop
 
 _FULL = float32(255)
+_BLOCK, _PIXEL_WORK = 1 << 16, 50
 
 
 @helper
@@ -60,12 +62,21 @@ def to_rgb(hue: Any, saturation: Any, value: Any) -> tuple[Any, Any, Any]:
     )
 
 
+@helper
+def _shift(red: Array, green: Array, blue: Array, shift: Any) -> None:
+    for at in range(len(red)):
+        hue, saturation, value = to_hsv(red[at], green[at], blue[at])
+        red[at], green[at], blue[at] = to_rgb(int32((hue + shift) & 255), saturation, value)
+
+
 @kernel
-def shift_hue(images: Images, shifts: Array) -> None:
+def shift_hue(images: Images, shifts: Array, turns: Turns) -> None:
     """Add to the 8-bit hue of colour images, in place. It wraps at 256."""
     for i in range(len(images.rows)):
         (image, shape), shift = current(images, i), shifts[i]
         red, green, blue = plane(image, shape, 0), plane(image, shape, 1), plane(image, shape, 2)
-        for at in range(len(red)):
-            hue, saturation, value = to_hsv(red[at], green[at], blue[at])
-            red[at], green[at], blue[at] = to_rgb(int32((hue + shift) & 255), saturation, value)
+        for start in range(0, len(red), _BLOCK):
+            stop = min(start + _BLOCK, len(red))
+            if must_stop(turns, (stop - start) * _PIXEL_WORK):
+                break
+            _shift(red[start:stop], green[start:stop], blue[start:stop], shift)

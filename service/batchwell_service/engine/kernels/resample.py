@@ -21,6 +21,7 @@ from batchwell_service.engine.kernels.lanes import (
     store_sums,
     transpose_block,
 )
+from batchwell_service.engine.kernels.turns import Turns, must_stop
 from batchwell_service.engine.kernels.warp import nearest_places
 
 FILTERS = ("box", "bilinear", "bicubic", "lanczos")
@@ -28,6 +29,7 @@ _BOX, _BILINEAR, _BICUBIC, _LANCZOS = range(4)
 _SUPPORTS = (0.5, 1.0, 2.0, 3.0)
 _WEIGHT_BITS = 22
 _BLOCK, _LANES = 16, 32  # the side of a block that is transposed, and the sums made together
+_WEIGHT_WORK = 200  # to compute one weight, which may take two sines
 
 # A table of taps has a row for each output: its first input, how many it has, and their weights.
 _FIRST, _COUNT, _WEIGHTS = range(3)
@@ -53,13 +55,15 @@ def _filter(kind: int, x: float) -> float:
 
 
 @subroutine
-def _taps(kind: int, before: int, after: int) -> Array:
+def _taps(kind: int, before: int, after: int, turns: Turns) -> Array:
     scale = before / after
     widening = max(scale, 1.0)  # shrinking widens the filter, so that it does not alias
     support, inverse = _SUPPORTS[kind] * widening, 1 / widening
     exact = np.empty(2 * math.ceil(support) + 1)
     taps = np.empty((after, _WEIGHTS + len(exact)), int32)
     for output in range(after):
+        if must_stop(turns, len(exact) * _WEIGHT_WORK):
+            break  # and so will the loops that would read the rest
         centre, total = (output + 0.5) * scale, 0.0
         first = max(int(centre - support + 0.5), 0)
         count = min(int(centre + support + 0.5), before) - first
@@ -91,18 +95,31 @@ def _sum_taps(
 
 
 @subroutine
-def _resize_down(image: Array, stride: int, width: int, taps: Array, out: Array) -> None:
+def _resize_down(
+    image: Array, stride: int, width: int, taps: Array, out: Array, turns: Turns
+) -> None:
     for y in range(len(taps)):
+        if must_stop(turns, (width + _LANES) * taps.shape[1]):
+            break
         for x in range(0, width, _LANES):
             _sum_taps(image, x, stride, taps, y, out, y * width + x)
 
 
 @subroutine
 def _resize_across(
-    image: Array, stride: int, height: int, width: int, taps: Array, strips: Array, out: Array
+    image: Array,
+    stride: int,
+    height: int,
+    width: int,
+    taps: Array,
+    strips: Array,
+    out: Array,
+    turns: Turns,
 ) -> None:
     columns, resized, new_width = strips[0], strips[1], len(taps)
     for top in range(0, height, _LANES):
+        if must_stop(turns, _LANES * (width + taps.size)):
+            break
         bottom = min(top + _LANES, height)
         for y in range(top, bottom, _BLOCK):
             for x in range(0, width, _BLOCK):
@@ -118,7 +135,7 @@ def _resize_across(
 
 
 @kernel
-def resample(images: Images, boxes: Array, kind: int) -> None:
+def resample(images: Images, boxes: Array, kind: int, turns: Turns) -> None:
     """Resize each image's box of (top, left, height, width) to its new shape."""
     down = across = np.empty((0, 0), int32)
     tabled_down = tabled_across = (0, 0)
@@ -128,9 +145,9 @@ def resample(images: Images, boxes: Array, kind: int) -> None:
         top, left, height, width = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
         stride, (_, new_height, new_width) = shape[2], new_shape
         if tabled_down != (height, new_height):
-            down, tabled_down = _taps(kind, height, new_height), (height, new_height)
+            down, tabled_down = _taps(kind, height, new_height, turns), (height, new_height)
         if tabled_across != (width, new_width):
-            across, tabled_across = _taps(kind, width, new_width), (width, new_width)
+            across, tabled_across = _taps(kind, width, new_width, turns), (width, new_width)
         # Pillow 13's order. A pass that keeps the size changes nothing, and is left out.
         down_first = height - new_height > max(2 * (width - new_width), 0)
         halfway = np.empty(
@@ -141,15 +158,15 @@ def resample(images: Images, boxes: Array, kind: int) -> None:
             source = plane(image, shape, channel)[top * stride + left :]
             target = plane(out, new_shape, channel)
             if width == new_width:
-                _resize_down(source, stride, width, down, target)
+                _resize_down(source, stride, width, down, target, turns)
             elif height == new_height:
-                _resize_across(source, stride, height, width, across, strips, target)
+                _resize_across(source, stride, height, width, across, strips, target, turns)
             elif down_first:
-                _resize_down(source, stride, width, down, halfway)
-                _resize_across(halfway, width, new_height, width, across, strips, target)
+                _resize_down(source, stride, width, down, halfway, turns)
+                _resize_across(halfway, width, new_height, width, across, strips, target, turns)
             else:
-                _resize_across(source, stride, height, width, across, strips, halfway)
-                _resize_down(halfway, new_width, new_width, down, target)
+                _resize_across(source, stride, height, width, across, strips, halfway, turns)
+                _resize_down(halfway, new_width, new_width, down, target, turns)
 
 
 @kernel

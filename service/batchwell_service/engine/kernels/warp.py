@@ -13,12 +13,14 @@ from batchwell._finish.cpu.jit import helper, kernel, subroutine
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.kernels.box import OUTSIDE, gather
 from batchwell_service.engine.kernels.images import Images, Shape, current, replace
+from batchwell_service.engine.kernels.turns import Turns, must_stop
 
 Matrix = tuple[float, float, float, float, float, float]
 Colour = tuple[int, int, int]
 Offsets = tuple[int, int, int, int]
 
 _FIXED_BITS = 16
+_NEAREST_WORK, _SMOOTH_WORK = 30, 200  # for each pixel
 
 
 @subroutine
@@ -70,12 +72,21 @@ def _take_pixel(
 
 @subroutine
 def _warp_in_fixed_point(
-    image: Array, shape: Shape, matrix: Matrix, fill: Colour, out: Array, height: int, width: int
+    image: Array,
+    shape: Shape,
+    matrix: Matrix,
+    fill: Colour,
+    out: Array,
+    height: int,
+    width: int,
+    turns: Turns,
 ) -> None:
     a, b, c, d, e, f = matrix
     left, top = _fixed(c + a * 0.5 + b * 0.5), _fixed(f + d * 0.5 + e * 0.5)
     across, down = (_fixed(a), _fixed(d)), (_fixed(b), _fixed(e))
     for y in range(height):
+        if must_stop(turns, width * _NEAREST_WORK):
+            break
         for x in range(width):
             from_x = (left + y * down[0] + x * across[0]) >> _FIXED_BITS
             from_y = (top + y * down[1] + x * across[1]) >> _FIXED_BITS
@@ -84,11 +95,20 @@ def _warp_in_fixed_point(
 
 @subroutine
 def _warp_in_floats(
-    image: Array, shape: Shape, matrix: Matrix, fill: Colour, out: Array, height: int, width: int
+    image: Array,
+    shape: Shape,
+    matrix: Matrix,
+    fill: Colour,
+    out: Array,
+    height: int,
+    width: int,
+    turns: Turns,
 ) -> None:
     a, b, c, d, e, f = matrix
     left, top = c + b * 0.5 + a * 0.5, f + e * 0.5 + d * 0.5
     for y in range(height):
+        if must_stop(turns, width * _NEAREST_WORK):
+            break
         from_x, from_y = left, top
         for x in range(width):
             inside = 0 <= from_x < shape[2] and 0 <= from_y < shape[1]
@@ -99,7 +119,7 @@ def _warp_in_floats(
 
 
 @kernel
-def warp_nearest(images: Images, matrices: Array, fill: Array) -> None:
+def warp_nearest(images: Images, matrices: Array, fill: Array, turns: Turns) -> None:
     colour = fill[0], fill[1], fill[2]
     for i in range(len(images.rows)):
         image, shape = current(images, i)
@@ -109,9 +129,9 @@ def warp_nearest(images: Images, matrices: Array, fill: Array) -> None:
             ys = nearest_places(height, e, f, shape[1], 0)
             gather(image, shape, ys, nearest_places(width, a, c, shape[2], 0), fill, out)
         elif _fits_fixed_point(matrix, height, width):
-            _warp_in_fixed_point(image, shape, matrix, colour, out, height, width)
+            _warp_in_fixed_point(image, shape, matrix, colour, out, height, width, turns)
         else:
-            _warp_in_floats(image, shape, matrix, colour, out, height, width)
+            _warp_in_floats(image, shape, matrix, colour, out, height, width, turns)
 
 
 @helper
@@ -161,13 +181,15 @@ def _interpolate(
 
 
 @kernel
-def warp_smooth(images: Images, matrices: Array, cubic: bool, fill: Array) -> None:
+def warp_smooth(images: Images, matrices: Array, cubic: bool, fill: Array, turns: Turns) -> None:
     """Bilinear or bicubic. Pillow truncates the result."""
     for i in range(len(images.rows)):
         image, (channels, old_height, old_width) = current(images, i)
         out, (_, height, width) = replace(images, i)
         a, b, c, d, e, f = _matrix(matrices, i)
         for y in range(height):
+            if must_stop(turns, width * _SMOOTH_WORK):
+                break
             for x in range(width):
                 from_x = a * (x + 0.5) + b * (y + 0.5) + c
                 from_y = d * (x + 0.5) + e * (y + 0.5) + f

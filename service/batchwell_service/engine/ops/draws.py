@@ -9,6 +9,7 @@ import numpy as np
 from batchwell._finish.keys import EpochKey
 from batchwell._protocol.wire import Array
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
+from batchwell_service.engine.scheduler import take_turns
 
 # It has the name and the arguments of a function of torchvision.transforms.functional, but takes
 # `Images` first, and an array where torchvision takes a number that differs between samples.
@@ -72,6 +73,7 @@ class Samples(NamedTuple):
         **arguments: Any,
     ) -> None:
         """Record a call for these samples, or those `when` is true for, and their new shapes."""
+        take_turns()
         draws = self.draws
         call = Call(function, self.rows, (becomes or self.shapes).table, arguments)
         if when is not None:

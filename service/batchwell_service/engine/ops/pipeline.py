@@ -8,6 +8,7 @@ import numpy as np
 
 from batchwell._finish.keys import EpochKey
 from batchwell._protocol.wire import Array
+from batchwell.errors import TooLarge
 from batchwell.recipe import check_ops_length
 from batchwell_service.engine.kernels.images import copy_in, copy_out
 from batchwell_service.engine.ops.draws import Draws, Samples
@@ -16,10 +17,12 @@ from batchwell_service.engine.ops.parser import parse_ops
 from batchwell_service.engine.ops.scratch import apply_calls
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 from batchwell_service.engine.ops.spelling import spell_ops
+from batchwell_service.engine.scheduler import take_turns
 
 NO_KEY = EpochKey(0, 0, 0, 0)  # for lists that draw nothing
 
 _TRACED_TOGETHER = 512  # stored shapes, which leaves room for choices under the limit on shapes
+_MOST_TRACED, _MORE_FOR_EACH = 1 << 22, 64  # shapes, since a check does not take turns
 _DRAWING_BYTES = 1024  # the most that an operation's `draw` holds for a sample while it runs
 _CALL_BYTES = 256  # and the most that it leaves
 
@@ -52,8 +55,14 @@ class Pipeline:
     def trace(self, shapes: Shapes) -> Trace:
         """Raise if any draw could fail on one of these shapes, so that none does in mid-epoch."""
         outputs, made_bytes, kernel_bytes = [], 0, 0
+        allowed = _MOST_TRACED + _MORE_FOR_EACH * len(shapes)
         for start in range(0, len(shapes), _TRACED_TOGETHER):
             traced = trace_list(self.operations, shapes[start : start + _TRACED_TOGETHER])
+            if (allowed := allowed - sum(map(len, traced[1:]))) < 0:
+                raise TooLarge(
+                    f"ops: from {len(shapes):,} stored shapes, the list makes too many to check: "
+                    "crop or resize to one shape sooner"
+                )
             outputs.append(traced[-1])
             made_bytes = max(
                 [made_bytes, *(int(image_bytes(each.table).max()) for each in traced[1:])]
@@ -67,6 +76,7 @@ class Pipeline:
         draws = Draws(key, counters, np.array(shapes, order="C"), nothing_made, every_row)
         samples = Samples(draws, np.arange(len(counters)))
         for operation in self.operations:
+            take_turns()
             operation.draw(samples)
         return draws
 

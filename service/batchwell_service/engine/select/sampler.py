@@ -1,6 +1,6 @@
 """Which stored samples each step holds, and what keys the randomness of each."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,15 @@ from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Array
 from batchwell.errors import InvalidInput, NotFound
 from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.scheduler import parts_in_turns, take_turns
 from batchwell_service.engine.select.lists import Lists, find_list
 from batchwell_service.engine.select.members import class_ids, find_members, source_split
 from batchwell_service.engine.select.permutation import permute
 from batchwell_service.engine.select.weights import draw, running_sum
 from batchwell_service.store.dataset import Dataset
+
+# Places that are ordered in one turn. Each takes up to 10 us, in a selection of one sample.
+_TURN_PLACES = 2048
 
 
 class Run(NamedTuple):
@@ -76,25 +80,34 @@ class Sampler:
         return len(self.selection.positions or self.selection.share(step, self.samples))
 
     def indices(self, step: int) -> Array:
-        return np.concatenate([run.indices for run in self.runs(step)])
+        indices = np.empty(self.count(step), np.int64)
+        for run in self.each_run(step):
+            indices[run.rows] = run.indices
+        return indices
 
     def runs(self, step: int) -> list[Run]:
+        return list(self.each_run(step))
+
+    def each_run(self, step: int) -> Iterator[Run]:
+        """An endless batch of a tiny selection has a run for each row, so they come one by one."""
         selection, count = self.selection, self.count(step)
         if selection.positions:
-            return [self._run(slice(0, count), 0, np.array(selection.positions))]
+            yield self._run(slice(0, count), 0, np.array(selection.positions))
+            return
         share = selection.share(step, self.samples)
         if not selection.endless:
             places = np.zeros(count, np.int64)  # a filler is the epoch's first sample
             places[: len(share)] = np.arange(share.start, share.stop, share.step)
-            return [self._run(slice(0, count), 0, places)]
-        runs, row = [], 0
+            yield self._run(slice(0, count), 0, places)
+            return
+        row = 0
         while row < count:
+            take_turns()
             later, first = divmod(share[row], self.samples)
             places = np.arange(
                 first, min(first + (count - row) * share.step, self.samples), share.step
             )
-            runs.append(self._run(slice(row, row := row + len(places)), later, places))
-        return runs
+            yield self._run(slice(row, row := row + len(places)), later, places)
 
     def _run(self, rows: slice, later: int, places: Array) -> Run:
         """Return the samples at these places of the order, `later` epochs after the selection's."""
@@ -104,9 +117,11 @@ class Sampler:
                 each._replace(epoch=selection.epoch + later) for each in (key, order_key)
             )
         if (running := self._running_weights) is not None:
-            positions = draw(running, order_key, places)
+            positions = _in_turns(lambda some: draw(running, order_key, some), places)
         elif selection.shuffle and not selection.positions:
-            places = positions = permute(places, self.samples, order_key, keys.ORDER)
+            places = positions = _in_turns(
+                lambda some: permute(some, self.samples, order_key, keys.ORDER), places
+            )
         else:
             positions = places
         indices = positions if self._members is None else self._members[positions]
@@ -162,3 +177,12 @@ class Sampler:
                 f"offset={selection.offset} make {self.steps} step(s) with "
                 f"batch_size={selection.batch_size}, world_size={selection.world_size}{dropped}"
             )
+
+
+def _in_turns(order: Callable[[Array], Array], places: Array) -> Array:
+    if len(places) <= _TURN_PLACES:
+        return order(places)
+    ordered = np.empty_like(places)
+    for part in parts_in_turns(len(places), _TURN_PLACES):
+        ordered[part] = order(places[part])
+    return ordered

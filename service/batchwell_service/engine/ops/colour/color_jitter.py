@@ -20,6 +20,7 @@ from batchwell_service.engine.ops.arguments import (
 )
 from batchwell_service.engine.ops.draws import Function, Samples
 from batchwell_service.engine.ops.operation import Operation, below, between
+from batchwell_service.engine.ops.turns import in_turns
 
 _ORDERS = np.array(list(itertools.permutations(range(4))))
 
@@ -37,7 +38,7 @@ def adjust_saturation(images: Images, saturation_factor: Array) -> None:
 
 
 def adjust_hue(images: Images, hue_factor: Array) -> None:
-    shift_hue(images, (hue_factor * 255).astype(np.int32))
+    in_turns(shift_hue, images, (hue_factor * 255).astype(np.int32))
 
 
 def _around_one(value: Any) -> Any:

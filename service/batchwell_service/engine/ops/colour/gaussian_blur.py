@@ -16,10 +16,11 @@ from batchwell_service.engine.ops.arguments import (
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation, between
 from batchwell_service.engine.ops.shapes import Shapes
+from batchwell_service.engine.ops.turns import in_turns
 
 
 def gaussian_blur(images: Images, kernel_size: tuple[int, int], sigma: Array) -> None:
-    blur(images, kernel_size, images.each(sigma))
+    in_turns(blur, images, kernel_size, images.each(sigma))
 
 
 def _odd(sides: tuple[int, int]) -> tuple[int, int]:

@@ -28,6 +28,7 @@ from batchwell_service.engine.ops.arguments import (
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation, between
 from batchwell_service.engine.ops.shapes import Shapes
+from batchwell_service.engine.ops.turns import in_turns
 
 
 @kernel
@@ -60,9 +61,9 @@ def warp_images(
     images: Images, matrices: Array, interpolation: str, fill: tuple[float, ...]
 ) -> None:
     if interpolation == "nearest":
-        warp.warp_nearest(images, matrices, fill_levels(fill))
+        in_turns(warp.warp_nearest, images, matrices, fill_levels(fill))
     else:
-        warp.warp_smooth(images, matrices, interpolation == "bicubic", fill_levels(fill))
+        in_turns(warp.warp_smooth, images, matrices, interpolation == "bicubic", fill_levels(fill))
 
 
 def affine(

@@ -17,13 +17,14 @@ from batchwell_service.engine.ops.arguments import (
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
 from batchwell_service.engine.ops.shapes import Shapes
+from batchwell_service.engine.ops.turns import in_turns
 
 
 def resize_boxes(images: Images, boxes: Array, interpolation: str) -> None:
     if interpolation == "nearest":
         resample_nearest(images, boxes)
     else:
-        resample(images, boxes, FILTERS.index(interpolation))
+        in_turns(resample, images, boxes, FILTERS.index(interpolation))
 
 
 def resize(images: Images, size: Array, interpolation: str) -> None:
