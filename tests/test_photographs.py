@@ -352,8 +352,7 @@ def test_a_file_damaged_after_import_is_named(tmp_path, kinds, flags, damage, ca
 
 def test_a_damaged_index_is_refused_or_caught_before_a_kernel_runs(engine, tmp_path, kinds):
     for flags in ({}, {"ops": "Pad(0)"}):
-        imported(tmp_path, kinds, **flags)
-        (path,) = tmp_path.glob("datasets/mine/*/train-index.npy")
+        path = imported(tmp_path, kinds, **flags).folder / "train-index.npy"
         whole = np.load(path)
         for column in range(packed.DECODER):
             np.save(

@@ -123,7 +123,7 @@ def test_writing_one_dataset_never_deletes_anothers_pixels(tmp_path, listing):
     assert snapshot(path.parent) == before
 
 
-def test_importing_the_same_pixels_again_keeps_one_copy(tmp_path):
+def test_importing_the_very_same_files_again_keeps_one_copy(tmp_path):
     for _ in range(2):
         put(tmp_path, "data", SPLITS, replace=True)
     assert len(list(tmp_path.glob("datasets/data/version-*"))) == 1

@@ -231,10 +231,19 @@ def top(
 
 
 @app.command()
-def remove(name: Name, home: Home = None) -> None:
-    """Delete every stored version of a dataset."""
-    _library(home).store.remove(canonical(name))
-    print(f"removed {canonical(name)}")
+def remove(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    home: Home = None,
+) -> None:
+    """Delete every stored version of a dataset. On a terminal, it asks first."""
+    store, name = _library(home).store, canonical(name)
+    store.check_stored(name)
+    if sys.stdin.isatty() and not yes:
+        question = f"Delete every version of {name} from {store.home}, with any kept files?"
+        typer.confirm(printable(question), abort=True, err=True)
+    store.remove(name)
+    print(f"removed {name}")
 
 
 @app.command()

@@ -20,7 +20,7 @@ class VersionOption(Parameters):
     """Pins a request to one version of a dataset."""
 
     fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
-    """Serve this version of the dataset, or answer 409."""
+    """Serve the oldest version of the dataset that has this fingerprint, or answer 409."""
 
 
 class ClassCountOption(Parameters):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from fastapi import Request
 
+from batchwell._protocol.parameters import spell
 from batchwell._protocol.selection import Selection
 from batchwell._protocol.wire import Bytes
 from batchwell.errors import Busy
@@ -100,9 +101,10 @@ class Service:
     ) -> Result:
         """Open a dataset and work on it, after a short wait if it is being prepared."""
         fingerprint = VersionOption.pick(given).fingerprint
+        least_classes = _least_classes(given) if fingerprint else 0
 
         def in_one_trip() -> Result:
-            return work(self.library.get(name, fingerprint))
+            return work(self.library.get(name, fingerprint, least_classes))
 
         for _ in range(int(self.settings.prepare_wait / _POLL_SECONDS)):
             with suppress(Busy):
@@ -133,9 +135,20 @@ class Service:
             return job
 
         job = await self._with_dataset(name, given, build)
+        if job.selection.classes:  # `Link` pins the fingerprint, under which names may differ
+            given["classes"] = spell(job.selection.classes)
         Work.of(request).guard_with(job.check_unchanged)
         self.jobs.note_request(Caller.of(request), job.dataset.name)
         return job
+
+
+def _least_classes(given: Mapping[str, str]) -> int:
+    """Return how many classes a request counts on, as one does that was planned on newer names."""
+    classes = Selection.pick({"classes": given["classes"]}).classes if "classes" in given else ()
+    ids = [each for each in classes or () if isinstance(each, int)]
+    if ids and len(ids) == len(classes or ()):
+        return 1 + max(ids)
+    return 1 if "class_count" in given else 0
 
 
 def recipe_for(dataset: Dataset, given: Mapping[str, str], augment: bool = False) -> Recipe:

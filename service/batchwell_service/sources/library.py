@@ -83,18 +83,18 @@ class Library:
         done, total = attempt.progress
         return DatasetInfo(name=name, state="preparing", progress=Progress(done=done, total=total))
 
-    def get(self, name: str, fingerprint: str | None = None) -> Dataset:
-        """Return the current version, or the one with this fingerprint, without waiting.
+    def get(self, name: str, fingerprint: str | None = None, least_classes: int = 0) -> Dataset:
+        """Return what `Store.open` does, without waiting.
 
         A dataset that has to be downloaded or verified raises `Busy` until that is over.
         """
         name = canonical(name)
-        if dataset := self._at_hand(name, fingerprint):
+        if dataset := self._at_hand(name, fingerprint, least_classes):
             return dataset
         if fingerprint and (
             name not in CATALOGUE or self._downloader.refusal(name) or self._at_hand(name)
         ):
-            if dataset := self._at_hand(name, fingerprint):  # it has just arrived
+            if dataset := self._at_hand(name, fingerprint, least_classes):  # it has just arrived
                 return dataset
             raise FingerprintMismatch(
                 f"fingerprint={fingerprint}: this replica has no such version of {name!r:.80}; "
@@ -136,8 +136,10 @@ class Library:
             log.info("%s is ready", name)
             del self._attempts[name]
 
-    def _at_hand(self, name: str, fingerprint: str | None = None) -> Dataset | None:
-        if dataset := self.store.open(name, fingerprint):
+    def _at_hand(
+        self, name: str, fingerprint: str | None = None, least_classes: int = 0
+    ) -> Dataset | None:
+        if dataset := self.store.open(name, fingerprint, least_classes):
             self._rechecks.admit(dataset)
         elif name == "shapes":
             shapes = generate_shapes()

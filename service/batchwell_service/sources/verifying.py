@@ -23,19 +23,21 @@ _CHUNK_BYTES = 16 << 20
 
 
 def verify_versions(store: Store, name: str, report: Report) -> list[str | DatasetUnavailable]:
-    """Return a line for each whole version of a name, and the error for each damaged one."""
+    """Return the error for each damaged version of a name, and a line for each other one."""
     try:
-        fingerprints = store.fingerprints(name)
+        versions = store.versions(name)
     except DatasetUnavailable as damage:
         return [damage]
     findings: list[str | DatasetUnavailable] = []
-    for fingerprint in fingerprints:
+    served = {version.fingerprint: version.folder for version in versions}
+    for version in versions:
         try:
-            if dataset := store.open(name, fingerprint):
-                verify(dataset, fingerprint, report)
-                findings.append(f"{fingerprint} is whole")
+            verify(store.open_version(name, version), version.fingerprint, report)
+            findings.append(f"{version.fingerprint} is whole")
         except DatasetUnavailable as damage:
-            findings.append(damage)
+            later = served[version.fingerprint]
+            mended = f"{version.folder} is damaged, and {later} is served in its place"
+            findings.append(damage if later == version.folder else mended)
     return findings
 
 

@@ -1,5 +1,6 @@
 """Dealings with the file system: safe names, writes that survive a power cut, and read-ahead."""
 
+import filecmp
 import os
 import re
 import shutil
@@ -28,6 +29,14 @@ def write_durably(path: Path, text: str) -> None:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
+
+
+def are_identical(folder: Path, other: Path) -> bool:
+    """Whether the other folder has each of this one's files, to the byte."""
+    names = sorted(path.name for path in folder.iterdir())  # manifest.json before most pixels
+    with suppress(OSError):
+        return all(filecmp.cmp(folder / name, other / name, shallow=False) for name in names)
+    return False
 
 
 def protect(folder: Path) -> None:

@@ -5,13 +5,14 @@
     .scratch/work-ID/, work-ID.lock    an import under way, alive while its lock is held
     .scratch/download-NAME/            what a download has fetched so far
 
-A version is built in scratch, moved into place, and only then listed. Before a writer makes any
-version unlisted, it leaves a note that names it: an import writes `journal.json` in its work
-folder, and `remove` renames the list to `removed.json`. If the writer is killed, the next one
-deletes what the note names. It leaves every other unlisted folder, which may be someone's only
-copy, with a list that is damaged or not yet copied in.
+A version is built in scratch, moved into place, and only then listed. Only `remove` deletes one
+that is listed. Before a writer may leave a folder unlisted, it leaves a note that names it: an
+import writes `journal.json` in its work folder, and `remove` renames the list to `removed.json`.
+If the writer is killed, the next one deletes what the note names. It leaves every other unlisted
+folder, which may be someone's only copy, with a list that is damaged or not yet copied in.
 """
 
+import dataclasses
 import os
 import re
 import threading
@@ -27,7 +28,13 @@ from batchwell._disk import sync
 from batchwell.errors import DatasetUnavailable, InvalidInput, NotFound
 from batchwell_service.shortages import raise_if_shortage
 from batchwell_service.store.dataset import Dataset, read_manifest
-from batchwell_service.store.files import check_name, delete_folder, is_valid_name, write_durably
+from batchwell_service.store.files import (
+    are_identical,
+    check_name,
+    delete_folder,
+    is_valid_name,
+    write_durably,
+)
 from batchwell_service.store.manifest import Journal, Manifest, Version, VersionList
 
 # Only what matches is ever deleted, in case the store shares a folder with other files.
@@ -59,22 +66,41 @@ class Store:
         listed = (each.name for each in folders if os.path.exists(each / "versions.json"))  # noqa: PTH110
         return sorted(filter(is_valid_name, listed))
 
-    def open(self, name: str, fingerprint: str | None = None) -> Dataset | None:
-        """Return the current version, or the one with this fingerprint, if the store has it."""
+    def open(
+        self, name: str, fingerprint: str | None = None, least_classes: int = 0
+    ) -> Dataset | None:
+        """Return the current version, or the oldest with this fingerprint and so many classes.
+
+        Versions with one fingerprint have the same pixels and labels, and only their class names
+        can differ. So the files are the newest one's, which may be there to mend an older one's.
+        """
         with _naming_damage(name):
-            folder = self._find(name, fingerprint)
-            return self._open_once(name, folder) if folder else None
+            folders = self._folders(name, fingerprint)
+            if not folders:
+                return None
+            dataset = self._open_once(name, folders[-1])
+            older = filter(None, map(_manifest_unless_damaged, folders[:-1] if fingerprint else ()))
+            pinned = next((each for each in older if len(each.class_names) >= least_classes), None)
+        if pinned is None or pinned.class_names == dataset.manifest.class_names:
+            return dataset
+        manifest = dataset.manifest.model_copy(update={"class_names": pinned.class_names})
+        return dataclasses.replace(dataset, manifest=manifest)
 
     def manifest(self, name: str) -> Manifest | None:
         """Return the current version's manifest, without mapping its files."""
         with _naming_damage(name):
-            folder = self._find(name, None)
-            return read_manifest(name, folder) if folder else None
+            folders = self._folders(name)
+            return read_manifest(name, folders[-1]) if folders else None
 
-    def fingerprints(self, name: str) -> list[str]:
-        """Return those of a name's versions, oldest first."""
+    def versions(self, name: str) -> list[Version]:
+        """Return a name's versions, oldest first."""
         with _naming_damage(name):
-            return [version.fingerprint for version in self._versions(name)]
+            return self._versions(name)
+
+    def open_version(self, name: str, version: Version) -> Dataset:
+        """Return a version's own files, even if a later one's are served in their place."""
+        with _naming_damage(name):
+            return Dataset.open(name, self._datasets / name / version.folder)
 
     def seconds_since_replacing(self, dataset: Dataset) -> int | None:
         """Return how long ago this version superseded another, if that was a moment ago."""
@@ -112,20 +138,25 @@ class Store:
 
     def downloads(self, name: str) -> Path:
         """Return the folder for a catalogue dataset's files. Hold the lock `download-NAME`."""
-        (folder := self._scratch / f"download-{name}").mkdir(parents=True, exist_ok=True)
+        (folder := self._made_scratch() / f"download-{name}").mkdir(exist_ok=True)
         return folder
 
     def commit(self, name: str, built: Path, fingerprint: str, replace: bool) -> None:
         """Make a folder that `DatasetWriter` wrote in a workspace the current version of a name."""
         version = Version(fingerprint=fingerprint, folder=f"version-{uuid.uuid4().hex}")
+        before, target = self.versions(name), self._datasets / name
+        # Compared before the lock is taken, since it reads everything.
+        repeated = bool(before) and are_identical(built, target / before[-1].folder)
         with self.lock("store"):
             self.check_importable(name, replace)
             versions = self._versions(name)
-            kept = [old for old in versions if old.fingerprint != fingerprint]
+            if repeated and versions == before:
+                return
             listing = built.with_name("versions.json")
-            write_durably(listing, VersionList(versions=[*kept, version]).model_dump_json(indent=2))
-            may_be_unlisted = [each.folder for each in (*versions, version) if each not in kept]
-            journal, target = Journal(name=name, folders=may_be_unlisted), self._datasets / name
+            write_durably(
+                listing, VersionList(versions=[*versions, version]).model_dump_json(indent=2)
+            )
+            journal = Journal(name=name, folders=[version.folder])
             write_durably(built.with_name(_JOURNAL), journal.model_dump_json())
             sync(built.parent)
             try:
@@ -158,8 +189,13 @@ class Store:
 
     def lock(self, purpose: str) -> FileLock:
         """Return a lock that all processes on this store share."""
-        self._scratch.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._scratch / f"{purpose}.lock")
+        return FileLock(self._made_scratch() / f"{purpose}.lock")
+
+    def _made_scratch(self) -> Path:
+        """A new store is its owner's alone. A folder that exists keeps the mode that it has."""
+        self.home.mkdir(0o700, parents=True, exist_ok=True)
+        self._scratch.mkdir(exist_ok=True)
+        return self._scratch
 
     def _versions(self, name: str) -> list[Version]:
         if not is_valid_name(name):
@@ -172,11 +208,11 @@ class Store:
             raise ValueError("versions.json lists no version")
         return versions
 
-    def _find(self, name: str, fingerprint: str | None) -> Path | None:
-        for version in reversed(self._versions(name)):
-            if fingerprint in (None, version.fingerprint):
-                return self._datasets / name / version.folder
-        return None
+    def _folders(self, name: str, fingerprint: str | None = None) -> list[Path]:
+        versions = (
+            each for each in self._versions(name) if fingerprint in (None, each.fingerprint)
+        )
+        return [self._datasets / name / each.folder for each in versions]
 
     def _open_once(self, name: str, folder: Path) -> Dataset:
         with self._opening:
@@ -215,6 +251,14 @@ class Store:
                 delete_folder(self._datasets / name / folder)
             note.unlink()
             (self._datasets / name).rmdir()  # fails unless it is empty
+
+
+def _manifest_unless_damaged(folder: Path) -> Manifest | None:
+    """A fault that may pass is raised, or the class names would change for a moment."""
+    try:
+        return Manifest.model_validate_json((folder / "manifest.json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 @contextmanager
