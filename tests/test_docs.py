@@ -10,7 +10,7 @@ from batchwell._protocol.selection import Selection
 from batchwell_service.engine.ops.catalogue import OPERATIONS
 from batchwell_service.engine.presets import PRESETS
 from batchwell_service.settings import Settings
-from tests.support.processes import ROOT, environment, run_python
+from tests.support.processes import ROOT, environment, run_warm
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ def blocks(name, language):
 @pytest.mark.parametrize("name", sorted(name for name in PAGES if blocks(name, "python")))
 def test_python_blocks(service, tmp_path, name):
     script = blocks(name, "python") + "print('ran to the end')"
-    printed = run_python("-c", script, url=service.url, cwd=tmp_path, BATCHWELL_HOME=str(tmp_path))
+    printed = run_warm("-c", script, url=service.url, cwd=tmp_path, BATCHWELL_HOME=str(tmp_path))
     assert printed.endswith("ran to the end\n")
 
 

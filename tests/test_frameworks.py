@@ -16,7 +16,7 @@ from torch import distributed
 from batchwell_service.sources.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.photographs import write_kinds
-from tests.support.processes import ROOT, ServiceProcess, run_python, torchrun
+from tests.support.processes import ROOT, ServiceProcess, run_warm, torchrun
 from tests.support.ranks import on_ranks
 
 pytestmark = pytest.mark.slow
@@ -28,7 +28,7 @@ def test_two_ranks_checkpoint_and_three_resume(service, tmp_path):
     # 23 samples: two ranks take 4, and three then take 6, 6, 6 and 1, which leaves two empty.
     two, three = (
         json.loads(
-            torchrun(ranks, TRAINERS / "ranks.py", tmp_path / "state", steps, url=service.url)
+            run_warm(TRAINERS / "ranks.py", tmp_path / "state", steps, url=service.url, ranks=ranks)
         )
         for ranks, steps in ((2, 1), (3, 99))
     )
@@ -41,7 +41,7 @@ def test_two_ranks_checkpoint_and_three_resume(service, tmp_path):
 
 
 def test_lightning_resumes_from_every_step_and_every_epochs_end(service, tmp_path):
-    run_python(TRAINERS / "with_lightning.py", url=service.url, cwd=tmp_path)
+    run_warm(TRAINERS / "with_lightning.py", url=service.url, cwd=tmp_path)
     runs = json.loads((tmp_path / "runs.json").read_text())
     whole = runs["whole=0"]
     assert (len(runs), len({str(batch[1:]) for batch in whole["seen"]})) == (1 + 15 + 3, 15)
@@ -50,20 +50,22 @@ def test_lightning_resumes_from_every_step_and_every_epochs_end(service, tmp_pat
 
 
 def test_lightning_validates_tests_and_predicts_as_with_a_dataloader(service, tmp_path):
-    printed = run_python(TRAINERS / "with_lightning_evaluation.py", url=service.url, cwd=tmp_path)
+    printed = run_warm(TRAINERS / "with_lightning_evaluation.py", url=service.url, cwd=tmp_path)
     ours, stock = json.loads(printed.splitlines()[-1])
     assert ours == stock
     assert (len(ours["validated"]), len(ours["predicted"])) == (2 + 2 * 3, 11)
 
 
 def test_accelerate_checkpoints_a_sharded_loader(service, tmp_path):
-    assert torchrun(2, TRAINERS / "with_accelerate.py", tmp_path, url=service.url).split() == ["3"]
+    assert run_warm(
+        TRAINERS / "with_accelerate.py", tmp_path, url=service.url, ranks=2
+    ).split() == ["3"]
 
 
 def test_the_flow_learns_resumes_and_draws(service, tmp_path):
     def train(out, epochs):
         flags = ["--size=8", "--limit=1000", f"--out={tmp_path / out}", f"--epochs={epochs}"]
-        printed = run_python(ROOT / "examples/flow.py", *flags, "--device=cpu", url=service.url)
+        printed = run_warm(ROOT / "examples/flow.py", *flags, "--device=cpu", url=service.url)
         return printed, torch.load(tmp_path / out / "checkpoint.pt")["flow"]
 
     printed, weights = train("whole", 2)
@@ -123,24 +125,26 @@ def test_the_resnet_trains_on_photographs_and_resumes_under_torchrun(tmp_path):
     with ServiceProcess(tmp_path / "home") as service:
         for epoch in range(2):
             more = [f"--epochs={epoch + 1}", f"--checkpoint={tmp_path / 'saved.pt'}"]
-            printed = torchrun(2, ROOT / "examples/imagenet.py", *flags, *more, url=service.url)
+            printed = run_warm(
+                ROOT / "examples/imagenet.py", *flags, *more, url=service.url, ranks=2
+            )
             assert re.findall(r"epoch (\d): .* right of (\d+)", printed) == [(str(epoch), "3")]
             assert torch.load(tmp_path / "saved.pt")["loader"]["epoch"] == epoch
 
 
 def test_padded_batches_gather_over_three_ranks_and_count_each_sample_once(service):
-    seen = json.loads(torchrun(3, TRAINERS / "gathers_padded.py", url=service.url))
+    seen = json.loads(run_warm(TRAINERS / "gathers_padded.py", url=service.url, ranks=3))
     assert sorted(seen) == list(range(101))
 
 
 def test_a_short_loader_that_lightning_cycles_is_refused_unless_it_is_endless(service, tmp_path):
-    printed = run_python(TRAINERS / "with_lightning_cycling.py", url=service.url, cwd=tmp_path)
+    printed = run_warm(TRAINERS / "with_lightning_cycling.py", url=service.url, cwd=tmp_path)
     (steps, refusal), endless, repeating = json.loads(printed.splitlines()[-1])
     assert (steps, endless, repeating) == (0, [24, 24], [24, 6])
     assert "endless=True, and the Trainer limit_train_batches=8" in refusal
 
 
 def test_lightning_resumes_an_endless_loader_with_a_limit_and_refuses_without(service, tmp_path):
-    printed = run_python(TRAINERS / "with_lightning_endless.py", url=service.url, cwd=tmp_path)
+    printed = run_warm(TRAINERS / "with_lightning_endless.py", url=service.url, cwd=tmp_path)
     whole, resumed, refusal = json.loads(printed.splitlines()[-1])
     assert (whole, resumed, "limit_train_batches" in refusal) == ([0, 1, 2, 3, 4], [3, 4], True)

@@ -7,7 +7,7 @@ import pytest
 
 from batchwell_service import embedded
 from tests.support.data import put, random_split
-from tests.support.processes import ROOT, free_port, run_python, torchrun
+from tests.support.processes import ROOT, free_port, run_warm
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ def run(url, tmp_path, monkeypatch):
 
     def run(framework, ranks, *arguments):
         script = ROOT / f"tests/trainers/like_{framework}.py"
-        torchrun(ranks, script, *arguments, url=url) if ranks > 1 else run_python(script, url=url)
+        run_warm(script, *arguments, url=url, ranks=ranks if ranks > 1 else None)
         return lambda name: [
             json.loads((tmp_path / f"{name}-{rank}.json").read_text()) for rank in range(ranks)
         ]

@@ -12,7 +12,7 @@ import torch
 import batchwell
 from tests.support import golden
 from tests.support.data import digests
-from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python
+from tests.support.processes import ROOT, ServiceProcess, run_cli, run_warm
 from tests.support.without_numba import trainer_without_numba
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -97,5 +97,5 @@ def test_its_states_resume_to_the_same_bytes(old_store, case):
 @pytest.mark.parametrize("page", sorted(path.stem for path in LAST.glob("programs/*")))
 def test_the_programs_of_its_docs_run_unchanged(service, tmp_path, page):
     script = (LAST / "programs" / f"{page}.txt").read_text() + "print('ran to the end')"
-    printed = run_python("-c", script, url=service.url, cwd=tmp_path, BATCHWELL_HOME=str(tmp_path))
+    printed = run_warm("-c", script, url=service.url, cwd=tmp_path, BATCHWELL_HOME=str(tmp_path))
     assert printed.endswith("ran to the end\n")

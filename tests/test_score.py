@@ -19,7 +19,7 @@ from batchwell_service.sources.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.careless import metrics
 from tests.support.photographs import photograph
-from tests.support.processes import ROOT, ServiceProcess, run_python, torchrun
+from tests.support.processes import ROOT, ServiceProcess, run_warm
 
 pytestmark = [
     pytest.mark.slow,
@@ -261,7 +261,7 @@ def test_the_diffusion_example_resumes_collects_and_scores(service, tmp_path, ra
     script = [ROOT / "examples/diffusion.py", "--size=8", "--samples=12", "--device=cpu"]
     for out, steps in (("whole", 6), ("parts", 3), ("parts", 6)):
         flags = [f"--out={tmp_path / out}", f"--steps={steps}", "--score=null"]
-        printed = run_python(*script, *flags, url=service.url)
+        printed = run_warm(*script, *flags, url=service.url)
     assert "resumed at step 3" in printed
     whole, parts = (
         next(tmp_path.glob(f"{out}/12-samples-at-step-6-*.npz")) for out in ("whole", "parts")
@@ -270,5 +270,5 @@ def test_the_diffusion_example_resumes_collects_and_scores(service, tmp_path, ra
     options = {"feature_layer_fid": "64", "feature_layer_kid": "64", "cache_root": str(tmp_path)}
     options["feature_extractor_weights_path"] = str(random_inception[0])
     flags = [f"--out={tmp_path / 'parts'}", "--steps=8", f"--score={json.dumps(options)}"]
-    printed = torchrun(2, *script, *flags, url=service.url)
+    printed = run_warm(*script, *flags, url=service.url, ranks=2)
     assert json.loads(printed.splitlines()[-1])["fid"] > 0

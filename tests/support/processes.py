@@ -7,12 +7,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.warm import WarmProcess
 
 ROOT = Path(__file__).parents[2]
 COMMAND = (sys.executable, "-m", "batchwell_service")
+_CLI = "import sys, batchwell_service.cli as cli; sys.argv[0] = 'batchwell'; cli.main()"
 # Put before a command, this runs it in a new network namespace that has only loopback.
 ISOLATED = (
     *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
@@ -28,7 +30,7 @@ def environment(**settings):
 def start_cli(command, arguments, env, cwd, stdout, stderr):
     """Without a command it is forked warm. Give `COMMAND` to measure it, or to test its start."""
     if command is None:
-        return WarmProcess(arguments, env, cwd, stdout.name, stderr.name)
+        return WarmProcess(["-c", _CLI, *arguments], env, cwd, stdout.name, stderr.name)
     return subprocess.Popen([*command, *arguments], env=env, cwd=cwd, stdout=stdout, stderr=stderr)
 
 
@@ -95,7 +97,7 @@ class ServiceProcess:
 
 
 def run_python(*arguments, url="", cwd=None, **variables):
-    """Run a trainer against a service, and return what it printed."""
+    """Run a trainer in a new interpreter, and return what it printed."""
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
         env={**environment(url=url), "OMP_NUM_THREADS": "1", **variables},
@@ -106,6 +108,38 @@ def run_python(*arguments, url="", cwd=None, **variables):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def run_warm(*arguments, url="", cwd=None, ranks=None, **variables):
+    """Run a script or `-c` text in a warm fork, or in several as torchrun would start them."""
+    with ExitStack() as stack:
+        out, errors = (stack.enter_context(tempfile.NamedTemporaryFile("r")) for _ in range(2))
+        processes = []
+        for of_rank in launcher_variables(ranks) if ranks else [{}]:
+            env = environment(url=url) | of_rank | variables
+            started = list(map(str, arguments)), env, cwd or Path.cwd(), out.name, errors.name
+            processes.append(WarmProcess(*started))
+            stack.callback(processes[-1].kill)
+
+        def ended():
+            statuses = {process.poll() for process in processes}
+            return None not in statuses or any(statuses)
+
+        wait_until(ended, 300)
+        printed = out.read()
+        assert {process.poll() for process in processes} == {0}, printed + errors.read()
+        return printed
+
+
+def launcher_variables(world_size):
+    """Return what torchrun would set for each rank."""
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
+    shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), world_size)
+    shared |= {"GROUP_RANK": 0, "TORCHELASTIC_RUN_ID": "none", "OMP_NUM_THREADS": 1}
+    return [
+        {name: str(value) for name, value in {**shared, "RANK": rank, "LOCAL_RANK": rank}.items()}
+        for rank in range(world_size)
+    ]
 
 
 def free_port():

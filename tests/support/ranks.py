@@ -1,23 +1,12 @@
 """Runs a function on the ranks of a job, each a real process that is forked warm."""
 
-import os
 import signal
 from datetime import timedelta
 
 from torch import distributed
 
-from tests.support.processes import environment, free_port
-from tests.support.warm import FORKS
-
-
-def launcher_variables(world_size):
-    """Return what torchrun would set for each rank."""
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
-    shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), world_size)
-    return [
-        {name: str(value) for name, value in {**shared, "RANK": rank, "LOCAL_RANK": rank}.items()}
-        for rank in range(world_size)
-    ]
+from tests.support.processes import environment, launcher_variables
+from tests.support.warm import FORKS, become
 
 
 def join_group():
@@ -45,8 +34,7 @@ def on_ranks(world_size, function, *arguments, url, group=True):
 
 
 def _run(answering, variables, group, function, arguments):
-    os.environ.clear()
-    os.environ.update(variables)
+    become(variables)
     if group:
         join_group()
     try:

@@ -1,8 +1,10 @@
-"""Importing this loads what every service loads. See `warm.py`."""
+"""Importing this loads what services and trainers load. See `warm.py`."""
 
+import gc
 import importlib
 
 import torch
+import torchvision  # noqa: F401
 
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.devices import choose_backend
@@ -13,3 +15,4 @@ for module in ("commands", "server", "sources.importer"):
     importlib.import_module(f"batchwell_service.{module}")
 choose_backend("cpu", ByteCache(0), None)
 generate_shapes()
+gc.freeze()  # a fork's first collection would otherwise copy every page
