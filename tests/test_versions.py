@@ -8,6 +8,7 @@ import uuid
 import numpy as np
 import pytest
 import safetensors.numpy
+from torchvision import transforms as T
 
 from batchwell import DatasetUnavailable
 from batchwell_service.sources.importer import import_dataset
@@ -54,6 +55,17 @@ def test_a_pin_keeps_its_class_names_and_a_new_loader_gets_the_new_ones(client, 
     assert indices(running) == indices(pinned)
     new = client.loader(name, classes=["cat"])
     assert (new.class_names, indices(new)) == (["dog", "cat"], [*range(1, 12, 2)])
+
+
+def test_every_view_of_a_new_loader_has_the_new_class_names(client, home, name):
+    for names in (["cat", "dog"], ["dog", "cat", "eel"]):
+        put(home, name, PETS, names, replace=True)
+    options = {"classes": ["cat"], "one_hot": True}
+    views = client.loader(name, views=2, flip=True, **options)
+    assert [each.labels.tolist() for each in views] == [[[0, 1, 0]] * 6]
+    dataset = client.dataset(name, **options)
+    dataset.transform = T.ToTensor()  # which plans again
+    assert (dataset.classes, dataset[0][1].tolist()) == (["dog", "cat", "eel"], [0, 1, 0])
 
 
 def test_the_link_to_the_next_batch_keeps_to_the_same_classes(http, home, name):

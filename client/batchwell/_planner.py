@@ -64,6 +64,8 @@ def has_views(options: Options) -> bool:
 class Planner:
     """Plans each view of one selection of one dataset."""
 
+    _first: Plan | None = None
+
     def __init__(
         self, replicas: Replicas, name: str, options: Options, selection: Selection
     ) -> None:
@@ -193,8 +195,13 @@ class Planner:
 
     def _ask(self, query: Options, wire: str | None) -> Plan:
         query = {**query, **_given({"wire": wire, "fingerprint": self._fingerprint})}
+        if first := self._first:  # a fingerprint alone means its oldest version's class names
+            query |= _given({"classes": first.selection.classes})
+            query["class_count"] = len(first.class_names)
         plan = get_json(self.replicas, Plan, dataset_path(self._name, "plan"), query, self._lists)
-        self._fingerprint = plan.fingerprint  # so that all views are of one version
+        if first:
+            return plan.model_copy(update={"class_names": first.class_names})
+        self._first, self._fingerprint = plan, plan.fingerprint  # all views are of one version
         return plan
 
     def _views(self) -> list[Options]:
