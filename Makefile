@@ -26,7 +26,7 @@ test-floors:
 	$(OLDEST_PYTHON) -m venv .venv-floors
 	$(MAKE) --silent --no-print-directory floors > .venv-floors/floors.txt
 	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb,ray,remote,score]' \
-		datasets tensorboard webdataset hypothesis kubernetes-validate psutil pytest pytest-xdist pyyaml
+		datasets tensorboard webdataset hypothesis kubernetes-validate pytest pytest-xdist pyyaml
 	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
 		$(foreach tools,frameworks like_a_dataloader install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
 

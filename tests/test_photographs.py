@@ -465,7 +465,8 @@ def test_descriptions_statistics_and_previews(served, tmp_path):
 
 def test_a_loader_resumes_exactly_on_either_wire(served):
     loader = served.client.loader("kinds", recipe="imagenet", batch_size=3)
-    first, state = digests([next(iter(loader))]), loader.state_dict()
+    first, state = digests([next(batches := iter(loader))]), loader.state_dict()
+    batches.close()
     resumed = served.client.loader("kinds", recipe="imagenet", batch_size=3, wire="values")
     resumed.load_state_dict(state)
     assert first + digests(resumed) == digests(

@@ -16,15 +16,16 @@ const batchOf = resource(async (signal, info, query, recipeFields) => {
   const path = (route) => datasetPath(info.name, route);
   const forHttp = NOT_OF_LOADERS.find((name) => name in query);
   if (forHttp) throw new Error(`${forHttp}: this page shows what a loader gives, and a loader has no such option`);
-  const version = { fingerprint: info.fingerprint };
-  const { image_shape: shape } = await askJson(path("plan"), { ...version, ...query, batch_size: 1, step: 0 }, { signal });
+  const { image_shape: shape } = await askJson(path("plan"), { ...query, batch_size: 1, step: 0 }, { signal });
   const fitting = ({ images, values }) => Math.max(1, Math.min(images, Math.floor(values / shape.reduce((a, b) => a * b))));
   if (query.batch_size > fitting(MOST)) {
     throw new Error(`batch_size=${query.batch_size}: this page shows up to ${fitting(MOST)} images of this size`);
   }
   query = { ...query, batch_size: query.batch_size ?? String(fitting(USUAL)) };
-  const pinned = { ...version, ...query };
-  const plan = await askJson(path("plan"), pinned, { signal });
+  // A fingerprint means its oldest version's class names, so the plan is asked for without one.
+  const plan = await askJson(path("plan"), query, { signal });
+  const ids = plan.selection.classes && { classes: plan.selection.classes.join() };
+  const pinned = { ...query, ...ids, fingerprint: plan.fingerprint, class_count: plan.class_count ?? "none" };
   const tensors = await askTensors(path("batch"), pinned, { signal });
   const { split, holdout } = plan.selection;
   const source = { fingerprint: plan.fingerprint, split: split === "holdout" && holdout ? "train" : split };
