@@ -1,6 +1,7 @@
 """The CUDA back end, in Triton's interpreter or on a GPU."""
 
 from dataclasses import replace
+from functools import cache
 
 import pytest
 import torch
@@ -18,15 +19,29 @@ def triton_engine(device, room, in_use_seconds=0, waits=True):
     from batchwell_service.engine.finish.cuda import CudaBackend
 
     if device == "cpu":
-        _skip_overflow_checks()
+        _hasten_interpreter()
     resident = ByteCache(room, in_use_seconds)
     if waits:  # for a split's upload, so that a test's first batch is made from it
         resident.get_later = resident.get_if_room
     return Engine(CudaBackend(torch.device(device), resident), ByteCache(64 << 20))
 
 
-def _skip_overflow_checks():
-    """The interpreter spends a fifth of its time on them, and asserts them only in debug mode."""
-    from triton.runtime.interpreter import interpreter_builder
+@cache
+def _hasten_interpreter():
+    from triton.runtime import interpreter
 
-    interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
+    # It spends a fifth of its time on these checks, and asserts them only in debug mode.
+    builder = interpreter.interpreter_builder
+    builder.options = replace(builder.options, sanitize_overflow=False)
+
+    # And two fifths on patching the language again for each call within a launch.
+    patch, patched = interpreter._patch_lang, set()
+
+    def once_for_each_module(function):
+        if function.__name__ == "write_batch":
+            patched.clear()
+        if function.__module__ not in patched:
+            patched.add(function.__module__)
+            return patch(function)
+
+    interpreter._patch_lang = once_for_each_module
