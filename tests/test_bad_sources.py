@@ -255,8 +255,9 @@ def test_replace_does_not_change_an_epoch_under_way(client, home, folder):
     put(home, "replaced", {"train": random_split(40)})
     expected = digests(client.loader("replaced", batch_size=4))
     loader = client.loader("replaced", batch_size=4)
-    first = digests([next(iter(loader))])
+    first = digests([next(batches := iter(loader))])
     loader.load_state_dict(loader.state_dict())  # so that the rest is a new request
+    batches.close()
     BINARY(folder, COLOUR)
     summary = run_cli(home, "import", "replaced", folder, "--replace").stdout
     assert "files skipped    0" in summary

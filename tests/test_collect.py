@@ -430,3 +430,23 @@ def test_50000_samples_take_bounded_memory(client, tmp_path):
     assert peak < 32 << 20  # their levels are 154 MB
     with np.load(tmp_path / "out.npz") as result:
         assert np.array_equal(result["arr_0"][:, 5, 5, 1], np.arange(50_000) % 251)
+
+
+def test_a_key_that_names_a_file_follows_its_content(client, tmp_path):
+    loader, weights = client.loader("tiny"), tmp_path / "last.pt"
+    weights.write_bytes(b"step 1")
+    with loader.collect(tmp_path / "out.npz", 1, key=weights) as samples:
+        samples.add([0], np.zeros((3, 8, 8)))
+    assert not list(loader.collect(tmp_path / "out.npz", 1, key=str(weights)).missing(1))
+    weights.write_bytes(b"step 2")
+    with pytest.raises(batchwell.StateMismatch, match="key="):
+        loader.collect(tmp_path / "out.npz", 1, key=weights)
+
+
+def test_a_lone_process_takes_no_other_jobs_result_for_its_own(client, tmp_path):
+    loader, path = client.loader("tiny"), tmp_path / "out.npz"
+    slower = loader.collect(path, 4)
+    with loader.collect(path, 4) as samples:
+        samples.add(range(4), np.ones((4, 3, 8, 8)))
+    with pytest.raises(batchwell.StateMismatch, match="came out differently"):
+        slower.add(range(4), np.zeros((4, 3, 8, 8)))

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -51,8 +52,10 @@ def test_reading_in_workers_counts(client, method):
     train, held = client.dataset("tiny"), client.dataset("tiny", **HELD)
     workers = {"batch_size": 23, "num_workers": 1, "multiprocessing_context": method}
     list(train.dataloader(**workers))
-    with pytest.raises(InvalidInput, match="give both one number"):
-        list(held.dataloader(**workers))
+    with pytest.raises(InvalidInput, match="give both one number"), ExitStack() as stack:
+        batches = iter(held.dataloader(**workers))
+        stack.callback(batches._shutdown_workers)
+        next(batches)
 
 
 def noisy(image):
@@ -119,6 +122,12 @@ def test_views_with_nothing_random_are_refused(client):
     options = {"split": "test", "flip": True, "views": np.int64(2)}
     with pytest.raises(InvalidInput, match=r"views would be equal.*augment=True"):
         client.loader("tiny", **options)
+    with pytest.raises(InvalidInput, match="views would be equal"):
+        client.dataset("tiny", views=2, transform=T.Compose([T.ToTensor(), torch.neg]))
+    first, second = client.dataset("tiny", views=2, transform=T.Compose([T.ToTensor(), noisy]))[0][
+        0
+    ]
+    assert not torch.equal(first, second)
     (batch,) = client.loader("tiny", **options, augment=True)
     assert not torch.equal(*batch.images)
     (batch,) = client.loader("tiny", transform=[T.ToTensor()] * 2)

@@ -165,7 +165,8 @@ def test_nothing_grows_over_200_epochs_and_1000_abandoned_iterators(client):
     loader = client.loader("shapes", recipe="crown-ibp", limit=256, batch_size=32)
 
     def use(epochs, abandoned):
-        for _ in range(epochs):
+        for epoch in range(epochs):
+            loader.set_epoch(epoch)
             assert sum(len(labels) for _, labels in loader) == 256
         for _ in range(abandoned):
             next(iter(loader))

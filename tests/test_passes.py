@@ -76,8 +76,15 @@ def test_looks_in_a_row_go_through_the_data(client, options):
 @pytest.mark.parametrize("options", [{"split": "test"}, {"shuffle": False, "augment": False}])
 def test_an_evaluation_after_looks_is_whole(client, options):
     loader = client.loader("tiny", batch_size=4, **options)
-    assert len({look(loader) for _ in range(4)}) == 1
+    state = loader.state_dict()
+    assert (len({look(loader) for _ in range(4)}), loader.state_dict()) == (1, state)
     assert [index for batch in loader for index in batch.indices] == [*range(len(loader.dataset))]
+
+
+def test_looks_at_a_shuffled_evaluation_differ_and_leave_it_whole(client):
+    loader = client.loader("tiny", split="test", batch_size=4, shuffle=True)
+    assert len({look(loader) for _ in range(4)}) == 3
+    assert sorted(index for batch in loader for index in batch.indices) == [*range(11)]
 
 
 def test_two_loops_side_by_side_have_an_epoch_each(client):
@@ -86,13 +93,37 @@ def test_two_loops_side_by_side_have_an_epoch_each(client):
     assert (digests(first), digests(second)) == (digests(plain), digests(plain))
 
 
-def test_an_old_iterator_that_gives_a_batch_now_and_then_does_not_rewind_the_loops(client):
+@pytest.mark.parametrize("previews", [[0, 1, 2], [2]])
+def test_an_old_iterator_that_gives_a_batch_now_and_then_changes_nothing(client, previews):
     loader, plain = (client.loader("tiny", **OPTIONS) for _ in range(2))
     next(kept := iter(loader))
-    for _ in range(3):
-        seen = digests(loader)
-        next(kept)
-    assert seen == [digests(plain) for _ in range(3)][-1]
+    for epoch in range(4):
+        assert digests(loader) == digests(plain)
+        if epoch in previews:
+            next(kept)
+        assert loader.state_dict() == plain.state_dict()
+
+
+@finite_and_endless
+def test_an_iterator_cannot_go_on_after_a_load(client, options):
+    loader = client.loader("tiny", **options)
+    state = {**loader.state_dict(), "epoch": 1, "offset": 10}
+    next(batches := iter(loader))
+    loader.load_state_dict(state)
+    with pytest.raises(InvalidInput, match=r"call iter\(loader\) after"):
+        list(islice(batches, 2))
+    assert loader.state_dict() == state
+
+
+def test_naming_a_new_epoch_takes_back_what_looks_used(client):
+    loader, plain = (client.loader("tiny", **OPTIONS) for _ in range(2))
+    for each in (loader, plain):
+        each.load_state_dict({**each.state_dict(), "offset": 10})
+    for epoch in range(3):
+        [look(loader) for _ in range(3)]
+        loader.set_epoch(epoch)
+        assert digests(loader) == digests(plain)
+    assert len({loader.set_epoch(3) or look(loader) for _ in range(5)}) == 4
 
 
 def test_a_state_that_an_inner_loop_has_moved_raises(client):

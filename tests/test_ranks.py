@@ -101,6 +101,17 @@ def test_looks_on_one_rank_change_nothing_and_the_seed_is_rank_0s(two, looker):
     assert (first, second, states[0]) == (shares(7), shares(7, 1), states[1])
 
 
+def preview_then_train(rank):
+    torch.manual_seed(7 + rank)
+    if rank == 0:
+        next(iter(tiny(distributed=False)))
+    return indices(tiny())
+
+
+def test_a_loader_of_one_ranks_own_does_not_disturb_the_seed(two):
+    assert two(preview_then_train) == shares(7)
+
+
 def seeded_late(rank):
     loader = tiny()
     join_group()
@@ -208,8 +219,10 @@ class Wrapped(IterableDataset):
 def test_a_loader_refuses_to_run_in_a_dataloaders_workers(client):
     wrapped = Wrapped(client.loader("tiny"))
     assert len(next(iter(DataLoader(wrapped, None)))) == 23
+    batches = iter(DataLoader(wrapped, None, num_workers=2))
     with pytest.raises(InvalidInput, match="each would give every sample"):
-        list(DataLoader(wrapped, None, num_workers=2))
+        next(batches)
+    batches._shutdown_workers()  # the garbage collector would wait 5 s for each
 
 
 def replaced_between(rank, home, kind):

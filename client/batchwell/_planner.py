@@ -172,7 +172,7 @@ class Planner:
     def _checked(self, views: list[View]) -> Views:
         for view in views:
             refuse_unwanted_randomness(self._options, view, self.replicas)
-        refuse_equal_views(self._options, views)
+        refuse_equal_views(self._options, views, self.replicas)
         return Views(views, has_views(self._options))
 
     def _dataset_view(self, options: Options) -> View:

@@ -36,11 +36,13 @@ def refuse_unwanted_randomness(options: Mapping[str, Any], view: View, replicas:
         )
 
 
-def refuse_equal_views(options: Mapping[str, Any], views: Sequence[View]) -> None:
+def refuse_equal_views(
+    options: Mapping[str, Any], views: Sequence[View], replicas: Replicas
+) -> None:
     """A list of transforms says what each view is, where `views` counts on chance."""
     if len(views) == 1 or isinstance(options.get("transform"), list | tuple):
         return
-    if not (views[0].fetcher.plan.is_random or (views[0].local and views[0].local.steps)):
+    if not (views[0].fetcher.plan.is_random or _has_random_local_steps(views[0], replicas)):
         raise InvalidInput(
             f"the {len(views)} views would be equal, since nothing in them is random: give "
             "augmentation or noise, and outside a training split also augment=True"

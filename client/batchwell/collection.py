@@ -48,7 +48,7 @@ class Collection:
         certain = bool(left.any())
         suspect = left if certain else parts.left_by(Writer.EITHER)
         self._recheck = self._recheck_of(suspect, certain, parts.read, parts.folder)
-        self._notice_result(may_be_peers=parts.seat is not None and self._seat.run == 1)
+        self._notice_result(has_begun=parts.seat is not None)
         if done := int(parts.on_disk.sum()):
             log.info("%s has %d of its %d samples already", path, done, total)
 
@@ -102,18 +102,19 @@ class Collection:
             raise InvalidInput(
                 f"there are {len(numbers)} numbers and {count} samples: give as many"
             )
-        self._notice_result(may_be_peers=self._seat.run == 1)
+        self._notice_result(has_begun=True)
         levels, new = np.concatenate(pieces), ~self._parts.on_disk[numbers]
         self._recheck.compare(numbers, levels, before_storing=bool(new.any()))
         if new.any():
             self._parts.add(numbers[new].astype(np.int64), levels[new], self._recheck.is_unproven)
 
-    def _notice_result(self, may_be_peers: bool) -> None:
+    def _notice_result(self, has_begun: bool) -> None:
         """Once there is a result, nothing is missing, and it is what samples are compared with."""
         parts = self._parts
         if self._finished or not files.is_taken(parts.result):
             return
         key, late = parts.check_result()
+        may_be_peers = has_begun and self._seat.run == 1 and self._seat.world_size > 1
         vouched_for = key == self._provenance.key and (key or may_be_peers or self._seat in late)
         suspect = np.zeros_like(parts.on_disk)
         suspect[self._share] = not vouched_for

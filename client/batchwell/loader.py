@@ -83,9 +83,9 @@ class Loader(RemoteSplit):
         super().__init__(planner, views)
         self._sharding, self._depth, self._advance = sharding, depth, advance
         selection = self._plan.selection
-        self._cursor = Cursor(self._plan, advance)
+        self._cursor = Cursor([view.fetcher.plan for view in views.each], advance)
         given = None if planner.option("seed") is None else selection.seed
-        described = f"{self.name} {self.recipe.changed()} {selection.identity()}"
+        described = f"{self.name} {self.recipe.changed()} {selection.identity()} {sharding.shares}"
         self._seed = Seed(given, selection.is_training, described)
         fetcher = views.each[0].fetcher
         self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.option("holdout"))
@@ -147,7 +147,7 @@ class Loader(RemoteSplit):
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last consumed batch. It is the same on every rank."""
         sharded = self._expected()
-        seed = self._seed.read(group_of(sharded))
+        seed = self._seed.for_a_state(group_of(sharded))
         return State.of(self._views, self._cursor.position(sharded), seed).model_dump()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

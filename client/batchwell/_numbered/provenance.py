@@ -1,9 +1,11 @@
 """What stored rows record about how they were made."""
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from batchwell.errors import InvalidInput, StateMismatch, differences
@@ -52,4 +54,14 @@ def checked_key(key: Any) -> str | None:
             f"key={key!r:.80}: give a whole number, a path, or a text of 1 to "
             f"{MAX_KEY_CHARACTERS:,} characters, which names the model's weights"
         )
+    if isinstance(key, str | os.PathLike) and os.path.isfile(key):  # noqa: PTH113
+        return f"{key} ({_digest(Path(key))})"  # last.pt has other weights each time
     return str(key)
+
+
+def _digest(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb") as weights:
+        while piece := weights.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()[:16]

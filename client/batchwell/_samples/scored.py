@@ -77,8 +77,8 @@ def wait_for_result(
             if time.monotonic() >= deadline and not files.is_taken(path):
                 raise Incomplete(
                     f"{path} is not finished after {timeout:g} s, with {done:,} of "
-                    f"{bar.total or 'its'} samples on disk: run collect on every rank again, or "
-                    "give a longer timeout"
+                    f"{bar.total or 'its'} samples on disk: run collect on every rank again, or on "
+                    "one with world_size=1, or give a longer timeout"
                 )
             time.sleep(_POLL_SECONDS)
 

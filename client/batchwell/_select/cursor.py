@@ -12,9 +12,12 @@ An endless loader always goes on at the position, and ignores `set_epoch`.
 A pass counts when it is asked for a second batch, or ends. One that is closed before is a look.
 Nothing tells the two apart at their first batch, so a look after a look gets the same batch again.
 That second look moves the loader on, and so does each further one in a row.
+
+An open pass falls behind when another counts, or a state is loaded. One more batch from it is like
+a look, as from an iterator kept for previews. With a second in a row, or its end, it counts again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +26,15 @@ from batchwell._protocol.plan import Plan
 from batchwell._protocol.selection import Selection
 from batchwell._select.position import Position
 from batchwell.errors import InvalidInput
+
+_LOADED = (
+    "a state was loaded after this iterator began, and it would go on from its old place: "
+    "call iter(loader) after load_state_dict"
+)
+_SAVED = (
+    "a state was saved that holds the position of another loop over this loader, and not this "
+    "one's: give one of the two a loader of its own"
+)
 
 
 @dataclass(frozen=True)
@@ -40,44 +52,53 @@ class Pass:
 
     start: Position
     position: Position  # after the last batch that it gave
-    loads: int  # the cursor's counts when it began
-    namings: int
+    namings: int  # calls of `set_epoch` before it began
     follows_a_look: bool
     counts: bool = False
-    leads: bool = False  # whether the next pass follows on from it
-    left_out_of_a_state: bool = False
+    behind: int = 0  # the batches in a row that it must be asked for, to count again
+    why_not: str = ""  # it may never count again
 
 
 class Cursor:
     """A loader's position. Methods take the selection as sharded now, which sets a step's size."""
 
-    def __init__(self, plan: Plan, advance: bool) -> None:
-        self._first, self._samples, self._advance = plan.selection, plan.samples, advance
+    def __init__(self, plans: Sequence[Plan], advance: bool) -> None:
+        """`plans` are those of the loader's views."""
+        self._first, self._samples, self._advance = plans[0].selection, plans[0].samples, advance
         # An evaluation after two looks must not lack a batch, so there each look takes an epoch.
         self._looks_continue = self._first.is_training and bool(self._first.augment)
+        self._epochs_differ = self._first.shuffle or any(plan.is_random for plan in plans)
         self._mark = _Mark()
         self._open: list[Pass] = []
         self._loop: Pass | None = None  # the open pass whose position a state holds
         self._looked = False
+        self._before_looks: _Mark | None = None  # if looks in a row have moved the mark
         self._inner_looks: _Mark | None = None  # how far those in this step of the loop have got
-        self._loads = self._namings = self.passes_begun = 0
+        self._last_named: int | None = None
+        self._namings = self.passes_begun = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_open": [], "_loop": None, "_inner_looks": None}
 
     def name_epoch(self, epoch: int) -> None:
-        if not self._first.endless:
-            self._mark = replace(self._mark, named_epoch=Selection(epoch=epoch).epoch)
-            self._inner_looks, self._namings = None, self._namings + 1
+        if self._first.endless:
+            return
+        epoch = Selection(epoch=epoch).epoch
+        if epoch != self._last_named:  # a new epoch takes back what looks have used of it
+            self._set(self._before_looks or self._mark)
+        self._mark, self._last_named = replace(self._mark, named_epoch=epoch), epoch
+        self._inner_looks, self._namings = None, self._namings + 1
 
     def load(self, position: Position) -> None:
-        self._mark, self._loop, self._inner_looks = _Mark(position), None, None
-        self._looked, self._loads = False, self._loads + 1
+        self._set(_Mark(position))
+        self._loop = self._last_named = None
+        for each in self._open:
+            each.behind, each.why_not = 2, _LOADED
 
     def position(self, sharded: Selection) -> Position:
         """Return what a state holds: the next pass's start, if `set_epoch` has named another."""
         for each in self._open:
-            each.left_out_of_a_state |= each.counts and each is not self._loop
+            each.why_not = each.why_not or (_SAVED if each.behind else "")
         if self._loop and self._mark.named_epoch in (None, self._loop.position.epoch):
             return self._loop.position
         if self._mark.named_epoch is not None:
@@ -87,10 +108,10 @@ class Cursor:
     @contextmanager
     def a_pass(self, sharded: Selection, begun_before: int) -> Iterator[Pass]:
         """`begun_before` is `passes_begun` when the iterator was made."""
-        if self._loop and self.passes_begun > begun_before and not self._loop.leads:
+        if self._loop and self.passes_begun > begun_before:
             self._lead(self._loop)  # side by side, as in zip(loader, loader): each gets an epoch
         start = self._next_start(self._inner_looks or self._mark, sharded)
-        ours = Pass(start, start, self._loads, self._namings, self._looked)
+        ours = Pass(start, start, self._namings, self._looked)
         if not self._loop or self._mark.named_epoch not in (None, self._loop.position.epoch):
             self._loop = ours
         self._open.append(ours)
@@ -98,14 +119,16 @@ class Cursor:
         try:
             yield ours
         except GeneratorExit:
-            self._close(ours)
+            if not (ours.counts or ours.behind):
+                self._end_look(ours)
             raise
         except BaseException:
-            if ours.counts:
+            if ours.counts and not ours.behind:
                 self._lead(ours, continues=True)
             raise
         else:
-            self._lead(ours)
+            if ours.why_not != _LOADED:
+                self._lead(ours)
         finally:
             self._open.remove(ours)
             if self._loop is ours:
@@ -113,42 +136,39 @@ class Cursor:
 
     def give(self, ours: Pass, position: Position) -> None:
         ours.position = position
-        if ours.leads:
+        if ours.counts and not ours.behind:
             self._lead(ours)
 
     def go_on(self, ours: Pass) -> None:
         """The pass has been asked for another batch."""
-        if ours.loads != self._loads:  # an iterator from before a load must not undo it
-            ours.counts = True
-            return
-        if ours.left_out_of_a_state:
-            raise InvalidInput(
-                "a state was saved while a second loop ran inside this one, and it holds that "
-                "loop's position: give the inner loop a loader of its own"
-            )
-        # After another pass has taken over, it must again take two batches in a row to lead.
-        ours.leads = self._loop is ours or not ours.counts
-        ours.counts, self._loop = True, ours
-        if ours.leads:
+        ours.counts = True
+        if ours.behind > 1:
+            ours.behind -= 1
+        else:
             self._lead(ours)
 
     def _lead(self, ours: Pass, continues: bool = False) -> None:
-        if ours.loads == self._loads:
-            self._mark, ours.leads = self._after(ours, continues), True
-            self._looked, self._inner_looks = False, None
+        """Have the state hold this pass's position, and the next pass follow on from it."""
+        if ours.why_not:
+            raise InvalidInput(ours.why_not)
+        self._set(self._after(ours, continues))
+        self._loop = ours
+        for each in self._open:
+            each.behind = 0 if each is ours else 2
 
-    def _close(self, ours: Pass) -> None:
-        if ours.loads != self._loads:
-            return
-        if ours.counts:
-            if self._loop is ours:
-                self._lead(ours)
-            return
+    def _set(self, mark: _Mark) -> None:
+        self._mark, self._looked = mark, False
+        self._before_looks = self._inner_looks = None
+
+    def _end_look(self, ours: Pass) -> None:
         self._looked = True
-        if ours.follows_a_look and self._loop is ours:
-            self._mark = self._after(ours, self._looks_continue)
-        elif ours.follows_a_look and self._loop:
-            self._inner_looks = self._after(ours, self._looks_continue)
+        if not (ours.follows_a_look and (self._looks_continue or self._epochs_differ)):
+            return
+        moved = self._after(ours, self._looks_continue)
+        if self._loop is ours:
+            self._before_looks, self._mark = self._before_looks or self._mark, moved
+        elif self._loop:
+            self._inner_looks = moved
 
     def _after(self, ours: Pass, continues: bool) -> _Mark:
         """The pass uses up the name of its epoch, but not one that was given since."""

@@ -51,13 +51,17 @@ class Seed:
             group.first(self._key, str(self._value))
         return self._value
 
+    def for_a_state(self, group: Group | None) -> int:
+        """A state in a pass's first step has the seed that the pass guessed."""
+        return self._guess if self._value is None and self._guess is not None else self.read(group)
+
     def read_without_group(self) -> int:
         """For ranks that share an epoch and cannot compare. Theirs may be seed + rank."""
         seed = self.read(None)
         if self._from_torch and self._torchs == seed:
             raise InvalidInput(
-                f"torch is seeded with {seed}, and without a torch.distributed group the ranks "
-                "cannot tell whether they all are: give every rank's loader the same seed="
+                f"torch is seeded with {seed}, and ranks that are not a whole torch.distributed "
+                "group cannot tell whether they all are: give every rank's loader the same seed="
             )
         return seed
 
@@ -73,11 +77,9 @@ class Seed:
         trusts_forecast = self._torchs == _torchs_seed()
         deadline = time.monotonic() + _WAIT_SECONDS
         while (note := group.read(self._key)) is None:
-            if trusts_forecast and (forecast := group.read(f"{self._key}/forecast")):
-                self._guess = int(forecast)
-            elif self._guess is None and time.monotonic() > deadline:
-                self._guess = _counted(_torchs_seed())
-            if self._guess is not None:
+            forecast = trusts_forecast and group.read(f"{self._key}/forecast")
+            if forecast or time.monotonic() > deadline:
+                self._guess = int(forecast) if forecast else _counted(_torchs_seed())
                 return self._guess
             time.sleep(_POLL_SECONDS)
         self._value = int(note)

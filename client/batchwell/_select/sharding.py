@@ -38,6 +38,13 @@ class Sharding:
     distributed: bool | None
     by_default: bool
 
+    @property
+    def shares(self) -> bool:
+        """Whether several ranks would share the loader out."""
+        if self.world_size is not None:
+            return self.world_size > 1
+        return self.by_default if self.distributed is None else self.distributed
+
     def expected(self, selection: Selection) -> Selection:
         """Shard a selection as a pass is likely to. The group may be yet to come."""
         return self._applied(selection, self._found())
@@ -59,8 +66,7 @@ class Sharding:
         return self._applied(selection, found)
 
     def _found(self) -> Ranks:
-        shares = self.by_default if self.distributed is None else self.distributed
-        found = find_ranks() if shares or (self.world_size or 1) > 1 else Ranks(0, 1, None)
+        found = find_ranks() if self.shares else Ranks(0, 1, None)
         if self.world_size in (None, found.world_size):
             return found
         assert self.world_size is not None

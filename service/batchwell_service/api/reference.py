@@ -47,6 +47,7 @@ _SAMPLES_BODY = (
 )
 
 _MEANINGS = {
+    "Batchwell-Protocol": "The number that batchwell's own client must have too.",
     "Batchwell-Backend": "The device that did the work, such as cpu or cuda:0.",
     "Link": 'The query of the next step, with rel="next". The last step of an epoch has none.',
     "Batchwell-Clipped": "How many values lay outside the range of levels.",
@@ -89,7 +90,7 @@ def _complete(path: str, method: str, operation: dict[str, Any], settings: Setti
         body = {"required": True, "description": _SAMPLES_BODY, "content": content}
         operation["requestBody"] = body
     headers = {
-        "200": _HEADERS_OF_ROUTES.get(path, ()),
+        "200": ("Batchwell-Protocol", *_HEADERS_OF_ROUTES.get(path, ())),
         "401": ("WWW-Authenticate",),
         "503": ("Retry-After",),
     }

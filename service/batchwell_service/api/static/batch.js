@@ -25,7 +25,7 @@ const batchOf = resource(async (signal, info, query, recipeFields) => {
   // A fingerprint means its oldest version's class names, so the plan is asked for without one.
   const plan = await askJson(path("plan"), query, { signal });
   const ids = plan.selection.classes && { classes: plan.selection.classes.join() };
-  const pinned = { ...query, ...ids, fingerprint: plan.fingerprint, class_count: plan.class_count ?? "none" };
+  const pinned = { ...query, ...ids, fingerprint: plan.fingerprint };
   const tensors = await askTensors(path("batch"), pinned, { signal });
   const { split, holdout } = plan.selection;
   const source = { fingerprint: plan.fingerprint, split: split === "holdout" && holdout ? "train" : split };
