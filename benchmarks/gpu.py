@@ -9,7 +9,7 @@ from functools import partial
 import torch
 import triton
 
-from batchwell._finish.cuda.launch import Launch
+from batchwell._core.values.cuda.launch import Launch
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.finish.cpu import CpuBackend

@@ -11,13 +11,13 @@ import numpy as np
 
 with atheris.instrument_imports(
     include=[
-        "batchwell._protocol.wire",
+        "batchwell._core.protocol.wire",
         "batchwell_service.sources.readers.idx",
         "batchwell_service.engine.ops",
     ]
 ):
     from batchwell import BatchwellError
-    from batchwell._protocol import wire
+    from batchwell._core.protocol import wire
     from batchwell_service.engine.ops.pipeline import Pipeline
     from batchwell_service.engine.ops.shapes import Shapes
     from batchwell_service.sources.readers import idx

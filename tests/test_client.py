@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision.utils import make_grid
 
 import batchwell
-from batchwell._net.prefetch import prefetch
+from batchwell._http.prefetch import prefetch
 from batchwell_service.engine.presets import PRESETS
 from tests.support.processes import wait_until
 

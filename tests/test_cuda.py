@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import batchwell
-from batchwell._deliver import gpu_stage
-from batchwell._finish.arguments import FinishArguments
-from batchwell._finish.probes import agree
+from batchwell._core.values.arguments import FinishArguments
+from batchwell._core.values.probes import agree
+from batchwell._delivery import gpu_stage
 from batchwell_service.engine import devices
 from batchwell_service.engine.cache import ByteCache
 from tests.support.data import dataset_of, make_batch, make_job, random_split
@@ -57,7 +57,7 @@ def test_without_noise_every_byte_is_the_cpus(engine, device, options):
 
 @on_each_device
 def test_offsets_are_64_bit(engine, device):
-    from batchwell._finish.cuda.launch import Launch
+    from batchwell._core.values.cuda.launch import Launch
 
     job, row = make_job(engine, DATASETS[0], "raw"), 2**32 // 192 + 5
     images = torch.empty((row + 1, 192), dtype=torch.uint8, device=device)  # never touched
@@ -81,7 +81,7 @@ def test_the_least_recently_used_split_leaves_unless_it_is_in_use(
 
 @on_each_device
 def test_out_of_memory_evicts_and_then_gives_503(engine, device, monkeypatch):
-    from batchwell._finish.cuda.launch import Launch
+    from batchwell._core.values.cuda.launch import Launch
 
     gpu, run, failures = triton_engine(device, 1 << 20), Launch.run, [1]
 
@@ -134,7 +134,7 @@ def test_a_passing_cuda_error_is_a_503_and_a_lasting_one_ends_the_process(device
 
 @pytest.mark.triton
 def test_the_kernels_division_is_exact():
-    from batchwell._finish.cuda.kernel import inverse_of
+    from batchwell._core.values.cuda.kernel import inverse_of
 
     for divisor in range(1, 2**15 + 1):
         inverse, bits = inverse_of(divisor)
@@ -193,7 +193,7 @@ def test_a_trainers_gpu_makes_the_values_from_the_pixels(engine, device, options
 def test_a_trainers_gpu_finishes_only_if_it_agrees_with_the_cpu(
     device, noisy, dtype, monkeypatch, caplog
 ):
-    from batchwell._finish.cuda.launch import Launch
+    from batchwell._core.values.cuda.launch import Launch
 
     passes, run = gpu_stage.passes_probes.__wrapped__, Launch.run
     assert passes(torch.device(device), noisy, dtype), caplog.text
@@ -216,7 +216,7 @@ def test_batches_reach_a_busy_gpu_intact(client, recipe):
 
 @pytest.mark.gpu
 def test_a_graph_is_captured_while_the_loader_reads_ahead(client, monkeypatch):
-    from batchwell._deliver.cuda import CudaFinisher
+    from batchwell._delivery.cuda import CudaFinisher
 
     capturing, finished, finish = threading.Event(), [], CudaFinisher.finish
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from batchwell import Recipe
-from batchwell._protocol.selection import Selection
+from batchwell._core.protocol.selection import Selection
 from batchwell_service.engine.ops.catalogue import OPERATIONS
 from batchwell_service.engine.presets import PRESETS
 from batchwell_service.settings import Settings

@@ -12,8 +12,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import batchwell
-from batchwell._finish.cpu import launch
-from batchwell._finish.tables import LookupTables
+from batchwell._core.values.cpu import launch
+from batchwell._core.values.tables import LookupTables
 from tests.support.careless import metrics
 from tests.support.data import digests
 from tests.support.processes import ROOT, environment
@@ -30,7 +30,7 @@ SELECTIONS = [
 ]
 TRAINER = """
 import sys, batchwell
-from batchwell._finish.cpu.kernel import write_noisy
+from batchwell._core.values.cpu.kernel import write_noisy
 (batch,) = batchwell.Client().loader("tiny", recipe="realnvp", framework="numpy")
 assert "torch" not in sys.modules and batchwell.__file__.startswith(sys.argv[1])
 print(len(write_noisy.stats.cache_misses), batch.images.tobytes().hex())
@@ -114,7 +114,7 @@ def test_eight_ranks_compile_once_and_a_read_only_home_works(service, client, tm
     expected, package = {batch.images.numpy().tobytes().hex()}, tmp_path / "client"
     shutil.copytree(ROOT / "client", package, ignore=shutil.ignore_patterns("__pycache__"))
     # Nobody, not even root, can make a folder in or in place of a file.
-    (package / "batchwell/_finish/cpu/__pycache__").touch()
+    (package / "batchwell/_core/values/cpu/__pycache__").touch()
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), os.devnull)
     assert start_trainers(1, service, package, **nowhere) == (1, expected)
     cache = str(tmp_path / "cache")

@@ -22,7 +22,7 @@ def test_the_service_refuses_a_client_of_another_protocol_and_no_other_program(h
 
 
 def test_a_refused_client_raises_that(client, monkeypatch):
-    monkeypatch.setattr("batchwell._net.connection.PROTOCOL", 2)
+    monkeypatch.setattr("batchwell._http.connection.PROTOCOL", 2)
     with pytest.raises(batchwell.VersionMismatch, match="install batchwell"):
         client.loader("tiny")
 

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import batchwell
-from batchwell._net.connection import Connection, ConnectionSettings
-from batchwell._net.response import NetworkFault
+from batchwell._http.connection import Connection, ConnectionSettings
+from batchwell._http.response import NetworkFault
 from tests.support.careless import STREAM, metrics, send_and_wait, upload
 from tests.support.data import digests
 from tests.support.processes import ServiceProcess, wait_until

@@ -7,8 +7,8 @@ from PIL import Image
 from scipy import stats
 from torchvision import transforms
 
-from batchwell._finish import keys
-from batchwell._finish.cpu import philox
+from batchwell._core.values import keys
+from batchwell._core.values.cpu import philox
 from batchwell_service.engine.select.permutation import permute
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch

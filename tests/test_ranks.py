@@ -126,7 +126,7 @@ def test_a_rank_that_is_early_waits_for_rank_0s_seed(two):
 
 
 def too_late(rank):
-    batchwell._select.seed._WAIT_SECONDS = 0.1
+    batchwell._position.seed._WAIT_SECONDS = 0.1
     torch.manual_seed(11 + rank)
     if rank == 0:
         distributed.barrier()

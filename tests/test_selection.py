@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchwell import NotFound
-from batchwell._protocol.wire import parse
+from batchwell._core.protocol.wire import parse
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch, make_job, random_split
 from tests.support.strategies import epochs, seeds

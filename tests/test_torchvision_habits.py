@@ -13,7 +13,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import batchwell
-from batchwell._net.fetcher import BatchFetcher
+from batchwell._http.fetcher import BatchFetcher
 from tests.support.stock import stock_dataset
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchwell import ProtocolError
-from batchwell._buffers import BufferPool
-from batchwell._protocol.wire import pack_length, parse, read_frames
+from batchwell._core.buffers import BufferPool
+from batchwell._core.protocol.wire import pack_length, parse, read_frames
 
 TENSORS = {"images": np.arange(24, dtype="f4").reshape(2, 3, 2, 2), "mask": np.ones(2, bool)}
 DOCUMENT = safetensors.numpy.save(TENSORS, metadata={"any": "thing"})

@@ -37,7 +37,7 @@ from batchwell.recipe import Recipe
 from batchwell.version import __version__
 
 if TYPE_CHECKING:
-    from batchwell._frameworks.torch_datasets import ConcatDataset
+    from batchwell._frameworks.concat import ConcatDataset
     from batchwell.processor import Processor
 
 __all__ = [
@@ -72,7 +72,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # These need torch.
     if name == "ConcatDataset":
-        from batchwell._frameworks.torch_datasets import ConcatDataset
+        from batchwell._frameworks.concat import ConcatDataset
 
         return ConcatDataset
     if name == "Processor":

@@ -8,18 +8,19 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from batchwell._core.protocol.descriptions import MAX_JOB_CHARACTERS, DatasetInfo, JobInfo, Stats
+from batchwell._core.protocol.lists import pack_lists
+from batchwell._core.protocol.parameters import refuse_unknown
+from batchwell._core.tensors import require_torch
+from batchwell._datasets import new_dataset
 from batchwell._frameworks.foreign_options import refuse_foreign
-from batchwell._net.connection import ConnectionSettings, checked_url
-from batchwell._net.fetcher import dataset_path
-from batchwell._net.replicas import Endpoints, Replicas
-from batchwell._net.response import read_tensors
-from batchwell._planner import Planner, get_json, has_views, selection_of
-from batchwell._protocol.descriptions import MAX_JOB_CHARACTERS, DatasetInfo, JobInfo, Stats
-from batchwell._protocol.lists import pack_lists
-from batchwell._protocol.parameters import refuse_unknown
-from batchwell._select.sharding import Sharding
-from batchwell._tensors import require_torch
-from batchwell.dataset import Dataset, new_dataset
+from batchwell._http.connection import ConnectionSettings, checked_url
+from batchwell._http.fetcher import dataset_path
+from batchwell._http.replicas import Endpoints, Replicas
+from batchwell._http.response import read_tensors
+from batchwell._planning.planner import Planner, get_json, has_views, selection_of
+from batchwell._position.sharding import Sharding
+from batchwell.dataset import Dataset
 from batchwell.errors import InvalidInput
 from batchwell.loader import Loader
 from batchwell.options import DatasetOptions, LoaderOptions, MemberOptions, SampleOptions
@@ -27,7 +28,7 @@ from batchwell.options import DatasetOptions, LoaderOptions, MemberOptions, Samp
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from batchwell.processor import Processor
+    from batchwell._core.processor import Processor
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -141,7 +142,7 @@ class Client:
                 ops=None
             )
         require_torch("a processor")
-        from batchwell.processor import Processor
+        from batchwell._core.processor import Processor
 
         return Processor(recipe)
 

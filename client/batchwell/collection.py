@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from batchwell._core.arrays import NDArray
+from batchwell._core.tensors import is_tensor
+from batchwell._generated import files
+from batchwell._generated.export import pieces_of
+from batchwell._generated.parts import Parts
+from batchwell._generated.postprocess import Converters
 from batchwell._numbered.provenance import Provenance
 from batchwell._numbered.recheck import Recheck, in_batches
 from batchwell._numbered.runs import Seat, Writer
-from batchwell._protocol.wire import Array
-from batchwell._samples import files
-from batchwell._samples.export import pieces_of
-from batchwell._samples.parts import Parts
-from batchwell._samples.postprocess import Converters
-from batchwell._tensors import is_tensor
 from batchwell.errors import Incomplete, InvalidInput
 
 log = logging.getLogger("batchwell")
@@ -75,7 +75,7 @@ class Collection:
         else:
             parts.keep_seat()
 
-    def missing(self, batch_size: int) -> Iterator[Array]:
+    def missing(self, batch_size: int) -> Iterator[NDArray]:
         """Yield the numbers of this rank's share that are not on disk, as int64 arrays.
 
         Without a key, a few that an earlier run left come first, for `add` to compare.
@@ -123,7 +123,7 @@ class Collection:
         self._finished = parts.on_disk[:] = True
 
     def _recheck_of(
-        self, suspect: Array, certain: bool, read: Callable[[int], Array], where: Path
+        self, suspect: NDArray, certain: bool, read: Callable[[int], NDArray], where: Path
     ) -> Recheck:
         differ = self._converters.differ
         return Recheck(suspect, self._share, certain=certain, read=read, differ=differ, where=where)

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from batchwell._core.arrays import Arrays
+from batchwell._core.protocol.selection import MAX_POSITIONS
+from batchwell._core.tensors import as_tensor, require_torch
 from batchwell._frameworks.attributes import (
     REFUSED_BY_DATASET,
     REFUSED_BY_LOADERS_DATASET,
@@ -15,18 +18,15 @@ from batchwell._frameworks.attributes import (
     check_assignment,
     not_forwarded,
 )
-from batchwell._frameworks.items import Item, Items, collate
+from batchwell._frameworks.items import Item, Items, collate, position_of
 from batchwell._frameworks.single_fetches import SingleFetchWatch
-from batchwell._planner import Planner
-from batchwell._protocol.selection import MAX_POSITIONS
-from batchwell._protocol.wire import Arrays
-from batchwell._remote_split import RemoteSplit
-from batchwell._select.agreement import compare_dataset
-from batchwell._select.group import Group
-from batchwell._select.holdout import HoldoutGuard
-from batchwell._tensors import as_tensor, require_torch
-from batchwell._transforms.steps import flatten
-from batchwell._views import View, Views
+from batchwell._planning.planner import Planner
+from batchwell._planning.transforms.steps import flatten
+from batchwell._planning.views import View, Views
+from batchwell._position.agreement import compare_dataset
+from batchwell._position.group import Group
+from batchwell._position.holdout import HoldoutGuard
+from batchwell._served import Served
 from batchwell.batch import Batch
 from batchwell.errors import InvalidInput, TooLarge
 
@@ -50,7 +50,7 @@ class _TheRecipe:
         raise InvalidInput(self.ADVICE)
 
 
-class Dataset(RemoteSplit):
+class Dataset(Served):
     """Samples by position, as `(image, label)` or `(image, label, log_det)`.
 
     Make one with `Client.dataset`. As in torchvision, `transform`, `target_transform` and `targets`
@@ -91,7 +91,7 @@ class Dataset(RemoteSplit):
     def __add__(self, other: Any) -> Any:
         """Join two datasets, so that a batch takes one request of each."""
         require_torch("adding datasets")
-        from batchwell._frameworks.torch_datasets import ConcatDataset
+        from batchwell._frameworks.concat import ConcatDataset
 
         return ConcatDataset([self, other])  # type: ignore[list-item]
 
@@ -231,20 +231,6 @@ class Dataset(RemoteSplit):
                 f"targets must have a label for each of the {len(self)} samples. To keep only some "
                 "samples, give indices= or classes="
             )
-
-
-def new_dataset(planner: Planner, views: Views, **options: bool) -> Dataset:
-    if views.each[0].destination.framework == "numpy":
-        return Dataset(planner, views, **options)
-    from batchwell._frameworks import torch_datasets
-
-    return torch_datasets.Dataset(planner, views, **options)
-
-
-def position_of(index: int, count: int) -> int:
-    if not -count <= (index := operator.index(index)) < count:
-        raise IndexError(f"index {index} is outside the {count} samples")
-    return index % count
 
 
 def _per_request(views: Views) -> int:

@@ -9,23 +9,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from batchwell._core.protocol.selection import Selection
+from batchwell._datasets import new_dataset
 from batchwell._frameworks.attributes import REFUSED_BY_LOADER, REFUSED_BY_SAMPLER, check_assignment
 from batchwell._frameworks.callers import refuse_accelerate, refuse_lightning, refuse_worker
-from batchwell._net.pace import Pace
-from batchwell._net.prefetch import prefetch
-from batchwell._planner import Planner
-from batchwell._protocol.selection import Selection
-from batchwell._remote_split import RemoteSplit
-from batchwell._select.agreement import compare_pass, group_of, refuse_a_new_version
-from batchwell._select.cursor import Cursor, Pass
-from batchwell._select.holdout import HoldoutGuard
-from batchwell._select.position import Position
-from batchwell._select.seed import Seed
-from batchwell._select.sharding import Sharding
-from batchwell._select.state import State
-from batchwell._views import View, Views
+from batchwell._http.pace import Pace
+from batchwell._http.prefetch import prefetch
+from batchwell._planning.planner import Planner
+from batchwell._planning.views import View, Views
+from batchwell._position.agreement import compare_pass, group_of, refuse_a_new_version
+from batchwell._position.cursor import Cursor, Pass
+from batchwell._position.holdout import HoldoutGuard
+from batchwell._position.position import Position
+from batchwell._position.seed import Seed
+from batchwell._position.sharding import Sharding
+from batchwell._position.state import State
+from batchwell._served import Served
 from batchwell.batch import Batch
-from batchwell.dataset import Dataset, new_dataset
+from batchwell.dataset import Dataset
 from batchwell.errors import InvalidInput
 
 
@@ -72,7 +73,7 @@ class _AsSampler:
         return iter(self._loader)
 
 
-class Loader(RemoteSplit):
+class Loader(Served):
     """Streams an epoch's batches on each pass. Make one with `Client.loader`."""
 
     batch_sampler = None  # Lightning reads it on any evaluation loader that has a `sampler`

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict
 
-from batchwell._protocol.axes import Axes
-from batchwell.recipe import Dequantize, DType, Normalize, Recipe
+from batchwell._core.protocol.axes import Axes
+from batchwell._core.recipe import Dequantize, DType, Normalize, Recipe
 
 
 class RecipeOptions(TypedDict, total=False):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 
 
@@ -25,14 +25,14 @@ class Picture:
             raise InvalidInput(f"{path}: a grid is a PNG, so end its name with .png")
         Path(path).write_bytes(self.png)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         return np.asarray(pixels_of(self.png, "reading a grid's pixels"), dtype)
 
     def _repr_png_(self) -> bytes:
         return self.png
 
 
-def pixels_of(png: bytes, for_what: str) -> Array:
+def pixels_of(png: bytes, for_what: str) -> NDArray:
     try:
         from PIL import Image
     except ImportError:

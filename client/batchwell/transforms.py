@@ -6,7 +6,7 @@ Given to a loader or a dataset they run on the service. They also work by themse
 from dataclasses import dataclass
 from typing import Any
 
-from batchwell._tensors import is_tensor
+from batchwell._core.tensors import is_tensor
 from batchwell.errors import InvalidInput
 
 __all__ = ["AdmCrop", "Binarize", "Cutout"]

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 from tqdm import tqdm
 
-from batchwell._protocol.descriptions import DatasetInfo, JobInfo
+from batchwell._core.protocol.descriptions import DatasetInfo, JobInfo
 from batchwell.client import Client
 from batchwell.errors import DatasetUnavailable, NotFound
 from batchwell_service import reports

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from batchwell._net.backoff import stopped_here
+from batchwell._core.stopped import stopped_here
 from batchwell.errors import BatchwellError
 
 _CHILD = "from batchwell_service.embedding import _serve_parent; _serve_parent()"

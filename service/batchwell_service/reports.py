@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from batchwell._protocol.descriptions import DatasetInfo, JobInfo
+from batchwell._core.protocol.descriptions import DatasetInfo, JobInfo
 from batchwell_service.sources.account import first_few
 from batchwell_service.terminal import printable
 

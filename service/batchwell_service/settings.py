@@ -17,7 +17,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from batchwell.errors import InvalidInput, explain
+from batchwell._core.messages import explain
+from batchwell.errors import InvalidInput
 from batchwell_service.cores import usable_cores
 from batchwell_service.sources.addresses import split_addresses
 from batchwell_service.sources.download import Downloader

@@ -9,8 +9,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
-from batchwell._finish.cuda.kernel import OPTIONS, write_batch
-from batchwell._finish.cuda.launch import Launch
+from batchwell._core.values.cuda.kernel import OPTIONS, write_batch
+from batchwell._core.values.cuda.launch import Launch
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.presets import PRESETS

@@ -7,8 +7,8 @@ import numpy as np
 import safetensors.torch
 
 from batchwell import Recipe
-from batchwell._protocol.lists import pack_lists
-from batchwell._protocol.selection import Selection
+from batchwell._core.protocol.lists import pack_lists
+from batchwell._core.protocol.selection import Selection
 from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.engine.select.lists import read_lists

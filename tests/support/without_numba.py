@@ -8,7 +8,7 @@ from unittest.mock import patch
 def trainer_without_numba():
     """test_install.py has a real one."""
     with (
-        patch("batchwell._deliver.cpu.has_kernels", return_value=False),
-        patch("batchwell._planner.has_kernels", return_value=False),
+        patch("batchwell._delivery.cpu.has_kernels", return_value=False),
+        patch("batchwell._planning.planner.has_kernels", return_value=False),
     ):
         yield

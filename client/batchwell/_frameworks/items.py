@@ -1,7 +1,7 @@
 """A dataset's items for one batch, and the `collate_fn` that need not stack them again."""
 
+import operator
 from collections.abc import Iterable, Sequence
-from operator import is_
 from typing import Any
 
 Item = tuple[Any, ...]
@@ -19,8 +19,16 @@ class Items(list[Item]):
 
     def whole_images(self) -> Any:
         """Return that array, or None if the list has been edited."""
-        unedited = len(self) == len(self._as_fetched) and all(map(is_, self, self._as_fetched))
+        unedited = len(self) == len(self._as_fetched) and all(
+            map(operator.is_, self, self._as_fetched)
+        )
         return self._images if unedited else None
+
+
+def position_of(index: int, count: int) -> int:
+    if not -count <= (index := operator.index(index)) < count:
+        raise IndexError(f"index {index} is outside the {count} samples")
+    return index % count
 
 
 def collate(items: Sequence[Item]) -> Any:

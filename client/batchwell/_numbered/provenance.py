@@ -8,7 +8,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from batchwell.errors import InvalidInput, StateMismatch, differences
+from batchwell._core.messages import differences
+from batchwell.errors import InvalidInput, StateMismatch
 
 MAX_KEY_CHARACTERS = 1024
 _OPTIONAL = ("fingerprint", "key")

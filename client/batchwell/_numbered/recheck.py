@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput, StateMismatch
 
 _ROWS = 4
@@ -23,7 +23,7 @@ class Recheck:
 
     def __init__(
         self,
-        suspect: Array,
+        suspect: NDArray,
         share: slice,
         *,
         certain: bool,
@@ -44,14 +44,14 @@ class Recheck:
         """Whether the source went on although its rows differ, as an unseeded one may."""
         return self._too_many_differ(len(self._remade))
 
-    def batches(self, batch_size: int) -> Iterator[Array]:
+    def batches(self, batch_size: int) -> Iterator[NDArray]:
         """Yield the numbers to make again. Whether there is a second round depends on the first."""
         if len(self._remade) < len(self._wanted):
             yield from in_batches(self._wanted.copy(), batch_size)
         if not (self._certain or self._repeated) and self._too_many_differ(len(self._wanted)):
             yield from in_batches(np.array(self._differing[::-1], np.int64), batch_size)
 
-    def compare(self, numbers: Array, rows: Any, before_storing: bool) -> None:
+    def compare(self, numbers: NDArray, rows: Any, before_storing: bool) -> None:
         """Raise if these rows show another source, or if some are to be stored before any check."""
         for at in np.flatnonzero(self._suspect[numbers]):
             number, row = int(numbers[at]), rows[at]
@@ -83,5 +83,5 @@ def too_many_differ(count: int, among: int) -> bool:
     return count > _MAY_DIFFER * among
 
 
-def in_batches(numbers: Array, batch_size: int) -> Iterator[Array]:
+def in_batches(numbers: NDArray, batch_size: int) -> Iterator[NDArray]:
     return (numbers[at : at + batch_size] for at in range(0, len(numbers), batch_size))

@@ -7,12 +7,12 @@ import safetensors.numpy
 from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
 
-from batchwell._protocol.descriptions import SampleDraws
-from batchwell._protocol.plan import Plan
-from batchwell._protocol.selection import MEMBER_FIELDS, Selection
-from batchwell._protocol.wire import LENGTH_BYTES
+from batchwell._core.protocol.descriptions import SampleDraws
+from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
+from batchwell._core.protocol.wire import LENGTH_BYTES
+from batchwell._core.recipe import Recipe
 from batchwell.errors import InvalidInput
-from batchwell.recipe import Recipe
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.frames import Frames, FrameSource
 from batchwell_service.api.limits import check_response

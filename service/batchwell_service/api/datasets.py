@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request
 
-from batchwell._protocol.descriptions import DatasetInfo, OperationInfo, Stats
-from batchwell.recipe import Recipe
+from batchwell._core.protocol.descriptions import DatasetInfo, OperationInfo, Stats
+from batchwell._core.recipe import Recipe
 from batchwell_service.api.query import Query, SplitOption, VersionOption
 from batchwell_service.api.service import Service
 from batchwell_service.engine.ops.catalogue import OPERATIONS, describe

@@ -6,7 +6,7 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from batchwell._protocol.descriptions import Progress
+from batchwell._core.protocol.descriptions import Progress
 from batchwell.errors import BatchwellError, Busy, Unauthorized
 from batchwell_service.shortages import raise_if_shortage
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from batchwell._protocol.wire import Bytes
+from batchwell._core.arrays import Bytes
 from batchwell.errors import BatchwellError
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.work import Work

@@ -3,7 +3,7 @@
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from batchwell._protocol.handshake import AGENT, PROTOCOL, PROTOCOL_HEADER, mismatch
+from batchwell._core.protocol.handshake import AGENT, PROTOCOL, PROTOCOL_HEADER, mismatch
 from batchwell.errors import VersionMismatch
 from batchwell.version import __version__
 from batchwell_service.api.errors import problem

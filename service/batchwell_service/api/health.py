@@ -7,7 +7,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
-from batchwell._protocol.descriptions import JobInfo
+from batchwell._core.protocol.descriptions import JobInfo
 from batchwell.version import __version__
 from batchwell_service.api.service import Service
 

@@ -10,7 +10,12 @@ from urllib.parse import unquote
 from fastapi import Request
 from starlette.datastructures import Headers
 
-from batchwell._protocol.descriptions import JOB_HEADER, MAX_JOB_CHARACTERS, WAITING_HEADER, JobInfo
+from batchwell._core.protocol.descriptions import (
+    JOB_HEADER,
+    MAX_JOB_CHARACTERS,
+    WAITING_HEADER,
+    JobInfo,
+)
 
 MAX_ROWS = 1000
 _KEPT_SECONDS, _RATE_SECONDS = 600, 30

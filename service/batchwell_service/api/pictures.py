@@ -4,11 +4,11 @@ import safetensors.numpy
 from fastapi import APIRouter, Request, Response
 from torch import Tensor
 
-from batchwell._protocol.axes import Axes, channels_last
-from batchwell._protocol.selection import Selection
+from batchwell._core.processor import Processor
+from batchwell._core.protocol.axes import Axes, channels_last
+from batchwell._core.protocol.selection import Selection
+from batchwell._core.recipe import Recipe
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell.processor import Processor
-from batchwell.recipe import Recipe
 from batchwell_service.api.batches import OCTETS
 from batchwell_service.api.budget import Lease
 from batchwell_service.api.limits import check_response, checked_grid_pixels

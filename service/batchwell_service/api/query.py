@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeVar
 from fastapi import APIRouter, Request
 from pydantic import Field
 
-from batchwell._protocol.axes import Axes
-from batchwell._protocol.parameters import Parameters, refuse_unknown
-from batchwell._protocol.plan import Wire
+from batchwell._core.protocol.axes import Axes
+from batchwell._core.protocol.parameters import Parameters, refuse_unknown
+from batchwell._core.protocol.plan import Wire
 from batchwell.errors import InvalidInput
 from batchwell_service.api.errors import ERROR_RESPONSES
 from batchwell_service.store.writer import MAX_CLASSES

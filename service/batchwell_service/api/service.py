@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import torch
 from fastapi import Request
 
-from batchwell._protocol.parameters import spell
-from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import Bytes
+from batchwell._core.arrays import Bytes
+from batchwell._core.protocol.parameters import spell
+from batchwell._core.protocol.selection import Selection
+from batchwell._core.recipe import Recipe, check_ops_length
 from batchwell.errors import Busy
-from batchwell.recipe import Recipe, check_ops_length
 from batchwell_service.api.access import Access
 from batchwell_service.api.budget import Budget
 from batchwell_service.api.checks import Checks

@@ -13,7 +13,7 @@ import numpy as np
 import PIL
 import simplejpeg
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import BatchwellError
 from batchwell_service.decoders import pillow
 from batchwell_service.store.packed import Decoder
@@ -30,17 +30,19 @@ _PINNED = "1e64fdd28a0d18cd5afae92d6284d5355c81824735d90227433503d12310eb3b"
 
 
 def decode_jpeg(
-    data: bytes | Array, channels: int, out: Array | None = None, strict: bool = True
-) -> Array:
+    data: bytes | NDArray, channels: int, out: NDArray | None = None, strict: bool = True
+) -> NDArray:
     """Return (H,W,C) levels, in `out` if it is given. It runs without the GIL."""
     exact = {"fastdct": False, "fastupsample": False}
-    levels: Array = simplejpeg.decode_jpeg(
+    levels: NDArray = simplejpeg.decode_jpeg(
         data, "RGB" if channels == 3 else "GRAY", **exact, buffer=out, strict=strict
     )
     return levels
 
 
-def decode_jpeg_down_to(bottom: int, data: Array, channels: int, out: Array | None = None) -> Array:
+def decode_jpeg_down_to(
+    bottom: int, data: NDArray, channels: int, out: NDArray | None = None
+) -> NDArray:
     """Return at least the rows above `bottom`. It may change `data`.
 
     A baseline file is given a smaller height in its header, so that the decoder stops early. That
@@ -60,12 +62,12 @@ def _frame_start(header: memoryview) -> int:
     return at
 
 
-def decode_with_pillow(data: bytes, channels: int) -> Array:
+def decode_with_pillow(data: bytes, channels: int) -> NDArray:
     """Return (H,W,C) levels."""
     return np.atleast_3d(np.asarray(pillow.decode(data, "it", "RGB" if channels == 3 else "L")))
 
 
-def choose_decoder(data: bytes, levels: Array) -> Decoder:
+def choose_decoder(data: bytes, levels: NDArray) -> Decoder:
     """Return the fastest decoder that gives these CHW levels for a file."""
     with suppress(ValueError):  # not a JPEG, or one that libjpeg-turbo finds fault with
         if np.array_equal(decode_jpeg(data, len(levels)), levels.transpose(1, 2, 0)):

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 
 MAX_IMAGE_PIXELS = 100_000_000
@@ -61,7 +61,7 @@ def decode(data: str | bytes, name: str, mode: str) -> Image.Image:
         return image
 
 
-def as_levels(image: Image.Image) -> Array:
+def as_levels(image: Image.Image) -> NDArray:
     """Return an L or RGB image as a CHW array."""
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 

@@ -4,8 +4,8 @@ import logging
 
 import torch
 
-from batchwell._finish.probes import agree
-from batchwell._tensors import as_tensor
+from batchwell._core.tensors import as_tensor
+from batchwell._core.values.probes import agree
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine

@@ -8,14 +8,15 @@ from itertools import accumulate, chain, groupby
 
 import numpy as np
 
-from batchwell._finish.arguments import FinishArguments
-from batchwell._finish.cpu.launch import erase
-from batchwell._protocol.axes import Axes, channels_last
-from batchwell._protocol.plan import Wire
-from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import LENGTH_BYTES, Array, Arrays, Bytes, pack_length
+from batchwell._core.arrays import Arrays, Bytes, NDArray
+from batchwell._core.protocol.axes import Axes, channels_last
+from batchwell._core.protocol.plan import Wire
+from batchwell._core.protocol.selection import Selection
+from batchwell._core.protocol.wire import LENGTH_BYTES, pack_length
+from batchwell._core.recipe import Recipe
+from batchwell._core.values.arguments import FinishArguments
+from batchwell._core.values.cpu.launch import erase
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell.recipe import Recipe
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.finish.backend import Backend, Unfinished
 from batchwell_service.engine.finish.erasing import checked_erased_values
@@ -137,7 +138,7 @@ class Engine:
             else:
                 _erase(job, boxes[part], tensors["images"])
 
-    def _load_and_transform(self, job: Job, run: Run) -> tuple[Levels, Array | None]:
+    def _load_and_transform(self, job: Job, run: Run) -> tuple[Levels, NDArray | None]:
         """Return the samples' levels after any `ops`, and the boxes that are to be erased."""
         split, shape, count = job.sampler.split, job.finish.image_shape, len(run.indices)
         if not job.transformer:
@@ -219,16 +220,16 @@ def _write_levels(job: Job, run: Run, tensors: Arrays) -> None:
         tensors["erased"][:] = np.stack(draws.erasures, 1)
 
 
-def _erase(job: Job, boxes: Array, images: Array) -> None:
+def _erase(job: Job, boxes: NDArray, images: NDArray) -> None:
     for part in parts_in_turns(len(images), _ERASED_BYTES // (boxes.shape[1] * images[0].nbytes)):
         erase(job.finish, boxes[part], images[part])
 
 
-def _move_channels_last(images: Array) -> None:
+def _move_channels_last(images: NDArray) -> None:
     for rows in parts_in_turns(len(images), _MOVED_BYTES // images[0].nbytes):
         part = images[rows]
         part[:] = channels_last(part).reshape(part.shape)
 
 
-def _write_labels(labels: Array, out: Array) -> None:
+def _write_labels(labels: NDArray, out: NDArray) -> None:
     out[:] = labels if out.ndim == 1 else labels[:, None] == np.arange(out.shape[1])

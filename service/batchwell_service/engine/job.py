@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from batchwell._finish.arguments import FinishArguments
-from batchwell._protocol.axes import Axes
-from batchwell._protocol.plan import Plan
-from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import LENGTH_BYTES, Header, batch_header, ragged_header
+from batchwell._core.protocol.axes import Axes
+from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.selection import Selection
+from batchwell._core.protocol.wire import LENGTH_BYTES, Header, batch_header, ragged_header
+from batchwell._core.values.arguments import FinishArguments
 from batchwell_service.engine.load.levels import resizing_bytes
 from batchwell_service.engine.ops.shapes import image_bytes
 from batchwell_service.engine.select.sampler import Sampler

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from batchwell._core.recipe import Recipe
 from batchwell.errors import InvalidInput
-from batchwell.recipe import Recipe
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.store.dataset import Dataset
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._finish.probes import BASES, EPOCH, SEED, probe_levels, probe_recipes
-from batchwell._protocol.plan import Wire
-from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import Arrays, parse
-from batchwell.recipe import Recipe
+from batchwell._core.arrays import Arrays
+from batchwell._core.protocol.plan import Wire
+from batchwell._core.protocol.selection import Selection
+from batchwell._core.protocol.wire import parse
+from batchwell._core.recipe import Recipe
+from batchwell._core.values.probes import BASES, EPOCH, SEED, probe_levels, probe_recipes
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.kernels.images import split_channels
 from batchwell_service.engine.ops.catalogue import OPERATIONS, example

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._finish.cpu.kernel import draw_flips_and_shifts
-from batchwell._protocol.descriptions import SampleDraws
+from batchwell._core.protocol.descriptions import SampleDraws
+from batchwell._core.values.cpu.kernel import draw_flips_and_shifts
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.engine.select.sampler import Run

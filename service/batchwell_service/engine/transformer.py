@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.recipe import Recipe
 from batchwell.errors import InvalidInput
-from batchwell.recipe import Recipe
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Shape, copy_out
 from batchwell_service.engine.load.files import FileReader
@@ -72,7 +72,7 @@ class Transformer:
     def draw(self, run: Run) -> Draws:
         return self.pipeline.draw(run.key, run.counters, self._split.shapes(run.indices))
 
-    def apply(self, draws: Draws, indices: Array, out: Array) -> None:
+    def apply(self, draws: Draws, indices: NDArray, out: NDArray) -> None:
         """Write the drawn samples' images end to end into a flat array."""
         sizes = image_bytes(draws.shapes)
         starts = np.cumsum(sizes) - sizes
@@ -106,7 +106,7 @@ class Transformer:
             return ArrayReader(split)
         return FileReader(split, split_key, cache) if split.holds_files else PixelReader(split)
 
-    def _measure(self, indices: Array) -> Bounds:
+    def _measure(self, indices: NDArray) -> Bounds:
         indices = indices[:1] if isinstance(self._split, Split) else indices
         stored = Shapes.union(Shapes(self._split.shapes(indices)))
         outputs, made_bytes, kernel_bytes = self.pipeline.trace(stored)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.scheduler import take_turns
 
 
@@ -26,7 +26,7 @@ class Grid(NamedTuple):
             (columns * (width + gap) + gap) * self.zoom,
         )
 
-    def png(self, levels: Array) -> bytes:
+    def png(self, levels: NDArray) -> bytes:
         count, _, height, width = levels.shape
         rows, columns, gap = self._arrange(count)
         cells = np.zeros((rows * columns, height + gap, width + gap, 3), np.uint8)
@@ -45,13 +45,13 @@ class Grid(NamedTuple):
         return -(-count // columns), columns, self.padding if count > 1 else 0
 
 
-def as_npz(levels: Array) -> bytes:
+def as_npz(levels: NDArray) -> bytes:
     file = io.BytesIO()
     np.savez(file, np.ascontiguousarray(levels.transpose(0, 2, 3, 1)))
     return file.getvalue()
 
 
-def as_zip(levels: Array) -> bytes:
+def as_zip(levels: NDArray) -> bytes:
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         for number, image in enumerate(levels):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from batchwell.processor import Processor
+from batchwell._core.processor import Processor
 from batchwell_service.engine.scheduler import take_turns
 
 _BLOCK_ELEMENTS = 1 << 20  # the inverse's temporaries stay this small, whatever the upload

@@ -1,10 +1,10 @@
 """A batch as the model sees it: rendered, sent back through the inverse, and laid out."""
 
-from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import parse
-from batchwell._tensors import as_tensor
-from batchwell.processor import Processor
-from batchwell.recipe import Recipe
+from batchwell._core.processor import Processor
+from batchwell._core.protocol.selection import Selection
+from batchwell._core.protocol.wire import parse
+from batchwell._core.recipe import Recipe
+from batchwell._core.tensors import as_tensor
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.finish.cpu import CpuBackend

@@ -9,7 +9,7 @@ import safetensors
 import torch
 from torch import Tensor
 
-from batchwell._protocol.axes import Axes
+from batchwell._core.protocol.axes import Axes
 from batchwell.errors import InvalidInput, TooLarge
 
 _TORCH_DTYPES = {

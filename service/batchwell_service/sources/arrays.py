@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.sources.archives import naming_damage
 from batchwell_service.sources.classes import TAKE_THE_IMAGES_ALONE
@@ -30,7 +30,7 @@ class Header(NamedTuple):
 NO_ARRAY = Header((), np.dtype(np.uint8))
 
 
-def map_npy(path: Path, name: str) -> Array:
+def map_npy(path: Path, name: str) -> NDArray:
     with _naming_npy(name):
         return np.asarray(np.lib.format.open_memmap(path, "r"))
 
@@ -63,7 +63,7 @@ def npz_headers(path: Path) -> dict[str, Header]:
     return headers
 
 
-def map_npz(path: Path, key: str, scratch: Path) -> Array:
+def map_npz(path: Path, key: str, scratch: Path) -> NDArray:
     """Map one array by way of a scratch file, so that it may be larger than memory."""
     if key not in npz_keys(path):
         raise InvalidInput(f"{path.name} has no array {key!r}, only {npz_keys(path)}")
@@ -103,7 +103,7 @@ def check_levels(images: Any, name: str) -> None:
         )
 
 
-def planar_rows(data: Any, name: str) -> Array:
+def planar_rows(data: Any, name: str) -> NDArray:
     """Return (N, 3*S*S) rows as NCHW images."""
     check_levels(data, name)
     side = math.isqrt(data.shape[-1] // 3) if data.ndim == 2 else 0
@@ -112,7 +112,7 @@ def planar_rows(data: Any, name: str) -> Array:
     return np.asarray(data.reshape(-1, 3, side, side))
 
 
-def checked_labels(given: Any, count: int, name: str, lowest: int, highest: int) -> Array:
+def checked_labels(given: Any, count: int, name: str, lowest: int, highest: int) -> NDArray:
     try:
         labels = np.asarray(given)
     except ValueError:
@@ -139,7 +139,7 @@ def checked_labels(given: Any, count: int, name: str, lowest: int, highest: int)
     return labels.reshape(count).astype(np.int64)
 
 
-def in_chunks(split: str, images: Array, labels: Array) -> Iterator[Chunk]:
+def in_chunks(split: str, images: NDArray, labels: NDArray) -> Iterator[Chunk]:
     rows = max(1, CHUNK_BYTES // max(1, math.prod(images.shape[1:])))
     for start in range(0, len(images), rows):
         yield Chunk(split, images[start : start + rows], labels[start : start + rows])

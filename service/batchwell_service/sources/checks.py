@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.sources.account import first_few
 from batchwell_service.sources.catalogue import CATALOGUE, owner_of
 from batchwell_service.sources.classes import TAKE_THE_IMAGES_ALONE
@@ -31,7 +31,7 @@ class Tally:
     def add_labels(self, split: str, labels: Iterable[int]) -> None:
         self.labels[split].update(labels)
 
-    def add_levels(self, levels: Array) -> None:
+    def add_levels(self, levels: NDArray) -> None:
         if self.is_sliver:
             self.lowest = int(levels.min(initial=self.lowest))
             self.highest = int(levels.max(initial=self.highest))

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.account import first_few
 from batchwell_service.sources.contents import Contents
@@ -65,7 +65,7 @@ def united(lists: Sequence[Sequence[str]]) -> list[str]:
     return sorted(names) if all(list(each) == sorted(each) for each in lists) else names
 
 
-def renumbering(own: Sequence[str], target: Sequence[str], whose: str) -> Array:
+def renumbering(own: Sequence[str], target: Sequence[str], whose: str) -> NDArray:
     """Return the target's id for each of the own ids. The last entry keeps -1 as it is."""
     own, target = list(map(composed, own)), list(map(composed, target))
     if own == target[: len(own)]:
@@ -90,7 +90,7 @@ def with_classes_of(contents: Contents, class_names: Sequence[str], dataset: str
         )
     ids = renumbering(contents.class_names, class_names, f"--classes-from: {dataset}")
 
-    def renumber(labels: Array) -> Array:
+    def renumber(labels: NDArray) -> NDArray:
         if not -1 <= labels.min() <= labels.max() < len(ids) - 1:
             raise InvalidInput(f"the label {labels.max()} has no name: leave out --classes-from")
         return np.asarray(ids[labels])
@@ -103,7 +103,7 @@ def without_labels(contents: Contents) -> Contents:
 
 
 def _relabelled(
-    contents: Contents, relabel: Callable[[Array], Array], class_names: Sequence[str]
+    contents: Contents, relabel: Callable[[NDArray], NDArray], class_names: Sequence[str]
 ) -> Contents:
     @cache
     def relabel_one(label: int) -> int:

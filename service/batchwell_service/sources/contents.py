@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 
 CHUNK_BYTES = 8 << 20
 
@@ -13,8 +13,8 @@ class Chunk(NamedTuple):
     """Some decoded images of one split, with their labels."""
 
     split: str
-    images: Array  # uint8 NCHW
-    labels: Array
+    images: NDArray  # uint8 NCHW
+    labels: NDArray
 
 
 class Encoded(NamedTuple):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.cores import usable_cores
 from batchwell_service.decoders.kept import choose_decoder
@@ -42,7 +42,7 @@ class MixedSizes(InvalidInput):
 class Decoded(NamedTuple):
     """An image's CHW levels, and its file if that is to be kept."""
 
-    levels: Array
+    levels: NDArray
     kept: KeptFile | None
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import httpx
 
-from batchwell._net.proxies import AnyHost
+from batchwell._core.proxies import AnyHost
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.addresses import split_login
 

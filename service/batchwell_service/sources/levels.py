@@ -4,20 +4,20 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 
 
 class LevelScale:
     """Whether a dataset's numbers are levels or levels / 255. Its whole range decides."""
 
-    def __init__(self, chunks: Iterable[Array]) -> None:
+    def __init__(self, chunks: Iterable[NDArray]) -> None:
         self._lowest, self._highest = np.inf, -np.inf
         for chunk in chunks:
             self._lowest = np.minimum(self._lowest, float(chunk.min()))  # which keeps a NaN
             self._highest = np.maximum(self._highest, float(chunk.max()))
 
-    def convert(self, chunk: Array, name: str) -> Array:
+    def convert(self, chunk: NDArray, name: str) -> NDArray:
         if chunk.dtype == np.uint8:
             return chunk
         if 0 <= self._lowest <= self._highest <= 255:

@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from batchwell._protocol.descriptions import DatasetInfo, Progress
+from batchwell._core.protocol.descriptions import DatasetInfo, Progress
 from batchwell.errors import Busy, DatasetUnavailable, FingerprintMismatch, NotFound
 from batchwell_service.sources.addresses import without_secrets
 from batchwell_service.sources.catalogue import CATALOGUE, canonical

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 
 
@@ -39,7 +39,7 @@ class _Array:
         self.array = _from_buffer(data, dtype, shape, "F" if fortran else "C")
 
 
-def _from_buffer(data: Any, kind: _DType, shape: Any, order: Any) -> Array:
+def _from_buffer(data: Any, kind: _DType, shape: Any, order: Any) -> NDArray:
     if kind.dtype.kind not in "biuf":
         raise pickle.UnpicklingError(f"it holds an array of {kind.dtype}, not of numbers")
     return np.asarray(np.frombuffer(data, kind.dtype).reshape(shape, order=order))

@@ -10,20 +10,20 @@ from functools import cache
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.store.dataset import Dataset
 
 _SIDE = 32
 _COUNTS = {"train": 10_000, "test": 2_000}
 
 
-def _square(x: Array, y: Array) -> Array:
+def _square(x: NDArray, y: NDArray) -> NDArray:
     return np.asarray(np.maximum(abs(x), abs(y)))
 
 
 # Whether the point (x, y) is inside a figure of radius r. All are symmetric from left to right,
 # so that a flip keeps the class.
-_FIGURES: dict[str, Callable[[Array, Array, Array], Array]] = {
+_FIGURES: dict[str, Callable[[NDArray, NDArray, NDArray], NDArray]] = {
     "disc": lambda x, y, r: x * x + y * y <= r * r,
     "ring": lambda x, y, r: (x * x + y * y <= r * r) & (3 * (x * x + y * y) >= r * r),
     "square": lambda x, y, r: 6 * _square(x, y) <= 5 * r,
@@ -43,7 +43,7 @@ def generate_shapes() -> Dataset:
     return Dataset.in_memory("shapes", splits, list(_FIGURES), {"layout": "drawn by batchwell"})
 
 
-def _draw_split(split: str, count: int) -> tuple[Array, Array]:
+def _draw_split(split: str, count: int) -> tuple[NDArray, NDArray]:
     digest = hashlib.shake_128(f"batchwell shapes {split}".encode()).digest(12 * count)
     draws = np.frombuffer(digest, np.uint8).reshape(count, 12, 1, 1).astype(np.int16)
     labels = np.arange(count, dtype=np.int64) % len(_FIGURES)
@@ -53,7 +53,7 @@ def _draw_split(split: str, count: int) -> tuple[Array, Array]:
     return images, labels
 
 
-def _draw(figure: Callable[[Array, Array, Array], Array], draws: Array) -> Array:
+def _draw(figure: Callable[[NDArray, NDArray, NDArray], NDArray], draws: NDArray) -> NDArray:
     """Coordinates are in half pixels: four points in each pixel smooth the edges."""
     points = np.arange(2 * _SIDE, dtype=np.int16)
     radius = 14 + draws[:, 0] % 11
@@ -64,5 +64,5 @@ def _draw(figure: Callable[[Array, Array, Array], Array], draws: Array) -> Array
 
     ink, top, bottom = 110 + draws[:, 3:6] % 146, draws[:, 6:9] % 90, draws[:, 9:12] % 90
     paper = top + (bottom - top) * points[:_SIDE, None] // (_SIDE - 1)
-    pixels: Array = (ink * cover + paper * (4 - cover)) >> 2
+    pixels: NDArray = (ink * cover + paper * (4 - cover)) >> 2
     return pixels

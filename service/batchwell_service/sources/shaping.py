@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.decoders.pillow import MAX_IMAGE_PIXELS, BadImage, as_levels
 from batchwell_service.engine.ops.pipeline import pipeline_for
@@ -27,7 +27,7 @@ class Shaping(NamedTuple):
             return Shaping(self.size or _CELEBA_SIDE, self.crop or _CELEBA_CROP)
         return self._replace(celeba=False)
 
-    def apply(self, image: Image.Image, name: str) -> Array:
+    def apply(self, image: Image.Image, name: str) -> NDArray:
         """Return an L or RGB image as a CHW array."""
         if self.ops:
             try:
@@ -54,7 +54,7 @@ class Shaping(NamedTuple):
             image = image.crop((left, top, left + size, top + size))
         return as_levels(image)
 
-    def apply_to_arrays(self, images: Array, name: str) -> Array:
+    def apply_to_arrays(self, images: NDArray, name: str) -> NDArray:
         pixels = images[:, 0] if images.shape[1] == 1 else images.transpose(0, 2, 3, 1)
         return np.stack([self.apply(Image.fromarray(each), name) for each in pixels])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.array_names import Part, Stored, into_parts, role_of
 from batchwell_service.sources.arrays import Header, checked_labels
@@ -62,7 +62,7 @@ def read_arrays(
     return Contents(layout, chunks(), None, count, class_names, warnings, list(given))
 
 
-def _texts(labels: Array) -> list[str]:
+def _texts(labels: NDArray) -> list[str]:
     values = labels.ravel().tolist()
     return [
         each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in values
@@ -78,7 +78,7 @@ def _ids_of_names(labels: Iterable[Stored]) -> tuple[dict[str, int], list[str]]:
     return numbered(sorted(names))
 
 
-def _labels(part: Part, ids: dict[str, int]) -> Array:
+def _labels(part: Part, ids: dict[str, int]) -> NDArray:
     count = sum(each.rows for each in part.shards)
     if not part.labels:
         return np.full(count, -1)
@@ -89,7 +89,7 @@ def _labels(part: Part, ids: dict[str, int]) -> Array:
     return checked_labels(given, count, str(part.labels), -1, MAX_CLASSES - 1)
 
 
-def _blocks(stored: Stored) -> Iterator[Array]:
+def _blocks(stored: Stored) -> Iterator[NDArray]:
     """Yield an array of images as NCHW, a few MiB at a time."""
     with stored.opened() as array:
         shape = array.shape

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import DatasetUnavailable, InvalidInput
 from batchwell_service.cores import usable_cores
 from batchwell_service.decoders.kept import decode_jpeg, decode_with_pillow, decoder_fault
@@ -86,7 +86,7 @@ def _close(ours: dict[str, list[float]], theirs: dict[str, list[float]]) -> bool
     )
 
 
-def _chunks(split: Split | PackedSplit, path: Path) -> Iterator[tuple[Array, int]]:
+def _chunks(split: Split | PackedSplit, path: Path) -> Iterator[tuple[NDArray, int]]:
     """Yield NCHW images, and how many stored bytes they took."""
     if isinstance(split, PackedSplit):
         if split.holds_files and (fault := decoder_fault()):
@@ -110,7 +110,7 @@ def _chunks(split: Split | PackedSplit, path: Path) -> Iterator[tuple[Array, int
             yield chunk, chunk.nbytes
 
 
-def _read_image(split: PackedSplit, sample: int) -> Array:
+def _read_image(split: PackedSplit, sample: int) -> NDArray:
     _, length, height, width, decoder, _, levels_crc = split.index[sample].tolist()
     if not split.holds_files:
         split.read(sample, pixels := np.empty(length, np.uint8))

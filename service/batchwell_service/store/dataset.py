@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._protocol.descriptions import Stats
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.descriptions import Stats
 from batchwell.errors import Busy, DatasetUnavailable, InvalidInput
 from batchwell_service.store.files import advise_reading
 from batchwell_service.store.manifest import FORMAT_VERSION, Manifest
@@ -34,12 +34,12 @@ class Split:
     """One split of format 1: images of one shape, in an array."""
 
     name: str
-    images: Array  # read-only uint8 (N,C,H,W)
-    labels: Array  # read-only int64 (N,)
+    images: NDArray  # read-only uint8 (N,C,H,W)
+    labels: NDArray  # read-only int64 (N,)
     stats: Stats
     path: Path | None = None  # of the file that `images` maps
 
-    def shapes(self, indices: Array) -> Array:
+    def shapes(self, indices: NDArray) -> NDArray:
         """Return the (N,3) shapes of these samples."""
         return np.broadcast_to(self.images.shape[1:], (len(indices), 3))
 
@@ -51,7 +51,7 @@ class Split:
         )
         return large and self.path is not None
 
-    def read_ahead(self, indices: Array) -> None:
+    def read_ahead(self, indices: NDArray) -> None:
         assert self.path
         image_bytes = self.images.strides[0]
         with suppress(OSError), self.path.open("rb", buffering=0) as file:  # it is only advice
@@ -91,7 +91,7 @@ class Dataset:
     def in_memory(
         cls,
         name: str,
-        arrays: Mapping[str, tuple[Array, Array]],
+        arrays: Mapping[str, tuple[NDArray, NDArray]],
         class_names: Sequence[str] = (),
         provenance: dict[str, Any] | None = None,
     ) -> "Dataset":
@@ -184,11 +184,11 @@ def _open_split(folder: Path, name: str, manifest: Manifest) -> Split | PackedSp
     )
 
 
-def _map(path: Path) -> Array:
+def _map(path: Path) -> NDArray:
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
-def read_only(array: Array) -> Array:
+def read_only(array: NDArray) -> NDArray:
     view = array.view()
     view.flags.writeable = False
     return view

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 
 
 class GrowingArray:
@@ -19,7 +19,7 @@ class GrowingArray:
         self._write_header()
         self._header_bytes = self._file.tell()
 
-    def append(self, items: Array) -> None:
+    def append(self, items: NDArray) -> None:
         self._file.write(items.data)
         self.count += len(items)
 

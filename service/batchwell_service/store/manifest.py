@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, model_validator
 
-from batchwell._protocol.descriptions import DatasetInfo, Stats
+from batchwell._core.protocol.descriptions import DatasetInfo, Stats
 
 DENSE_FORMAT, PACKED_FORMAT = 1, 2
 FORMAT_VERSION = PACKED_FORMAT  # the newest that this release reads

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from batchwell._protocol.descriptions import Stats
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.descriptions import Stats
 from batchwell.errors import DatasetUnavailable
 from batchwell_service.shortages import raise_if_shortage
 from batchwell_service.store.files import advise_reading
@@ -35,7 +35,7 @@ class PackedSplit:
     def __init__(
         self,
         name: str,
-        labels: Array,
+        labels: NDArray,
         stats: Stats,
         channels: int,
         images: Path,
@@ -51,16 +51,16 @@ class PackedSplit:
             np.lib.format.read_magic(file)
             (nbytes,), _, _ = np.lib.format.read_array_header_1_0(file)
             self._data_start = file.tell()
-        self.index: Array = np.load(index)
+        self.index: NDArray = np.load(index)
         self._check_index(nbytes, index.name)
         self.level_count = channels * int(self.index[:, HEIGHT] @ self.index[:, WIDTH])
 
-    def shapes(self, indices: Array | slice) -> Array:
+    def shapes(self, indices: NDArray | slice) -> NDArray:
         """Return the (N,3) shapes of these samples."""
         sides = self.index[indices, HEIGHT : WIDTH + 1]
         return np.column_stack((np.full(len(sides), self.channels), sides))
 
-    def read(self, sample: int, out: Array, skip: int = 0) -> None:
+    def read(self, sample: int, out: NDArray, skip: int = 0) -> None:
         """Fill `out` with a sample's stored bytes, after the first `skip`."""
         start = self._data_start + int(self.index[sample, START]) + skip
         try:
@@ -76,14 +76,14 @@ class PackedSplit:
         if count < len(out):
             raise self.damage(sample, "it is cut short")
 
-    def read_file(self, sample: int) -> Array:
+    def read_file(self, sample: int) -> NDArray:
         """Return a kept file's bytes, once they have matched their CRC."""
         self.read(sample, data := np.empty(self.index[sample, LENGTH], np.uint8))
         if zlib.crc32(data.data) != self.index[sample, FILE_CRC]:
             raise self.damage(sample, "its bytes have changed")
         return data
 
-    def read_ahead(self, indices: Array) -> None:
+    def read_ahead(self, indices: NDArray) -> None:
         starts, lengths = self.index[indices, START : LENGTH + 1].T
         advise_reading(self._descriptor, (self._data_start + starts).tolist(), lengths.tolist())
 

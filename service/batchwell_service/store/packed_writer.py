@@ -8,7 +8,7 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.store.growing import GrowingArray
 from batchwell_service.store.manifest import PACKED_FORMAT, Manifest
 from batchwell_service.store.packed import INDEX_COLUMNS, Decoder
@@ -32,11 +32,11 @@ class PackedWriter(DatasetWriter):
         self._indexes: dict[str, GrowingArray] = {}
         self._names: dict[str, TextIO] = {}
 
-    def add(self, split: str, images: Array, labels: Array) -> None:
+    def add(self, split: str, images: NDArray, labels: NDArray) -> None:
         for levels, label in zip(images, labels, strict=True):
             self.add_image(split, levels, label, None)
 
-    def add_image(self, split: str, levels: Array, label: int, kept: KeptFile | None) -> None:
+    def add_image(self, split: str, levels: NDArray, label: int, kept: KeptFile | None) -> None:
         """Append one CHW image. Either all of a dataset's files are kept, or none."""
         levels = self._admit(split, levels[None], np.array([label]), ())[0]
         if split not in self._indexes:

@@ -24,7 +24,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from batchwell._disk import sync
+from batchwell._core.disk import sync
 from batchwell.errors import DatasetUnavailable, InvalidInput, NotFound
 from batchwell_service.shortages import raise_if_shortage
 from batchwell_service.store.dataset import Dataset, read_manifest

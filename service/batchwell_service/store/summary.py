@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._protocol.descriptions import Stats
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.descriptions import Stats
 from batchwell_service.store.manifest import Manifest, SplitManifest
 
 _BLOCK_BYTES = 1 << 18  # small enough that the squares stay in the CPU's cache
@@ -30,7 +30,7 @@ class SplitSummary:
         self._sum_of_squares = np.zeros(image_shape[0], np.int64)
         self._sum_of_image_stds = np.zeros(image_shape[0])
 
-    def add(self, images: Array, labels: Array) -> None:
+    def add(self, images: NDArray, labels: NDArray) -> None:
         """Take contiguous uint8 NCHW images and their int64 labels."""
         self.count += len(images)
         self.max_label = int(labels.max(initial=self.max_label))
@@ -69,7 +69,7 @@ class SplitSummary:
         return " ".join([shape, *(each.hexdigest() for each in hashes)])
 
 
-def _moments(planes: Array) -> tuple[Array, Array]:
+def _moments(planes: NDArray) -> tuple[NDArray, NDArray]:
     """Return the sums of (N,C,pixels) levels and of their squares, each as (N,C)."""
     sums, squares = np.zeros((2, *planes.shape[:2]), np.int64)
     for start in range(0, planes.shape[2], _BLOCK_PIXELS):

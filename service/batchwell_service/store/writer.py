@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._disk import sync
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.disk import sync
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.store.files import check_name, protect, write_durably
 from batchwell_service.store.growing import GrowingArray
@@ -30,7 +30,7 @@ class DatasetWriter(ExitStack):
         self._images: dict[str, GrowingArray] = {}
         self._labels: dict[str, GrowingArray] = {}
 
-    def add(self, split: str, images: Array, labels: Array) -> None:
+    def add(self, split: str, images: NDArray, labels: NDArray) -> None:
         """Append uint8 NCHW images, and labels that are class ids or -1."""
         if not len(images):
             return
@@ -60,8 +60,8 @@ class DatasetWriter(ExitStack):
         return manifest
 
     def _admit(
-        self, split: str, images: Array, labels: Array, item_shape: tuple[int, ...]
-    ) -> Array:
+        self, split: str, images: NDArray, labels: NDArray, item_shape: tuple[int, ...]
+    ) -> NDArray:
         """Check some images, record all but their pixels, and return them in C order."""
         images, labels = np.ascontiguousarray(images), np.ascontiguousarray(labels, "<i8")
         _check(split, images, labels)
@@ -83,7 +83,7 @@ class DatasetWriter(ExitStack):
         return array
 
 
-def _check(split: str, images: Array, labels: Array) -> None:
+def _check(split: str, images: NDArray, labels: NDArray) -> None:
     shape = images.shape[1:]
     if images.dtype != np.uint8 or len(shape) != 3 or shape[0] not in (1, 3) or 0 in shape:
         raise InvalidInput(

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from batchwell._finish.arguments import FinishArguments
-from batchwell._protocol.wire import Array, Bytes
+from batchwell._core.arrays import Bytes, NDArray
+from batchwell._core.values.arguments import FinishArguments
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.load.levels import Levels
 
@@ -15,9 +15,9 @@ class Unfinished(NamedTuple):
     """One batch's levels, and the views of the response that a back end fills from them."""
 
     levels: Levels
-    counters: Array  # what keys each sample's randomness
-    images: Array  # values, or levels with wire=pixels
-    log_det: Array | None  # None with wire=pixels
+    counters: NDArray  # what keys each sample's randomness
+    images: NDArray  # values, or levels with wire=pixels
+    log_det: NDArray | None  # None with wire=pixels
 
 
 class Backend(Protocol):

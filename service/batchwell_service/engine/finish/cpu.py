@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from batchwell._finish.arguments import FinishArguments
-from batchwell._finish.cpu import launch
-from batchwell._protocol.wire import Bytes
+from batchwell._core.arrays import Bytes
+from batchwell._core.values.arguments import FinishArguments
+from batchwell._core.values.cpu import launch
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.finish.backend import Result, Unfinished
 from batchwell_service.engine.ops.scratch import buffers

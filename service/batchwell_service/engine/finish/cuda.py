@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchwell._finish.arguments import FinishArguments
-from batchwell._finish.cuda.launch import Launch, as_bits
-from batchwell._protocol.wire import Array, Bytes
+from batchwell._core.arrays import Bytes, NDArray
+from batchwell._core.values.arguments import FinishArguments
+from batchwell._core.values.cuda.launch import Launch, as_bits
 from batchwell.errors import Busy
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.finish.backend import Result, Unfinished
@@ -104,7 +104,7 @@ class CudaBackend:
                 for stream in streams:
                     stream.synchronize()
 
-    def _to_device(self, array: Array) -> Tensor:
+    def _to_device(self, array: NDArray) -> Tensor:
         return torch.from_numpy(array).to(self._device, non_blocking=True, copy=True)
 
     def _resident_split(self, levels: Levels) -> Tensor | None:
@@ -117,7 +117,7 @@ class CudaBackend:
             levels.split_key, stored.nbytes, lambda: self._upload(stored)
         )
 
-    def _upload(self, stored: Array) -> Tensor:
+    def _upload(self, stored: NDArray) -> Tensor:
         try:
             held = torch.empty(stored.shape, dtype=torch.uint8, device=self._device)
             rows = max(1, _UPLOAD_BYTES // stored[0].nbytes)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from batchwell._protocol.parameters import spell
+from batchwell._core.protocol.parameters import spell
 from batchwell.errors import InvalidInput
 
 

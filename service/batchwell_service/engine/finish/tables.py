@@ -4,12 +4,12 @@ from functools import lru_cache
 
 import torch
 
-from batchwell._finish.keys import MAX_NORMAL
-from batchwell._finish.tables import LookupTables
-from batchwell._protocol.parameters import spell
+from batchwell._core.processor import Processor
+from batchwell._core.protocol.parameters import spell
+from batchwell._core.recipe import Recipe
+from batchwell._core.values.keys import MAX_NORMAL
+from batchwell._core.values.tables import LookupTables
 from batchwell.errors import InvalidInput
-from batchwell.processor import Processor
-from batchwell.recipe import Recipe
 
 _MIN_LOGIT = 1e-37  # the kernels' logarithm takes normal float32 numbers only
 _SCALING_FIELDS = ("gaussian", "logit", "low", "high", "mean", "std")

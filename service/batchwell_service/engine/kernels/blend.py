@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32, uint8, uint16
 
-from batchwell._finish.cpu.jit import helper, kernel
-from batchwell._finish.cpu.vectors import copy
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel
+from batchwell._core.values.cpu.vectors import copy
 from batchwell_service.engine.kernels.images import Images, Shape, current, plane, replace
 
 
@@ -21,7 +21,7 @@ def _mix(dull: Any, level: Any, factor: float32) -> uint8:
 
 
 @helper
-def _write_luma(image: Array, shape: Shape, out: Array) -> None:
+def _write_luma(image: NDArray, shape: Shape, out: NDArray) -> None:
     """Pillow's grey: ITU-R 601's weights in 16-bit fixed point."""
     if shape[0] == 1:
         return copy(image, out)
@@ -42,7 +42,7 @@ def to_grey(images: Images) -> None:
 
 
 @kernel
-def blend_with_flat(images: Images, factors: Array, of_mean: bool) -> None:
+def blend_with_flat(images: Images, factors: NDArray, of_mean: bool) -> None:
     """The dull image is black, which changes brightness, or the mean luma, for contrast."""
     for i in range(len(images.rows)):
         (image, shape), factor, dull = current(images, i), factors[i], 0
@@ -57,7 +57,7 @@ def blend_with_flat(images: Images, factors: Array, of_mean: bool) -> None:
 
 
 @kernel
-def blend_with_grey(images: Images, factors: Array) -> None:
+def blend_with_grey(images: Images, factors: NDArray) -> None:
     for i in range(len(images.rows)):
         (image, shape), factor = current(images, i), factors[i]
         luma = np.empty(shape[1] * shape[2], uint8)
@@ -69,7 +69,7 @@ def blend_with_grey(images: Images, factors: Array) -> None:
 
 
 @kernel
-def blend_with_smooth(images: Images, factors: Array) -> None:
+def blend_with_smooth(images: Images, factors: NDArray) -> None:
     """The dull image is (the eight neighbours + 5 times the pixel) / 13. The border stays."""
     for i in range(len(images.rows)):
         (image, shape), factor = current(images, i), factors[i]

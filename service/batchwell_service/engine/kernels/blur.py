@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import float32
 
-from batchwell._finish.cpu.jit import helper, kernel, subroutine
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel, subroutine
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.kernels.images import Images, current, plane
 from batchwell_service.engine.kernels.turns import Turns, must_stop
@@ -15,18 +15,18 @@ _REACH = 6  # in sigmas. A weight beyond it is under 2^-25 of the centre's
 
 
 @subroutine
-def _weights(side: int, sigma: float) -> Array:
+def _weights(side: int, sigma: float) -> NDArray:
     radius = int(min(side // 2, _REACH * sigma))
     weights = np.empty(2 * radius + 1)
     for tap in range(len(weights)):
         distance = (tap - radius) / sigma
         weights[tap] = math64.exp(-0.5 * distance * distance)
-    normalized: Array = (weights / weights.sum()).astype(float32)
+    normalized: NDArray = (weights / weights.sum()).astype(float32)
     return normalized
 
 
 @subroutine
-def _convolve(source: Array, stride: int, weights: Array, out: Array, turns: Turns) -> None:
+def _convolve(source: NDArray, stride: int, weights: NDArray, out: NDArray, turns: Turns) -> None:
     """out[i] = sum of weights[k] source[i + k stride], with all rows taken as one long one."""
     count = len(source) - (len(weights) - 1) * stride
     for start in range(0, count, _BLOCK):
@@ -46,7 +46,7 @@ def _reflected(place: int, side: int) -> int:
 
 
 @kernel
-def blur(images: Images, kernel_size: tuple[int, int], sigmas: Array, turns: Turns) -> None:
+def blur(images: Images, kernel_size: tuple[int, int], sigmas: NDArray, turns: Turns) -> None:
     """Blur in place. `kernel_size` is (width, height), and half of it must be within the image."""
     for i in range(len(images.rows)):
         image, shape = current(images, i)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy import uint64
 
-from batchwell._finish.cpu.jit import helper, kernel, subroutine
-from batchwell._finish.cpu.vectors import VECTOR_BYTES
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel, subroutine
+from batchwell._core.values.cpu.vectors import VECTOR_BYTES
 from batchwell_service.engine.kernels.images import Images, Shape, current, replace
 from batchwell_service.engine.kernels.lanes import pick_levels
 
@@ -16,7 +16,7 @@ _NARROW_VECTORS = 4  # a loop along so short a row costs as much as its work, so
 
 
 @helper
-def _plan_vector(xs: Array, width: int, picks: Array) -> int:
+def _plan_vector(xs: NDArray, width: int, picks: NDArray) -> int:
     """Return the first of 16 columns that hold all these, and set `picks`; or else OUTSIDE."""
     first, last = width - 1, 0
     for x in range(len(xs)):
@@ -28,7 +28,9 @@ def _plan_vector(xs: Array, width: int, picks: Array) -> int:
 
 
 @helper
-def _pick_slowly(image: Array, source: int, xs: Array, blank: int, out: Array, target: int) -> None:
+def _pick_slowly(
+    image: NDArray, source: int, xs: NDArray, blank: int, out: NDArray, target: int
+) -> None:
     for x in range(len(xs)):
         outside = source < 0 or xs[x] == OUTSIDE
         out[uint64(target + x)] = blank if outside else image[uint64(source + xs[x])]
@@ -36,14 +38,14 @@ def _pick_slowly(image: Array, source: int, xs: Array, blank: int, out: Array, t
 
 @subroutine
 def _pick_plane(
-    image: Array,
+    image: NDArray,
     start: int,
     width: int,
-    ys: Array,
-    firsts: Array,
-    picks: Array,
+    ys: NDArray,
+    firsts: NDArray,
+    picks: NDArray,
     blank: int,
-    out: Array,
+    out: NDArray,
     target: int,
     new_width: int,
 ) -> None:
@@ -66,7 +68,9 @@ def _pick_plane(
 
 
 @subroutine
-def gather(image: Array, shape: Shape, ys: Array, xs: Array, fill: Array, out: Array) -> None:
+def gather(
+    image: NDArray, shape: Shape, ys: NDArray, xs: NDArray, fill: NDArray, out: NDArray
+) -> None:
     """out[c, y, x] = image[c, ys[y], xs[x]], or fill[c] where either is OUTSIDE."""
     (channels, height, width), new_width = shape, len(xs)
     vectors = -(-new_width // VECTOR_BYTES)
@@ -116,7 +120,7 @@ def _padded_place(place: int, side: int, mode: int) -> int:
 
 @kernel
 def take_windows(
-    images: Images, corners: Array, steps: tuple[int, int], mode: int, fill: Array
+    images: Images, corners: NDArray, steps: tuple[int, int], mode: int, fill: NDArray
 ) -> None:
     """Take a window of the new shape from each image, padded as far as need be.
 

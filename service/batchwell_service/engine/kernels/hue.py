@@ -8,8 +8,8 @@ from typing import Any
 
 from numpy import float32, float64, int32, uint8
 
-from batchwell._finish.cpu.jit import helper, kernel
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel
 from batchwell_service.engine.kernels.images import Images, current, plane
 from batchwell_service.engine.kernels.turns import Turns, must_stop
 
@@ -63,14 +63,14 @@ def to_rgb(hue: Any, saturation: Any, value: Any) -> tuple[Any, Any, Any]:
 
 
 @helper
-def _shift(red: Array, green: Array, blue: Array, shift: Any) -> None:
+def _shift(red: NDArray, green: NDArray, blue: NDArray, shift: Any) -> None:
     for at in range(len(red)):
         hue, saturation, value = to_hsv(red[at], green[at], blue[at])
         red[at], green[at], blue[at] = to_rgb(int32((hue + shift) & 255), saturation, value)
 
 
 @kernel
-def shift_hue(images: Images, shifts: Array, turns: Turns) -> None:
+def shift_hue(images: Images, shifts: NDArray, turns: Turns) -> None:
     """Add to the 8-bit hue of colour images, in place. It wraps at 256."""
     for i in range(len(images.rows)):
         (image, shape), shift = current(images, i), shifts[i]

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchwell._finish.cpu.jit import helper, kernel
-from batchwell._finish.cpu.vectors import copy, prefetch_image
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel
+from batchwell._core.values.cpu.vectors import copy, prefetch_image
 
 Shape = tuple[int, int, int]
 
@@ -24,30 +24,30 @@ SLACK = 64
 class Images(NamedTuple):
     """Some of the samples in a scratch buffer. Kernels count them as i = 0, 1, 2, ..."""
 
-    levels: Array  # the whole buffer
-    slots: Array  # (N,2): where each sample's current slot starts, and its other one
-    shapes: Array  # (N,3): each sample's current C, H and W
-    rows: Array  # which of the N samples to work on
-    new_shapes: Array  # (len(rows),3): their shapes once this kernel is done
+    levels: NDArray  # the whole buffer
+    slots: NDArray  # (N,2): where each sample's current slot starts, and its other one
+    shapes: NDArray  # (N,3): each sample's current C, H and W
+    rows: NDArray  # which of the N samples to work on
+    new_shapes: NDArray  # (len(rows),3): their shapes once this kernel is done
 
-    def only(self, rows: Array, new_shapes: Array) -> "Images":
+    def only(self, rows: NDArray, new_shapes: NDArray) -> "Images":
         return Images(self.levels, self.slots, self.shapes, rows, new_shapes)
 
-    def slot(self, row: int, nbytes: int) -> Array:
+    def slot(self, row: int, nbytes: int) -> NDArray:
         """Return the start of a sample's current slot, for Python to fill."""
         start = self.slots[row, 0]
         return self.levels[start : start + nbytes]
 
-    def old_shapes(self) -> Array:
+    def old_shapes(self) -> NDArray:
         return self.shapes.take(self.rows, 0)
 
-    def each(self, value: Any, dtype: type = np.float64, width: int = 0) -> Array:
+    def each(self, value: Any, dtype: type = np.float64, width: int = 0) -> NDArray:
         """Return a value for each sample, or `width` of them, in the one type that is compiled."""
         return np.full((len(self.rows), width) if width else len(self.rows), value, dtype)
 
 
 @helper
-def current(images: Images, i: int) -> tuple[Array, Shape]:
+def current(images: Images, i: int) -> tuple[NDArray, Shape]:
     """Return a sample's image and its shape."""
     row = images.rows[i]
     start, shapes = images.slots[row, 0], images.shapes
@@ -56,7 +56,7 @@ def current(images: Images, i: int) -> tuple[Array, Shape]:
 
 
 @helper
-def replace(images: Images, i: int) -> tuple[Array, Shape]:
+def replace(images: Images, i: int) -> tuple[NDArray, Shape]:
     """Make a sample's other slot its current one, and return that, to be filled."""
     row, slots = images.rows[i], images.slots
     slots[row, 0], slots[row, 1] = slots[row, 1], slots[row, 0]
@@ -66,13 +66,13 @@ def replace(images: Images, i: int) -> tuple[Array, Shape]:
 
 
 @helper
-def plane(image: Array, shape: Shape, channel: int) -> Array:
+def plane(image: NDArray, shape: Shape, channel: int) -> NDArray:
     area = shape[1] * shape[2]
     return image[channel * area : (channel + 1) * area]
 
 
 @kernel
-def copy_in(images: Images, stored: Array, starts: Array) -> None:
+def copy_in(images: Images, stored: NDArray, starts: NDArray) -> None:
     """Fill each sample's image from its place in a flat, read-only array."""
     for i in range(len(images.rows)):
         image = current(images, i)[0]
@@ -81,7 +81,7 @@ def copy_in(images: Images, stored: Array, starts: Array) -> None:
 
 
 @kernel
-def copy_out(images: Images, out: Array, starts: Array) -> None:
+def copy_out(images: Images, out: NDArray, starts: NDArray) -> None:
     """Write each sample's image to its place in a flat array."""
     for i in range(len(images.rows)):
         image = current(images, i)[0]
@@ -89,7 +89,7 @@ def copy_out(images: Images, out: Array, starts: Array) -> None:
 
 
 @kernel
-def split_channels(pixels: Array, image: Array, start: int) -> None:
+def split_channels(pixels: NDArray, image: NDArray, start: int) -> None:
     """Write flat RGB pixels to an image's three planes, from its pixel `start` on."""
     area = len(image) // 3
     red, green, blue = image[start:], image[area + start :], image[2 * area + start :]

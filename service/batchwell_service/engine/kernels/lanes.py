@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-from batchwell._finish.cpu.vectors import VECTOR_BYTES, load_vector, store_vector
+from batchwell._core.values.cpu.vectors import VECTOR_BYTES, load_vector, store_vector
 
 _WORDS = ir.VectorType(ir.IntType(32), VECTOR_BYTES)
 _BYTES = ir.VectorType(ir.IntType(8), VECTOR_BYTES)

@@ -11,8 +11,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from batchwell._finish.cpu.jit import helper, kernel, subroutine
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel, subroutine
 
 Pair = tuple[float, float]  # a number as the sum of a float and a far smaller one
 
@@ -120,7 +120,7 @@ def exp(x: float) -> float:
 
 
 @kernel
-def exp_in_place(numbers: Array) -> None:
+def exp_in_place(numbers: NDArray) -> None:
     for at in range(len(numbers)):
         numbers[at] = exp(numbers[at])
 

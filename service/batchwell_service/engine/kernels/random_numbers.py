@@ -3,14 +3,14 @@
 import numpy as np
 from numpy import uint64
 
-from batchwell._finish.cpu.jit import kernel
-from batchwell._finish.cpu.philox import random_block
-from batchwell._finish.keys import OPERATION, WEIGHTED, EpochKey
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import kernel
+from batchwell._core.values.cpu.philox import random_block
+from batchwell._core.values.keys import OPERATION, WEIGHTED, EpochKey
 
 
 @kernel
-def uniforms(key: EpochKey, indices: Array, count: int) -> Array:
+def uniforms(key: EpochKey, indices: NDArray, count: int) -> NDArray:
     """Return an operation's first words for each sample, over 2^32, as (count, samples)."""
     out = np.empty((-(-count // 4) * 4, len(indices)))
     for block in range(len(out) // 4):
@@ -22,7 +22,7 @@ def uniforms(key: EpochKey, indices: Array, count: int) -> Array:
 
 
 @kernel
-def fractions(key: EpochKey, places: Array) -> Array:
+def fractions(key: EpochKey, places: NDArray) -> NDArray:
     """Return the number in [0,1), of 53 bits, by which the sample at each place is drawn."""
     out = np.empty(len(places))
     for at in range(len(places)):

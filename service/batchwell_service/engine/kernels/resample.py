@@ -10,8 +10,8 @@ import math
 import numpy as np
 from numpy import int32, uint64
 
-from batchwell._finish.cpu.jit import helper, kernel, subroutine
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel, subroutine
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.kernels.box import gather
 from batchwell_service.engine.kernels.images import SLACK, Images, current, plane, replace
@@ -55,7 +55,7 @@ def _filter(kind: int, x: float) -> float:
 
 
 @subroutine
-def _taps(kind: int, before: int, after: int, turns: Turns) -> Array:
+def _taps(kind: int, before: int, after: int, turns: Turns) -> NDArray:
     scale = before / after
     widening = max(scale, 1.0)  # shrinking widens the filter, so that it does not alias
     support, inverse = _SUPPORTS[kind] * widening, 1 / widening
@@ -79,7 +79,7 @@ def _taps(kind: int, before: int, after: int, turns: Turns) -> Array:
 
 @helper
 def _sum_taps(
-    image: Array, start: int, stride: int, taps: Array, output: int, out: Array, target: int
+    image: NDArray, start: int, stride: int, taps: NDArray, output: int, out: NDArray, target: int
 ) -> None:
     """Make 32 neighbouring outputs from inputs that are `stride` apart."""
     row = uint64(output)
@@ -96,7 +96,7 @@ def _sum_taps(
 
 @subroutine
 def _resize_down(
-    image: Array, stride: int, width: int, taps: Array, out: Array, turns: Turns
+    image: NDArray, stride: int, width: int, taps: NDArray, out: NDArray, turns: Turns
 ) -> None:
     for y in range(len(taps)):
         if must_stop(turns, (width + _LANES) * taps.shape[1]):
@@ -107,13 +107,13 @@ def _resize_down(
 
 @subroutine
 def _resize_across(
-    image: Array,
+    image: NDArray,
     stride: int,
     height: int,
     width: int,
-    taps: Array,
-    strips: Array,
-    out: Array,
+    taps: NDArray,
+    strips: NDArray,
+    out: NDArray,
     turns: Turns,
 ) -> None:
     columns, resized, new_width = strips[0], strips[1], len(taps)
@@ -135,7 +135,7 @@ def _resize_across(
 
 
 @kernel
-def resample(images: Images, boxes: Array, kind: int, turns: Turns) -> None:
+def resample(images: Images, boxes: NDArray, kind: int, turns: Turns) -> None:
     """Resize each image's box of (top, left, height, width) to its new shape."""
     down = across = np.empty((0, 0), int32)
     tabled_down = tabled_across = (0, 0)
@@ -170,7 +170,7 @@ def resample(images: Images, boxes: Array, kind: int, turns: Turns) -> None:
 
 
 @kernel
-def resample_nearest(images: Images, boxes: Array) -> None:
+def resample_nearest(images: Images, boxes: NDArray) -> None:
     """As `resample`, but each output is the input under its centre."""
     black = np.zeros(3, np.uint8)
     for i in range(len(images.rows)):

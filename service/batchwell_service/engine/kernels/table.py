@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from batchwell._finish.cpu.jit import helper, kernel
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel
 from batchwell_service.engine.kernels.images import Images, current, plane
 
 LEVELS = np.arange(256, dtype=np.uint8)
 
 
 @helper
-def _look_up(levels: Array, table: Array) -> None:
+def _look_up(levels: NDArray, table: NDArray) -> None:
     for at in range(len(levels)):
         levels[at] = table[levels[at]]
 
 
 @kernel
-def look_up(images: Images, tables: Array) -> None:
+def look_up(images: Images, tables: NDArray) -> None:
     """Give each sample its own table, for all of its channels."""
     for i in range(len(images.rows)):
         _look_up(current(images, i)[0], tables[i])

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from batchwell._finish.cpu.jit import helper
+from batchwell._core.values.cpu.jit import helper
 
 # Work is counted in multiply-adds of a vectorized loop, which take about 0.1 ns each.
 _TURN_WORK = 200_000_000

@@ -9,8 +9,8 @@ import math
 import numpy as np
 from numpy import uint64
 
-from batchwell._finish.cpu.jit import helper, kernel, subroutine
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel, subroutine
 from batchwell_service.engine.kernels.box import OUTSIDE, gather
 from batchwell_service.engine.kernels.images import Images, Shape, current, replace
 from batchwell_service.engine.kernels.turns import Turns, must_stop
@@ -24,7 +24,7 @@ _NEAREST_WORK, _SMOOTH_WORK = 30, 200  # for each pixel
 
 
 @subroutine
-def nearest_places(count: int, step: float, start: float, side: int, offset: int) -> Array:
+def nearest_places(count: int, step: float, start: float, side: int, offset: int) -> NDArray:
     """Return offset + the input under each output's centre, along one axis that is only scaled."""
     places, point = np.empty(count, np.int64), start + step * 0.5
     for at in range(count):
@@ -34,7 +34,7 @@ def nearest_places(count: int, step: float, start: float, side: int, offset: int
 
 
 @helper
-def _matrix(matrices: Array, i: int) -> Matrix:
+def _matrix(matrices: NDArray, i: int) -> Matrix:
     row = matrices[i]
     return row[0], row[1], row[2], row[3], row[4], row[5]
 
@@ -55,7 +55,7 @@ def _fixed(number: float) -> int:
 
 @helper
 def _take_pixel(
-    image: Array, shape: Shape, y: int, x: int, fill: Colour, out: Array, target: int, area: int
+    image: NDArray, shape: Shape, y: int, x: int, fill: Colour, out: NDArray, target: int, area: int
 ) -> None:
     """Copy the input's pixel (y, x), or the fill if there is none. It does not branch on that."""
     channels, height, width = shape
@@ -72,11 +72,11 @@ def _take_pixel(
 
 @subroutine
 def _warp_in_fixed_point(
-    image: Array,
+    image: NDArray,
     shape: Shape,
     matrix: Matrix,
     fill: Colour,
-    out: Array,
+    out: NDArray,
     height: int,
     width: int,
     turns: Turns,
@@ -95,11 +95,11 @@ def _warp_in_fixed_point(
 
 @subroutine
 def _warp_in_floats(
-    image: Array,
+    image: NDArray,
     shape: Shape,
     matrix: Matrix,
     fill: Colour,
-    out: Array,
+    out: NDArray,
     height: int,
     width: int,
     turns: Turns,
@@ -119,7 +119,7 @@ def _warp_in_floats(
 
 
 @kernel
-def warp_nearest(images: Images, matrices: Array, fill: Array, turns: Turns) -> None:
+def warp_nearest(images: Images, matrices: NDArray, fill: NDArray, turns: Turns) -> None:
     colour = fill[0], fill[1], fill[2]
     for i in range(len(images.rows)):
         image, shape = current(images, i)
@@ -153,7 +153,7 @@ def _cubic(v1: float, v2: float, v3: float, v4: float, t: float) -> float:
 
 
 @helper
-def _along_row(image: Array, row: int, columns: Offsets, t: float, cubic: bool) -> float:
+def _along_row(image: NDArray, row: int, columns: Offsets, t: float, cubic: bool) -> float:
     left, right = float(image[uint64(row + columns[1])]), float(image[uint64(row + columns[2])])
     if not cubic:
         return left + (right - left) * t
@@ -163,7 +163,7 @@ def _along_row(image: Array, row: int, columns: Offsets, t: float, cubic: bool) 
 
 @helper
 def _interpolate(
-    image: Array,
+    image: NDArray,
     start: int,
     rows: Offsets,
     down: float,
@@ -181,7 +181,9 @@ def _interpolate(
 
 
 @kernel
-def warp_smooth(images: Images, matrices: Array, cubic: bool, fill: Array, turns: Turns) -> None:
+def warp_smooth(
+    images: Images, matrices: NDArray, cubic: bool, fill: NDArray, turns: Turns
+) -> None:
     """Bilinear or bicubic. Pillow truncates the result."""
     for i in range(len(images.rows)):
         image, (channels, old_height, old_width) = current(images, i)

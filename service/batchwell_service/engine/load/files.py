@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import DatasetUnavailable, InvalidInput
 from batchwell_service.decoders.kept import (
     WORKING_BYTES,
@@ -27,9 +27,9 @@ _WORKING_BYTES = np.array([WORKING_BYTES[each] for each in Decoder])
 class _DecodedSplit(NamedTuple):
     """Room for all of a split's levels, filled as its samples are first asked for."""
 
-    levels: Array
-    starts: Array
-    done: Array
+    levels: NDArray
+    starts: NDArray
+    done: NDArray
 
 
 class FileReader:
@@ -40,7 +40,7 @@ class FileReader:
             raise DatasetUnavailable(f"kept files cannot be served, since {fault}")
         self._split, self._key, self._cache = split, ("decoded", split_key), cache
 
-    def load(self, images: Images, indices: Array, rows_read: Array) -> None:
+    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         split = self._split
         cached = self._cache.get_if_room(
             self._key, split.level_count + 9 * len(split.index), self._make_room
@@ -57,9 +57,9 @@ class FileReader:
             copy_out(images.only(misses, images.shapes), levels, starts[misses])
             cached.done[indices] = True
 
-    def loading_bytes(self, indices: Array) -> Array:
+    def loading_bytes(self, indices: NDArray) -> NDArray:
         lengths, heights, widths, decoders = self._split.index[indices, LENGTH : DECODER + 1].T
-        working: Array = 2 * lengths + heights * widths * _WORKING_BYTES[decoders]
+        working: NDArray = 2 * lengths + heights * widths * _WORKING_BYTES[decoders]
         return working
 
     def _make_room(self) -> _DecodedSplit:

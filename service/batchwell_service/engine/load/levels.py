@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Shape, copy_out
 from batchwell_service.engine.load.readers import ArrayReader
@@ -21,8 +21,8 @@ class Levels(NamedTuple):
     """Some samples' uint8 images, as `images[rows]`. Nothing is copied to gather them."""
 
     # NCHW and read-only, since numba would compile each kernel again for a writable array.
-    images: Array
-    rows: Array
+    images: NDArray
+    rows: NDArray
     split_key: Hashable = None  # names `images` if it is a whole stored split, which a GPU may keep
 
     def part(self, which: slice) -> "Levels":
@@ -30,7 +30,7 @@ class Levels(NamedTuple):
 
 
 def load_levels(
-    dataset: Dataset, split: Split, indices: Array, shape: tuple[int, int, int], cache: ByteCache
+    dataset: Dataset, split: Split, indices: NDArray, shape: tuple[int, int, int], cache: ByteCache
 ) -> Levels:
     """Return these stored samples, resized to `shape`."""
     stored, split_key = split.images, (dataset.key, split.name)
@@ -67,7 +67,7 @@ def resizing_bytes(samples: int, stored_shape: Shape, shape: Shape) -> int:
     return samples * (math.prod(shape) + pipeline.draw_bytes) + scratch_bytes(samples, each_bytes)
 
 
-def _resize(split: Split, indices: Array, out: Array, rows: Array) -> None:
+def _resize(split: Split, indices: NDArray, out: NDArray, rows: NDArray) -> None:
     shapes, reader = split.shapes(indices), ArrayReader(split)
     draws = pipeline_for(f"Resize({out.shape[2:]})").draw(NO_KEY, indices, shapes)
     apply_calls(

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.images import Images, copy_in
 from batchwell_service.store.dataset import Split
 from batchwell_service.store.packed import PackedSplit
@@ -14,13 +14,13 @@ from batchwell_service.store.packed import PackedSplit
 class Reader(Protocol):
     """Reads one split. Many threads may use it at once."""
 
-    def load(self, images: Images, indices: Array, rows_read: Array) -> None:
+    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         """Fill the images, which have the shapes of these stored samples.
 
         Rows outside each one's (top, bottom) in `rows_read` may be left as they are.
         """
 
-    def loading_bytes(self, indices: Array) -> Array:
+    def loading_bytes(self, indices: NDArray) -> NDArray:
         """Return the memory that loading each of these takes, besides its image."""
 
 
@@ -31,10 +31,10 @@ class ArrayReader:
         self._levels = split.images.reshape(-1)
         self._image_bytes = math.prod(split.images.shape[1:])
 
-    def load(self, images: Images, indices: Array, rows_read: Array) -> None:
+    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         copy_in(images, self._levels, indices * self._image_bytes)
 
-    def loading_bytes(self, indices: Array) -> Array:
+    def loading_bytes(self, indices: NDArray) -> NDArray:
         return np.zeros(len(indices), np.int64)
 
 
@@ -44,12 +44,12 @@ class PixelReader:
     def __init__(self, split: PackedSplit) -> None:
         self._split = split
 
-    def load(self, images: Images, indices: Array, rows_read: Array) -> None:
+    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         samples = zip(indices.tolist(), images.shapes.tolist(), rows_read.tolist(), strict=True)
         for row, (index, (channels, height, width), (top, bottom)) in enumerate(samples):
             # One read, from the first plane's top to the last one's bottom, beats one for each.
             image = images.slot(row, ((channels - 1) * height + bottom) * width)
             self._split.read(index, image[top * width :], skip=top * width)
 
-    def loading_bytes(self, indices: Array) -> Array:
+    def loading_bytes(self, indices: NDArray) -> NDArray:
         return np.zeros(len(indices), np.int64)

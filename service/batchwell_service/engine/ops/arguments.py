@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.ops.shapes import Shapes
 
 MAX_SIDE = 2**15
@@ -105,7 +105,7 @@ def check_per_channel(name: str, values: tuple[float, ...], shapes: Shapes) -> N
     )
 
 
-def fill_levels(fill: tuple[float, ...]) -> Array:
+def fill_levels(fill: tuple[float, ...]) -> NDArray:
     """Return a fill as the kernels take it."""
     return np.full(3, fill, np.uint8)
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.ops.operation import below, between
 from batchwell_service.engine.ops.shapes import Shapes
@@ -16,8 +16,8 @@ _log = lru_cache(maxsize=256)(math64.log)
 
 
 def attempted_sides(
-    uniforms: Array, shapes: Shapes, scale: tuple[float, float], ratio: tuple[float, float]
-) -> tuple[Array, Array]:
+    uniforms: NDArray, shapes: Shapes, scale: tuple[float, float], ratio: tuple[float, float]
+) -> tuple[NDArray, NDArray]:
     """Return sqrt(area ratio) and sqrt(area / ratio), rounded, as (attempts, samples)."""
     areas = shapes.height * shapes.width * between(uniforms[2::2], *scale)
     ratios = between(uniforms[3::2], _log(ratio[0]), _log(ratio[1]))
@@ -26,8 +26,8 @@ def attempted_sides(
 
 
 def first_that_fits(
-    uniforms: Array, shapes: Shapes, heights: Array, widths: Array, fits: Array
-) -> tuple[Array, Array]:
+    uniforms: NDArray, shapes: Shapes, heights: NDArray, widths: NDArray, fits: NDArray
+) -> tuple[NDArray, NDArray]:
     """Return each sample's first box that fits, at a uniform place, and whether there was one."""
     first = fits.argmax(0), np.arange(len(shapes))
     height, width = heights[first].astype(np.int64), widths[first].astype(np.int64)

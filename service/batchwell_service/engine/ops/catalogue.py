@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 from collections.abc import Iterator
 
-from batchwell._protocol.descriptions import ArgumentInfo, OperationInfo
+from batchwell._core.protocol.descriptions import ArgumentInfo, OperationInfo
 from batchwell_service.engine.ops import choice, colour, erasing, geometry
 from batchwell_service.engine.ops.operation import Operation
 

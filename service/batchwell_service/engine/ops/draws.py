@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchwell._finish.keys import EpochKey
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.keys import EpochKey
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 from batchwell_service.engine.scheduler import take_turns
 
@@ -20,8 +20,8 @@ class Call(NamedTuple):
     """One function, applied to some of a batch's samples."""
 
     function: Function
-    rows: Array  # ascending
-    new_shapes: Array
+    rows: NDArray  # ascending
+    new_shapes: NDArray
     arguments: dict[str, Any]  # an array has an entry for each row; anything else is for all
 
     def part(self, which: Any) -> "Call":
@@ -37,29 +37,29 @@ class Draws:
     """All that is to be done to a batch. Operations add to it through `Samples`."""
 
     key: EpochKey
-    counters: Array  # what keys each sample's randomness
-    shapes: Array  # each sample's shape after the calls so far
-    made_bytes: Array  # and the size of the largest image that they make of it
-    rows_read: Array  # (N,2): the top and the bottom of what they read of the stored image
+    counters: NDArray  # what keys each sample's randomness
+    shapes: NDArray  # each sample's shape after the calls so far
+    made_bytes: NDArray  # and the size of the largest image that they make of it
+    rows_read: NDArray  # (N,2): the top and the bottom of what they read of the stored image
     calls: list[Call] = field(default_factory=list)
     # For each erasing operation, (N,4) boxes of top, left, height and width. Empty ones do nothing.
-    erasures: list[Array] = field(default_factory=list)
+    erasures: list[NDArray] = field(default_factory=list)
 
 
 class Samples(NamedTuple):
     """The samples of a batch that an operation is drawn for."""
 
     draws: Draws
-    rows: Array
+    rows: NDArray
 
     @property
     def shapes(self) -> Shapes:
         return Shapes(self.draws.shapes.take(self.rows, 0))
 
-    def where(self, chosen: Array) -> "Samples":
+    def where(self, chosen: NDArray) -> "Samples":
         return Samples(self.draws, self.rows[chosen])
 
-    def will_read_only(self, top: Array, bottom: Array) -> None:
+    def will_read_only(self, top: NDArray, bottom: NDArray) -> None:
         """Say that the next call reads only these rows, so that a first one loads no others."""
         first = self.draws.made_bytes[self.rows] == 0
         self.draws.rows_read[self.rows[first]] = np.stack((top, bottom), 1)[first]
@@ -68,7 +68,7 @@ class Samples(NamedTuple):
         self,
         function: Function,
         *,
-        when: Array | None = None,
+        when: NDArray | None = None,
         becomes: Shapes | None = None,
         **arguments: Any,
     ) -> None:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from batchwell._finish import keys
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values import keys
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.kernels import random_numbers
 from batchwell_service.engine.ops.draws import Samples
@@ -75,27 +75,27 @@ class Operation(BaseModel):
     def key(self, samples: Samples) -> keys.EpochKey:
         return samples.draws.key.for_operation(self.name, self._use)
 
-    def uniforms(self, samples: Samples, count: int) -> Array:
+    def uniforms(self, samples: Samples, count: int) -> NDArray:
         """Return `count` rows of numbers in [0,1), with one for each sample. Call it once."""
         return random_numbers.uniforms(
             self.key(samples), samples.draws.counters[samples.rows], count
         )
 
-    def happens(self, samples: Samples, probability: float) -> Array:
+    def happens(self, samples: Samples, probability: float) -> NDArray:
         """Return true for this share of the samples. It takes the place of `uniforms`."""
-        chosen: Array = self.uniforms(samples, 1)[0] < probability
+        chosen: NDArray = self.uniforms(samples, 1)[0] < probability
         return chosen
 
 
-def between(uniforms: Array, low: Any, high: Any) -> Array:
+def between(uniforms: NDArray, low: Any, high: Any) -> NDArray:
     """Return numbers from low to high. As in torch they are float32, also where low is high."""
-    numbers: Array = (low + uniforms * (high - low)).astype(np.float32).astype(np.float64)
+    numbers: NDArray = (low + uniforms * (high - low)).astype(np.float32).astype(np.float64)
     return numbers
 
 
-def below(uniforms: Array, count: Any) -> Array:
+def below(uniforms: NDArray, count: Any) -> NDArray:
     """Return whole numbers from 0 to count - 1."""
-    numbers: Array = (uniforms * count).astype(np.int64)
+    numbers: NDArray = (uniforms * count).astype(np.int64)
     return numbers
 
 

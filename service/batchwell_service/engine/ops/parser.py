@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from batchwell.errors import InvalidInput, TooLarge, explain
-from batchwell.recipe import check_ops_length
+from batchwell._core.messages import explain
+from batchwell._core.recipe import check_ops_length
+from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.ops.catalogue import OPERATIONS, example
 from batchwell_service.engine.ops.operation import Operation
 

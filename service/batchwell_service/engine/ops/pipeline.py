@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._finish.keys import EpochKey
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.recipe import check_ops_length
+from batchwell._core.values.keys import EpochKey
 from batchwell.errors import TooLarge
-from batchwell.recipe import check_ops_length
 from batchwell_service.engine.kernels.images import copy_in, copy_out
 from batchwell_service.engine.ops.draws import Draws, Samples
 from batchwell_service.engine.ops.operation import trace_list
@@ -70,7 +70,7 @@ class Pipeline:
             kernel_bytes = max(kernel_bytes, *map(_kernel_bytes, traced))
         return Trace(Shapes.union(*outputs), made_bytes, kernel_bytes)
 
-    def draw(self, key: EpochKey, counters: Array, shapes: Array) -> Draws:
+    def draw(self, key: EpochKey, counters: NDArray, shapes: NDArray) -> Draws:
         """Return what is to be done to the samples with these counters and (N,3) shapes."""
         nothing_made, every_row = np.zeros(len(counters), np.int64), shapes[:, [1]] * (0, 1)
         draws = Draws(key, counters, np.array(shapes, order="C"), nothing_made, every_row)
@@ -80,7 +80,7 @@ class Pipeline:
             operation.draw(samples)
         return draws
 
-    def apply_to_one(self, levels: Array) -> Array:
+    def apply_to_one(self, levels: NDArray) -> NDArray:
         """Return what a list that draws nothing makes of a CHW image."""
         shapes, zero = Shapes(levels.shape), np.zeros(1, np.int64)
         out = np.empty(math.prod(shape := self.trace(shapes).outputs.table[0]), np.uint8)

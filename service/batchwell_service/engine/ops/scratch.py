@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from batchwell._buffers import BufferPool
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.buffers import BufferPool
 from batchwell_service.engine.kernels.images import SLACK, Images
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.ops.shapes import image_bytes
@@ -31,11 +31,11 @@ def scratch_bytes(samples: int, each_bytes: int, threads: int = 1) -> int:
 
 def apply_calls(
     draws: Draws,
-    shapes: Array,
+    shapes: NDArray,
     load: Transfer,
     store: Transfer,
     threads: int = 1,
-    loading_bytes: Array | None = None,
+    loading_bytes: NDArray | None = None,
 ) -> None:
     """Load each sample, whose shape is in `shapes`, run its calls, and store the result."""
     first_bytes = np.maximum(image_bytes(shapes), draws.made_bytes)
@@ -70,13 +70,13 @@ def _allowance(threads: int) -> int:
     return 2 * threads * _PART_BYTES if threads > 1 else 0
 
 
-def _allocate(slot_bytes: Array, shapes: Array) -> Images:
+def _allocate(slot_bytes: NDArray, shapes: NDArray) -> Images:
     ends, shapes = np.cumsum(slot_bytes) + SLACK, np.array(shapes, order="C")
     slots = ends.reshape(-1, 2) - slot_bytes
     return Images(buffers.take(int(ends[-1])), slots, shapes, np.arange(len(shapes)), shapes)
 
 
-def _parts(sample_bytes: Array, part_bytes: int) -> Iterator[slice]:
+def _parts(sample_bytes: NDArray, part_bytes: int) -> Iterator[slice]:
     ends, start = np.cumsum(sample_bytes), 0
     while start < len(ends):
         room = ends[start] - sample_bytes[start] + part_bytes

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 
 
-def image_bytes(shapes: Array) -> Array:
+def image_bytes(shapes: NDArray) -> NDArray:
     """Return the sizes of (N,3) shapes. `prod` is several times slower over so short an axis."""
-    sizes: Array = shapes[:, 0] * shapes[:, 1] * shapes[:, 2]
+    sizes: NDArray = shapes[:, 0] * shapes[:, 1] * shapes[:, 2]
     return sizes
 
 
@@ -17,7 +17,7 @@ class Shapes:
     """An (N,3) table of channels, heights and widths."""
 
     def __init__(self, table: Any) -> None:
-        self.table: Array = np.asarray(table, np.int64).reshape(-1, 3)
+        self.table: NDArray = np.asarray(table, np.int64).reshape(-1, 3)
         self.channels, self.height, self.width = self.table.T
 
     def __len__(self) -> int:
@@ -34,8 +34,8 @@ class Shapes:
             other.channels[:] = channels
         return other
 
-    def differ_from(self, other: "Shapes") -> Array:
-        differ: Array = (self.table != other.table).any(1)
+    def differ_from(self, other: "Shapes") -> NDArray:
+        differ: NDArray = (self.table != other.table).any(1)
         return differ
 
     def require(self, holds: Any, otherwise: str) -> None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import safetensors
 
-from batchwell._protocol.lists import LIST_DTYPES, check_length
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.lists import LIST_DTYPES, check_length
 from batchwell.errors import InvalidInput, ListNeeded
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.select.weights import running_sum
@@ -19,7 +19,7 @@ class SampleList(NamedTuple):
     """A checked list. Weights are held as their running sum."""
 
     hash: str
-    entries: Array
+    entries: NDArray
     largest: float
 
 
@@ -59,7 +59,7 @@ def find_list(name: str, digest: str, posted: Lists, cache: ByteCache) -> Sample
     return found
 
 
-def _checked(name: str, entries: Array) -> Array:
+def _checked(name: str, entries: NDArray) -> NDArray:
     if not (good := (entries >= 0) & (entries < np.inf)).all():
         at = int(good.argmin())
         raise InvalidInput(f"{name}[{at}] is {entries[at]}: give finite numbers, none negative")

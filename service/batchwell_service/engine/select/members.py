@@ -7,10 +7,10 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from batchwell._finish import keys
-from batchwell._protocol.parameters import spell
-from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.parameters import spell
+from batchwell._core.protocol.selection import Selection
+from batchwell._core.values import keys
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.select.permutation import permute
@@ -59,14 +59,14 @@ def class_ids(dataset: Dataset, classes: Sequence[int | str]) -> tuple[int, ...]
 
 def find_members(
     dataset: Dataset, split: Split | PackedSplit, selection: Selection, cache: ByteCache
-) -> tuple[Array | None, int]:
+) -> tuple[NDArray | None, int]:
     """Return the kept stored indices in order (None for 0, 1, 2, ...), and how many count."""
     stored = len(split.labels)
     holdout = selection.holdout if split.name == "train" else 0
     if holdout >= stored:
         raise InvalidInput(f"holdout={holdout} must be less than the {stored} samples of train")
 
-    def build() -> Array:
+    def build() -> NDArray:
         everything = np.arange(stored)
         kept = np.ones(stored, bool)
         if holdout:

@@ -7,16 +7,16 @@ A Feistel network permutes all numbers of b bits. Applying it again until the re
 import numpy as np
 from numpy import uint64
 
-from batchwell._finish.cpu.jit import helper, kernel
-from batchwell._finish.cpu.philox import WORD_MASK, random_block
-from batchwell._finish.keys import EpochKey
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, kernel
+from batchwell._core.values.cpu.philox import WORD_MASK, random_block
+from batchwell._core.values.keys import EpochKey
 
 _ROUNDS = 12  # three Philox blocks of keys; narrow halves need more rounds than the classic four
 _MIN_BITS = 8  # halves of one or two bits would favour some orders of a tiny selection
 
 
-def permute(places: Array, count: int, key: EpochKey, purpose: int) -> Array:
+def permute(places: NDArray, count: int, key: EpochKey, purpose: int) -> NDArray:
     """Return the element at each of these places in a permutation of `count` elements."""
     bits = max(_MIN_BITS, (count - 1).bit_length())
     elements = np.array(places, np.int64)
@@ -33,7 +33,7 @@ def _mix(word: uint64) -> uint64:
 
 
 @kernel
-def _walk(elements: Array, count: int, bits: int, key: EpochKey, purpose: int) -> None:
+def _walk(elements: NDArray, count: int, bits: int, key: EpochKey, purpose: int) -> None:
     keys = (
         random_block(key, purpose, 0, 0)
         + random_block(key, purpose, 0, 1)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._finish import keys
-from batchwell._protocol.selection import Selection
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.selection import Selection
+from batchwell._core.values import keys
 from batchwell.errors import InvalidInput, NotFound
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.scheduler import parts_in_turns, take_turns
@@ -26,8 +26,8 @@ class Run(NamedTuple):
 
     rows: slice
     key: keys.EpochKey  # of their augmentation and noise
-    indices: Array  # in the stored split
-    counters: Array  # each one's word of the Philox counter: its stored index, or its place
+    indices: NDArray  # in the stored split
+    counters: NDArray  # each one's word of the Philox counter: its stored index, or its place
 
 
 class Sampler:
@@ -63,7 +63,7 @@ class Sampler:
             self.member_count,
         )
 
-    def selected(self) -> Array:
+    def selected(self) -> NDArray:
         """Return the stored indices of all the selection's samples."""
         return (
             np.arange(self.member_count)
@@ -79,7 +79,7 @@ class Sampler:
         """Return how many of a step's samples are not fillers. They come first."""
         return len(self.selection.positions or self.selection.share(step, self.samples))
 
-    def indices(self, step: int) -> Array:
+    def indices(self, step: int) -> NDArray:
         indices = np.empty(self.count(step), np.int64)
         for run in self.each_run(step):
             indices[run.rows] = run.indices
@@ -109,7 +109,7 @@ class Sampler:
             )
             yield self._run(slice(row, row := row + len(places)), later, places)
 
-    def _run(self, rows: slice, later: int, places: Array) -> Run:
+    def _run(self, rows: slice, later: int, places: NDArray) -> Run:
         """Return the samples at these places of the order, `later` epochs after the selection's."""
         selection, key, order_key = self.selection, self.key, self._order_key
         if later:
@@ -131,7 +131,7 @@ class Sampler:
 
     def _find_members(
         self, dataset: Dataset, posted: Lists, cache: ByteCache
-    ) -> tuple[Array | None, int]:
+    ) -> tuple[NDArray | None, int]:
         if not (digest := self.selection.indices_hash):
             return find_members(dataset, self.split, self.selection, cache)
         listed, stored = find_list("indices", digest, posted, cache), len(self.split.labels)
@@ -142,7 +142,7 @@ class Sampler:
             )
         return listed.entries, len(listed.entries)
 
-    def _find_weights(self, dataset: Dataset, posted: Lists, cache: ByteCache) -> Array | None:
+    def _find_weights(self, dataset: Dataset, posted: Lists, cache: ByteCache) -> NDArray | None:
         if self.selection.weights:
             key = "balanced", dataset.key, self.members_key
             return cache.get(key, 8 * self.member_count, self._balance)
@@ -156,7 +156,7 @@ class Sampler:
             )
         return running
 
-    def _balance(self) -> Array:
+    def _balance(self) -> NDArray:
         labels = self.split.labels[self.selected()]
         if labels.min() < 0:
             raise InvalidInput(
@@ -179,7 +179,7 @@ class Sampler:
             )
 
 
-def _in_turns(order: Callable[[Array], Array], places: Array) -> Array:
+def _in_turns(order: Callable[[NDArray], NDArray], places: NDArray) -> NDArray:
     if len(places) <= _TURN_PLACES:
         return order(places)
     ordered = np.empty_like(places)

@@ -2,27 +2,27 @@
 
 import numpy as np
 
-from batchwell._finish import keys
-from batchwell._finish.cpu.jit import kernel
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values import keys
+from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels import random_numbers
 from batchwell_service.store.dataset import read_only
 
 
-def running_sum(weights: Array) -> Array:
+def running_sum(weights: NDArray) -> NDArray:
     """They are scaled first, so that the sum cannot overflow."""
     return read_only(np.cumsum(weights / weights.max()))
 
 
-def draw(running: Array, key: keys.EpochKey, places: Array) -> Array:
+def draw(running: NDArray, key: keys.EpochKey, places: NDArray) -> NDArray:
     """Return the position in the selection that each place of the epoch draws."""
     # The product is below the total, so the first sum above it has a weight over 0.
-    positions: Array = _first_above(running, random_numbers.fractions(key, places) * running[-1])
+    positions: NDArray = _first_above(running, random_numbers.fractions(key, places) * running[-1])
     return positions
 
 
 @kernel
-def _first_above(running: Array, targets: Array) -> Array:
+def _first_above(running: NDArray, targets: NDArray) -> NDArray:
     """`searchsorted`, with all searches in step, so that their cache misses overlap."""
     found, span = np.zeros(len(targets), np.int64), len(running)
     while span > 1:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.archives import naming_damage
 from batchwell_service.sources.contents import CHUNK_BYTES, Chunk, Contents
@@ -43,7 +43,7 @@ class _IdxFile(ExitStack):
         check_unpacked(self._path, math.prod(shape))
         return shape
 
-    def read(self, nbytes: int) -> Array:
+    def read(self, nbytes: int) -> NDArray:
         data = self._read_up_to(nbytes)
         if len(data) < nbytes:
             raise InvalidInput(f"{self.name} is cut short")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.sources.archives import ARCHIVE_SUFFIX
 from batchwell_service.sources.contents import Chunk, Contents
@@ -160,7 +160,7 @@ def _label_at_an_end(path: Path, first: int, last: int, warnings: list[str]) -> 
     return first
 
 
-def _blocks(path: Path, columns: _Columns) -> Iterator[tuple[Array, Array]]:
+def _blocks(path: Path, columns: _Columns) -> Iterator[tuple[NDArray, NDArray]]:
     wanted = [*columns.levels, *([] if columns.label is None else [columns.label])]
     rows = (_parse(path, row, columns.width, wanted) for row in _data(path))
     while block := list(islice(rows, _CHUNK_ROWS)):
@@ -169,7 +169,7 @@ def _blocks(path: Path, columns: _Columns) -> Iterator[tuple[Array, Array]]:
         yield table[:, :_LEVELS].reshape(-1, 1, _SIDE, _SIDE), labels
 
 
-def _parse(path: Path, row: Row, width: int, wanted: list[int]) -> Array:
+def _parse(path: Path, row: Row, width: int, wanted: list[int]) -> NDArray:
     where, cells = f"{path.name}, line {row[0]}", row[1]
     if len(cells) != width:
         raise InvalidInput(f"{where} has {len(cells)} cells, and the first row {width}: mend it")

@@ -4,7 +4,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell.errors import BatchwellError
 from batchwell_service.sources.array_names import Stored
 from batchwell_service.sources.arrays import Header, map_npy, map_npz, npz_headers
@@ -22,7 +22,7 @@ def read(source: Source) -> Contents | None:
     if not files or (has_batches(source) and not source.guidance.layout):
         return None
 
-    def opened(file: str, key: str | None) -> nullcontext[Array]:
+    def opened(file: str, key: str | None) -> nullcontext[NDArray]:
         path = source.path(file)
         return nullcontext(map_npz(path, key, source.scratch) if key else map_npy(path, file))
 

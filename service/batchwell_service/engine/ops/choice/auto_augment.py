@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.ops.arguments import (
     Fill,
     WarpFilter,
@@ -67,7 +67,7 @@ _PUBLISHED = {
 
 
 @lru_cache
-def _sub_policies(policy: str) -> tuple[Array, Array, Array]:
+def _sub_policies(policy: str) -> tuple[NDArray, NDArray, NDArray]:
     """Return the primitives, their probabilities and their bins, each as (2 steps, 25)."""
     names, probabilities, bins = np.array(_PUBLISHED[policy].split()).reshape(-1, 2, 3).T
     primitives = np.array([[Primitive[name.upper()] for name in step] for step in names])

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.ops.arguments import Numeric, check_per_channel
 from batchwell_service.engine.ops.colour.color_jitter import (
@@ -50,17 +50,17 @@ class Strongest(NamedTuple):
     dropped_bits: int = 4
 
 
-def _spaced(first: Any, last: Any, bins: int, chosen: Array) -> Array:
+def _spaced(first: Any, last: Any, bins: int, chosen: NDArray) -> NDArray:
     """Return torch.linspace(first, last, bins)[chosen], which counts from the nearer end."""
     first, last = (np.asarray(each, np.float32) for each in (first, last))
     step = ((last - first) / np.float32(bins - 1)).astype(float)
     exact = np.where(chosen < bins // 2, first + step * chosen, last - step * (bins - 1 - chosen))
-    rounded: Array = exact.astype(np.float32).astype(float)
+    rounded: NDArray = exact.astype(np.float32).astype(float)
     return rounded
 
 
 @lru_cache(maxsize=64)
-def _magnitudes(strongest: Strongest, bins: int) -> Array:
+def _magnitudes(strongest: Strongest, bins: int) -> NDArray:
     """Return each primitive's argument for each bin, but for shifts, which depend on the image."""
     every, magnitudes = np.arange(bins), np.zeros((len(Primitive), bins))
     slopes = _spaced(0, strongest.shear, bins, every)
@@ -92,7 +92,7 @@ class Policy(Operation):
         return shapes
 
     def call_primitives(
-        self, samples: Samples, primitives: Array, chosen: Array, bins: int, negative: Array
+        self, samples: Samples, primitives: NDArray, chosen: NDArray, bins: int, negative: NDArray
     ) -> None:
         """Give each sample its primitive, at the magnitude of its chosen bin and with its sign."""
         shapes, strongest = samples.shapes, self.strongest

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from batchwell._finish import keys
-from batchwell._finish.cpu import philox
-from batchwell._finish.cpu.jit import kernel
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values import keys
+from batchwell._core.values.cpu import philox
+from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels.images import Images, current
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
@@ -14,7 +14,7 @@ _BLOCKS = 256  # of four words, made at a time
 
 
 @kernel
-def _threshold_at_random(images: Images, key: Array, counters: Array) -> None:
+def _threshold_at_random(images: Images, key: NDArray, counters: NDArray) -> None:
     words = np.empty(4 * _BLOCKS, np.uint64)
     for i in range(len(images.rows)):
         image, (index, epoch, domain) = current(images, i)[0], counters[i]
@@ -32,7 +32,7 @@ def _threshold_at_random(images: Images, key: Array, counters: Array) -> None:
                 )
 
 
-def binarize(images: Images, key: tuple[int, int], counter: Array) -> None:
+def binarize(images: Images, key: tuple[int, int], counter: NDArray) -> None:
     """Element i becomes 255 if floor(255 w / 2^32) is below its level, for Philox's word i."""
     _threshold_at_random(images, np.array(key, np.uint64), images.each(counter, np.uint64, 3))
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels import blend
 from batchwell_service.engine.kernels.hue import shift_hue
 from batchwell_service.engine.kernels.images import Images
@@ -25,19 +25,19 @@ from batchwell_service.engine.ops.turns import in_turns
 _ORDERS = np.array(list(itertools.permutations(range(4))))
 
 
-def adjust_brightness(images: Images, brightness_factor: Array) -> None:
+def adjust_brightness(images: Images, brightness_factor: NDArray) -> None:
     blend.blend_with_flat(images, images.each(brightness_factor, np.float32), False)
 
 
-def adjust_contrast(images: Images, contrast_factor: Array) -> None:
+def adjust_contrast(images: Images, contrast_factor: NDArray) -> None:
     blend.blend_with_flat(images, images.each(contrast_factor, np.float32), True)
 
 
-def adjust_saturation(images: Images, saturation_factor: Array) -> None:
+def adjust_saturation(images: Images, saturation_factor: NDArray) -> None:
     blend.blend_with_grey(images, images.each(saturation_factor, np.float32))
 
 
-def adjust_hue(images: Images, hue_factor: Array) -> None:
+def adjust_hue(images: Images, hue_factor: NDArray) -> None:
     in_turns(shift_hue, images, (hue_factor * 255).astype(np.int32))
 
 
@@ -71,7 +71,7 @@ class ColorJitter(Operation):
         contrast = between(uniforms[1], *self.contrast)
         saturation = between(uniforms[2], *self.saturation)
         hue = between(uniforms[3], *self.hue)
-        steps: tuple[tuple[Function, Array, dict[str, Any]], ...] = (
+        steps: tuple[tuple[Function, NDArray, dict[str, Any]], ...] = (
             (adjust_brightness, brightness != 1, {"brightness_factor": brightness}),
             (adjust_contrast, contrast != 1, {"contrast_factor": contrast}),
             (adjust_saturation, coloured & (saturation != 1), {"saturation_factor": saturation}),

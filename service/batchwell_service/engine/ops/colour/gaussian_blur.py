@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.blur import blur
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import (
@@ -19,7 +19,7 @@ from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.engine.ops.turns import in_turns
 
 
-def gaussian_blur(images: Images, kernel_size: tuple[int, int], sigma: Array) -> None:
+def gaussian_blur(images: Images, kernel_size: tuple[int, int], sigma: NDArray) -> None:
     in_turns(blur, images, kernel_size, images.each(sigma))
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from batchwell._finish.cpu.jit import kernel
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels import math64, warp
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import (
@@ -33,8 +33,8 @@ from batchwell_service.engine.ops.turns import in_turns
 
 @kernel
 def _inverse_matrices(
-    angles: Array, translations: Array, scales: Array, shears: Array, centres: Array
-) -> Array:
+    angles: NDArray, translations: NDArray, scales: NDArray, shears: NDArray, centres: NDArray
+) -> NDArray:
     """Invert: shear, then rotate and scale about the centre, then translate.
 
     The last bits decide some pixels, so the sums keep the order that torchvision has.
@@ -58,7 +58,7 @@ def _inverse_matrices(
 
 
 def warp_images(
-    images: Images, matrices: Array, interpolation: str, fill: tuple[float, ...]
+    images: Images, matrices: NDArray, interpolation: str, fill: tuple[float, ...]
 ) -> None:
     if interpolation == "nearest":
         in_turns(warp.warp_nearest, images, matrices, fill_levels(fill))

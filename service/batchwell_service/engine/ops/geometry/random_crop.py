@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BeforeValidator, StrictBool
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels import box
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import (
@@ -23,12 +23,12 @@ from batchwell_service.engine.ops.operation import Operation, below
 from batchwell_service.engine.ops.shapes import Shapes
 
 
-def crop(images: Images, top: Array, left: Array, height: int, width: int) -> None:
+def crop(images: Images, top: NDArray, left: NDArray, height: int, width: int) -> None:
     """Outside the image it is black."""
     box.take_windows(images, np.stack((top, left), 1), (1, 1), 0, fill_levels((0,)))
 
 
-def call_crop(samples: Samples, top: Array, left: Array, height: int, width: int) -> None:
+def call_crop(samples: Samples, top: NDArray, left: NDArray, height: int, width: int) -> None:
     before = samples.shapes
     after = before.resized(height, width)
     window = {"top": top, "left": left, "height": height, "width": width}
@@ -72,7 +72,7 @@ class RandomCrop(Operation):
         top, left = below(down, shapes.height - height + 1), below(across, shapes.width - width + 1)
         call_crop(samples, top, left, height, width)
 
-    def _needed(self, shapes: Shapes) -> Array:
+    def _needed(self, shapes: Shapes) -> NDArray:
         """torchvision adds all that an axis lacks to each of its two ends."""
         rows, columns = np.maximum(self.size - shapes.table[:, 1:], 0).T
         return np.stack((columns, rows, columns, rows), 1)

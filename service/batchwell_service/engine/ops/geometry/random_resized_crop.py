@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import (
     Antialias,
@@ -24,10 +24,10 @@ from batchwell_service.engine.ops.shapes import Shapes
 
 def resized_crop(
     images: Images,
-    top: Array,
-    left: Array,
-    height: Array,
-    width: Array,
+    top: NDArray,
+    left: NDArray,
+    height: NDArray,
+    width: NDArray,
     size: tuple[int, int],
     interpolation: str,
 ) -> None:
@@ -67,7 +67,7 @@ class RandomResizedCrop(Operation):
         samples.will_read_only(top, top + height)
         samples.call(resized_crop, when=changes, becomes=after, **window, **resizing)
 
-    def _central_boxes(self, shapes: Shapes) -> Array:
+    def _central_boxes(self, shapes: Shapes) -> NDArray:
         """When no attempt fits: the largest box in the centre whose ratio is within the range."""
         (least, most), ratios = self.ratio, shapes.width / shapes.height
         height = np.where(ratios < least, np.rint(shapes.width / least), shapes.height)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import StrictBool
 
-from batchwell._finish.cpu.jit import kernel
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import (
@@ -26,7 +26,9 @@ from batchwell_service.engine.ops.shapes import Shapes
 
 
 @kernel
-def _inverse_matrices(angles: Array, sizes: Array, centres: Array, new_sizes: Array) -> Array:
+def _inverse_matrices(
+    angles: NDArray, sizes: NDArray, centres: NDArray, new_sizes: NDArray
+) -> NDArray:
     """Pillow's matrices for a turn about a centre, onto a canvas of a new size. All are (x, y)."""
     matrices = np.empty((len(angles), 6))
     for i in range(len(angles)):
@@ -42,8 +44,8 @@ def _inverse_matrices(angles: Array, sizes: Array, centres: Array, new_sizes: Ar
 
 
 def _matrices(
-    angles: Any, before: Array, after: Array, center: tuple[float, float] | None
-) -> Array:
+    angles: Any, before: NDArray, after: NDArray, center: tuple[float, float] | None
+) -> NDArray:
     sizes, new_sizes = (np.array(each[:, :0:-1], float, order="C") for each in (before, after))
     centres = np.full_like(sizes, center or sizes / 2)
     return _inverse_matrices(np.full(len(sizes), angles, float), sizes, centres, new_sizes)
@@ -51,7 +53,7 @@ def _matrices(
 
 def rotate(
     images: Images,
-    angle: Array,
+    angle: NDArray,
     interpolation: str,
     expand: bool,
     center: tuple[float, float] | None,
@@ -117,5 +119,5 @@ class RandomRotation(Operation):
         )
 
     @staticmethod
-    def _turned(shapes: Shapes, right_angle: int) -> Array:
+    def _turned(shapes: Shapes, right_angle: int) -> NDArray:
         return shapes.table[:, [0, 2, 1]] if right_angle % 180 else shapes.table

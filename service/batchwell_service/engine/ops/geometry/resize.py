@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from batchwell._protocol.wire import Array
+from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.kernels.resample import FILTERS, resample, resample_nearest
 from batchwell_service.engine.ops.arguments import (
@@ -20,14 +20,14 @@ from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.engine.ops.turns import in_turns
 
 
-def resize_boxes(images: Images, boxes: Array, interpolation: str) -> None:
+def resize_boxes(images: Images, boxes: NDArray, interpolation: str) -> None:
     if interpolation == "nearest":
         resample_nearest(images, boxes)
     else:
         in_turns(resample, images, boxes, FILTERS.index(interpolation))
 
 
-def resize(images: Images, size: Array, interpolation: str) -> None:
+def resize(images: Images, size: NDArray, interpolation: str) -> None:
     boxes = images.each(0, np.int64, 4)
     boxes[:, 2:] = images.old_shapes()[:, 1:]
     resize_boxes(images, boxes, interpolation)

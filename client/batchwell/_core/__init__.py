@@ -1,0 +1,1 @@
+"""All that the service imports of the client, besides its public names."""

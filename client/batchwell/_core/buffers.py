@@ -1,0 +1,61 @@
+"""Reuse of large buffers. A fresh one costs a page fault for every 4 KiB that is written."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from batchwell._core.arrays import Bytes
+
+_SMALL = 1 << 16  # malloc already reuses blocks this small
+_ALIGNMENT = 64
+
+
+class BufferPool:
+    """Lends buffers, and takes one back only when its last view is gone.
+
+    It has no lock, since a buffer may come back from the garbage collector in any thread, or in
+    a forked child. Each operation on a deque is atomic.
+    """
+
+    def __init__(self, max_idle_bytes: int, max_idle_buffers: int = 64) -> None:
+        self._max_idle_bytes = max_idle_bytes
+        self._idle: deque[Bytes] = deque(maxlen=max_idle_buffers)
+        self.spare_bytes: Callable[[], int] = lambda: max_idle_bytes  # a limit that may change
+
+    def take(self, nbytes: int) -> Bytes:
+        if nbytes < _SMALL:
+            return np.empty(nbytes, np.uint8)
+        backing = self._find(nbytes + _ALIGNMENT)
+        if backing is None:  # with room to spare, so that a slightly larger request can reuse it
+            self._trim()
+            backing = np.empty(nbytes + nbytes // 8, np.uint8)
+        # Every view keeps `lease` alive: numpy follows bases only as far as the last array.
+        lease = np.frombuffer(backing.data, np.uint8)
+        weakref.finalize(lease, self._give_back, backing).atexit = False
+        start = -lease.__array_interface__["data"][0] % _ALIGNMENT
+        return lease[start : start + nbytes]
+
+    def _find(self, nbytes: int) -> Bytes | None:
+        with suppress(IndexError):
+            for _ in range(len(self._idle)):
+                backing = self._idle.pop()  # the latest is the likeliest to be in the CPU's cache
+                if nbytes <= len(backing) <= 2 * nbytes:
+                    return backing
+                self._idle.appendleft(backing)
+        return None
+
+    def _give_back(self, backing: Bytes) -> None:
+        self._idle.append(backing)
+        self._trim()
+
+    def _trim(self) -> None:
+        allowed = min(self._max_idle_bytes, self.spare_bytes())
+        with suppress(IndexError):
+            while sum(map(len, self._idle.copy())) > allowed:
+                self._idle.popleft()
+
+
+buffers = BufferPool(max_idle_bytes=256 << 20, max_idle_buffers=16)  # the client's own

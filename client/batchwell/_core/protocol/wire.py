@@ -1,0 +1,150 @@
+"""A batch as bytes: one safetensors document. In a stream, each follows its own length.
+
+The stock library copies on both save and load, and has no bfloat16 for numpy. So the header is
+written and read here, and the tensors are views of the buffer that crosses the socket.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from batchwell._core.arrays import Arrays, Bytes
+from batchwell.errors import ProtocolError
+
+TensorSpec = tuple[str, str, tuple[int, ...]]  # name, dtype, shape
+
+LENGTH_BYTES = 8
+_MAX_HEADER_BYTES = 1 << 16
+_ALIGNMENT = 64
+
+# dtype: (safetensors' name, how numpy holds it). bfloat16 is held as its bits.
+DTYPES: dict[str, tuple[str, np.dtype[Any]]] = {
+    "int64": ("I64", np.dtype("<i8")),
+    "float32": ("F32", np.dtype("<f4")),
+    "float16": ("F16", np.dtype("<f2")),
+    "bfloat16": ("BF16", np.dtype("<u2")),
+    "uint8": ("U8", np.dtype("u1")),
+    "bool": ("BOOL", np.dtype("?")),
+}
+_NUMPY_BY_TAG = dict(DTYPES.values())
+
+
+@dataclass(frozen=True)
+class Header:
+    """The header of a safetensors document, which says where each tensor lies."""
+
+    encoded: bytes  # with its length in front
+    tensors: tuple[tuple[str, np.dtype[Any], tuple[int, ...], int], ...]  # ..., shape, offset
+    document_bytes: int
+
+    def views(self, document: Bytes) -> Arrays:
+        return {
+            name: np.ndarray(shape, dtype, document, len(self.encoded) + offset)
+            for name, dtype, shape, offset in self.tensors
+        }
+
+
+def pack_length(length: int) -> bytes:
+    return length.to_bytes(LENGTH_BYTES, "little")
+
+
+@lru_cache(maxsize=256)
+def batch_header(
+    count: int,
+    image_shape: tuple[int, ...],
+    dtype: str,
+    label_shape: tuple[int, ...],
+    wire: str,
+    erasures: int = 0,
+    noisy: bool = False,
+) -> Header:
+    """Return a batch's header. The widest types come first, so that every tensor is aligned."""
+    specs: list[TensorSpec] = [
+        ("labels", "int64", (count, *label_shape)),
+        ("indices", "int64", (count,)),
+    ]
+    if wire == "pixels":
+        specs += [("erased", "int64", (count, erasures, 4))] if erasures else []
+        specs += [("counters", "int64", (count, 2))] if noisy else []
+        specs.append(("pixels", "uint8", (count, *image_shape)))
+    else:
+        specs += [("log_det", "float32", (count,)), ("images", dtype, (count, *image_shape))]
+    return _write_header([*specs, ("mask", "bool", (count,))])
+
+
+def ragged_header(count: int, levels: int, label_shape: tuple[int, ...]) -> Header:
+    """Return the header of a batch whose images have their own shapes, and lie end to end."""
+    return _write_header(
+        [
+            ("labels", "int64", (count, *label_shape)),
+            ("indices", "int64", (count,)),
+            ("shapes", "int64", (count, 3)),
+            ("pixels", "uint8", (levels,)),
+            ("mask", "bool", (count,)),
+        ]
+    )
+
+
+def _write_header(specs: list[TensorSpec]) -> Header:
+    entries, end = {}, 0
+    for name, tensor_dtype, shape in specs:
+        tag, held_as = DTYPES[tensor_dtype]
+        start, end = end, end + math.prod(shape) * held_as.itemsize
+        entries[name] = {"dtype": tag, "shape": shape, "data_offsets": (start, end)}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-(LENGTH_BYTES + len(text)) % _ALIGNMENT)
+    return _parse_header(pack_length(len(text)) + text)
+
+
+@lru_cache(maxsize=256)
+def _parse_header(header: bytes) -> Header:
+    tensors, end = [], 0
+    try:
+        entries = json.loads(header[LENGTH_BYTES:])
+        entries.pop("__metadata__", None)
+        for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+            start, (first, end) = end, entry["data_offsets"]
+            dtype, shape = _NUMPY_BY_TAG[entry["dtype"]], tuple(entry["shape"])
+            if not all(type(number) is int and number >= 0 for number in (*shape, end)):
+                raise ValueError(f"{name} has the shape {shape} and ends at {end}")
+            if len(shape) > 4 or 0 in shape:  # numpy has limits on both, even without any bytes
+                raise ValueError(f"{name} has the shape {shape}")
+            if (first, end) != (start, start + math.prod(shape) * dtype.itemsize):
+                raise ValueError(f"{name} does not fill {start}..{end}")
+            tensors.append((name, dtype, shape, start))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ProtocolError(f"bad batch header: {error!r:.200}") from None
+    return Header(header, tuple(tensors), len(header) + end)
+
+
+def parse(document: Bytes) -> Arrays:
+    """Return a document's tensors as views of it."""
+    length = int.from_bytes(document[:LENGTH_BYTES].tobytes(), "little")
+    if length > min(_MAX_HEADER_BYTES, len(document) - LENGTH_BYTES):
+        raise ProtocolError(f"a batch of {len(document)} bytes claims a header of {length}")
+    header = _parse_header(document[: LENGTH_BYTES + length].tobytes())
+    if header.document_bytes != len(document):
+        raise ProtocolError(f"a batch of {len(document)} bytes describes {header.document_bytes}")
+    return header.views(document)
+
+
+def read_frames(
+    fill: Callable[[memoryview], int], allocate: Callable[[int], Bytes], max_bytes: int
+) -> Iterator[Bytes]:
+    """Yield the whole documents of a stream. `fill` fills its argument unless the stream ends."""
+    prefix = bytearray(LENGTH_BYTES)
+    while received := fill(memoryview(prefix)):
+        if received < LENGTH_BYTES:
+            raise ProtocolError("the stream ended inside a frame's length")
+        length = int.from_bytes(prefix, "little")
+        if not LENGTH_BYTES < length <= max_bytes:
+            raise ProtocolError(f"a frame claims {length} bytes; at most {max_bytes} were due")
+        document = allocate(length)
+        if (received := fill(document.data)) < length:
+            raise ProtocolError(f"the stream ended {received} bytes into a frame of {length}")
+        yield document

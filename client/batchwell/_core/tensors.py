@@ -1,0 +1,31 @@
+"""Between numpy and torch. torch is imported only when a caller needs it."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchwell._core.arrays import NDArray
+from batchwell.errors import InvalidInput
+
+if TYPE_CHECKING:
+    import torch
+
+
+def require_torch(for_what: str) -> None:
+    try:
+        import torch  # noqa: F401
+    except ImportError:
+        raise InvalidInput(f"{for_what} needs torch, which is not installed") from None
+
+
+def as_tensor(array: NDArray) -> "torch.Tensor":
+    """Share an array from the wire with torch. uint16 there is bfloat16."""
+    import torch
+
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if array.dtype == np.uint16 else tensor
+
+
+def is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)

@@ -1,0 +1,101 @@
+"""Makes batches on the trainer's CPU."""
+
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from batchwell._core.arrays import Arrays, NDArray
+from batchwell._core.buffers import buffers
+from batchwell._core.protocol.axes import Axes, channels_last
+from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.wire import DTYPES
+from batchwell._core.tensors import as_tensor
+from batchwell._core.values.arguments import FinishArguments
+from batchwell._delivery import lookup
+from batchwell.batch import Batch
+
+
+@cache
+def has_kernels() -> bool:
+    """Whether the extra `fast` is installed, and works with this numpy."""
+    try:
+        from batchwell._core.values.cpu import jit
+    except (ImportError, OSError):  # llvmlite raises the second if its library cannot load
+        return False
+    return jit.COMPILES
+
+
+def can_finish(plan: Plan) -> bool:
+    """Whether this process can make the values from the plan's pixels."""
+    return bool(plan.tables or has_kernels())
+
+
+def finish_pixels(arguments: FinishArguments, arrays: Arrays) -> None:
+    """Replace `pixels`, and what came with them, by `images` and `log_det`."""
+    pixels, dtype = arrays.pop("pixels"), DTYPES[arguments.recipe.dtype][1]
+    images = buffers.take(pixels.size * dtype.itemsize).view(dtype).reshape(pixels.shape)
+    rows, log_det = np.arange(len(pixels)), np.empty(len(pixels), np.float32)
+    if arguments.tables and not has_kernels():
+        lookup.look_up(arguments.tables, pixels, images, log_det)
+        erase = lookup.erase
+    else:
+        from batchwell._core.values.cpu.launch import erase, finish
+
+        if arguments.tables:
+            finish(arguments, pixels, rows, rows, images, log_det)
+        else:
+            counters = arrays.pop("counters")
+            for run, part in arguments.runs(counters):
+                indices = counters[part, 0].copy()
+                finish(run, pixels, rows[part], indices, images[part], log_det[part])
+    if (boxes := arrays.pop("erased", None)) is not None:
+        erase(arguments, boxes, images)
+    arrays.update(images=images, log_det=log_det)
+
+
+class CpuFinisher:
+    """Makes batches of numpy arrays or of CPU tensors."""
+
+    def __init__(self, plan: Plan, framework: str, device: Any = None, axes: Axes = "NCHW") -> None:
+        self._plan, self._framework, self._device, self._axes = plan, framework, device, axes
+
+    @cached_property
+    def arguments(self) -> FinishArguments:
+        return FinishArguments.for_pixels(self._plan)
+
+    def with_seed(self, seed: int) -> "CpuFinisher":
+        if self._plan.tables:  # without noise, nothing here is random
+            return self
+        return CpuFinisher(self._plan.with_seed(seed), self._framework, self._device, self._axes)
+
+    def compile(self) -> None:
+        """Finish one blank image now, so that no stream waits and no forked worker compiles."""
+        blank: Arrays = {"pixels": np.zeros((1, *self.arguments.image_shape), np.uint8)}
+        blank["counters"] = np.zeros((1, 2), np.int64)
+        if erasures := len(self._plan.erased_values):
+            blank["erased"] = np.zeros((1, erasures, 4), np.int64)
+        finish_pixels(self.arguments, blank)
+
+    def finish(self, arrays: Arrays) -> Batch:
+        if (shapes := arrays.pop("shapes", None)) is not None:
+            return self._finish_ragged(arrays, shapes)
+        if "pixels" in arrays:
+            finish_pixels(self.arguments, arrays)
+        if self._axes == "NHWC":
+            arrays["images"] = channels_last(arrays["images"])
+        if self._framework == "numpy":
+            return Batch(**arrays)
+        return Batch(**{name: as_tensor(array) for name, array in arrays.items()})
+
+    def hand_over(self, finished: Batch) -> Batch:
+        return finished if self._device is None else finished.to(self._device)
+
+    def _finish_ragged(self, arrays: Arrays, shapes: NDArray) -> Batch:
+        """Return a batch whose images are a list."""
+        flat = np.split(arrays.pop("pixels"), np.cumsum(shapes.prod(1))[:-1])
+        convert = as_tensor if self._framework == "torch" else np.asarray
+        levels = [each.reshape(shape) for each, shape in zip(flat, shapes, strict=True)]
+        images = [convert(channels_last(each) if self._axes == "NHWC" else each) for each in levels]
+        arrays["log_det"] = np.zeros(len(images), np.float32)
+        return Batch(images, **{name: convert(array) for name, array in arrays.items()})

@@ -1,0 +1,71 @@
+"""Where a trainer wants its batches: in which framework, and on which device."""
+
+from typing import Any, Protocol
+
+from batchwell._core.arrays import Arrays
+from batchwell._core.protocol.axes import Axes
+from batchwell._core.protocol.plan import Plan, Wire
+from batchwell._core.tensors import require_torch
+from batchwell._delivery.cpu import CpuFinisher
+from batchwell.batch import Batch
+from batchwell.errors import InvalidInput
+
+
+class Finisher(Protocol):
+    """Makes batches. `finish` runs on the prefetch thread, and `hand_over` on the trainer's."""
+
+    def finish(self, arrays: Arrays) -> Any: ...
+
+    def hand_over(self, finished: Any) -> Batch: ...
+
+
+class Destination:
+    """A framework, a device and axes, checked against each other and against the recipe."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        wire: Wire,
+        framework: str,
+        device: Any = None,
+        axes: Axes = "NCHW",
+        gpu_may_finish: bool = False,
+    ) -> None:
+        if framework not in ("torch", "numpy"):
+            raise InvalidInput(f"framework={framework!r}: use 'torch' or 'numpy'")
+        if framework == "torch":
+            require_torch("framework='torch' (give framework='numpy' to do without)")
+        elif device is not None:
+            raise InvalidInput(f"device={device!r} needs framework='torch'")
+        elif plan.recipe.dtype == "bfloat16":
+            raise InvalidInput("dtype='bfloat16' needs framework='torch'")
+        self._plan, self._wire, self.framework, self._axes = plan, wire, framework, axes
+        self._device = None if device is None else _checked_device(device)
+        self.cpu_finisher = CpuFinisher(plan, framework, self._device, axes)
+        self._gpu_finishes = wire == "pixels" and gpu_may_finish
+        if wire == "pixels":
+            self.cpu_finisher.compile()
+
+    def on_cpu(self) -> "Destination":
+        return Destination(self._plan, self._wire, self.framework, axes=self._axes)
+
+    def finisher(self, seed: int) -> Finisher:
+        """Return a finisher for one pass."""
+        on_cpu = self.cpu_finisher.with_seed(seed)
+        if self._device is None or self._device.type != "cuda":
+            return on_cpu
+        from batchwell._delivery.cuda import CudaFinisher
+
+        return CudaFinisher(self._device, on_cpu.arguments, self._axes, self._gpu_finishes)
+
+
+def _checked_device(device: Any) -> Any:
+    import torch
+
+    try:
+        checked = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise InvalidInput(f"device={device!r}: {error}") from None
+    if checked.type == "cuda" and (checked.index or 0) >= torch.cuda.device_count():
+        raise InvalidInput(f"device={device!r}: torch sees {torch.cuda.device_count()} GPU(s)")
+    return checked

@@ -1,0 +1,1 @@
+"""Compares a model's samples with the real images."""

@@ -1,0 +1,203 @@
+"""HTTP, one attempt at a time. httpx's errors stop here, and become batchwell's."""
+
+import json
+import logging
+import os
+import socket
+import ssl
+import struct
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import httpx
+
+from batchwell._core.protocol.descriptions import JOB_HEADER, WAITING_HEADER
+from batchwell._core.protocol.handshake import AGENT, PROTOCOL, PROTOCOL_HEADER, mismatch
+from batchwell._core.protocol.parameters import spell
+from batchwell._core.proxies import proxy_for, transport_for
+from batchwell._http.direct import DirectConnections
+from batchwell._http.response import HttpxResponse, NetworkFault, Response, refusal
+from batchwell.errors import (
+    BatchwellError,
+    InvalidInput,
+    ListNeeded,
+    ProtocolError,
+    VersionMismatch,
+)
+from batchwell.version import __version__
+
+_CONNECT_SECONDS = 5.0
+
+# httpx logs every URL at INFO. The filter drops ours, and leaves the program's other requests.
+_sending = ContextVar("sending", default=False)
+logging.getLogger("httpx").addFilter(lambda _record: not _sending.get())
+
+
+@dataclass(frozen=True)
+class ConnectionSettings:
+    """What a connection needs besides a URL."""
+
+    token: str | None = field(repr=False)
+    timeout: float
+    verify: bool | str
+    job: str = ""
+
+
+class OnDemand(bytes):
+    """A body that the query names by its hash, and that is sent only to a replica that lacks it."""
+
+
+def checked_url(url: str) -> str:
+    url = url.strip().rstrip("/")
+    with suppress(httpx.InvalidURL):
+        parsed = httpx.URL(url)
+        if parsed.scheme in ("http", "https") and parsed.host and not parsed.query:
+            return url
+    raise InvalidInput(f"url={url!r}: write it as http://HOST:PORT")
+
+
+class Connection:
+    """Keep-alive HTTP to one replica, for the process that made it."""
+
+    def __init__(self, url: str, settings: ConnectionSettings) -> None:
+        self._url = url
+        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._interrupted = False
+        headers = {
+            "User-Agent": AGENT + __version__,
+            PROTOCOL_HEADER: str(PROTOCOL),
+            "Accept-Encoding": "identity",
+        }
+        if settings.job:
+            headers[JOB_HEADER] = quote(settings.job, errors="replace")
+        if settings.token:
+            headers["Authorization"] = f"Bearer {settings.token}"
+        connect_seconds, parsed = min(settings.timeout, _CONNECT_SECONDS), httpx.URL(url)
+        verify = _tls_context(settings.verify) if parsed.scheme == "https" else False
+        self._direct = None
+        if parsed.scheme == "http" and not (proxy_for(parsed) or parsed.userinfo):
+            timeouts = connect_seconds, settings.timeout
+            self._direct = DirectConnections(str(parsed), headers, timeouts)
+        self._http = httpx.Client(
+            headers=headers,
+            timeout=httpx.Timeout(settings.timeout, connect=connect_seconds),
+            transport=transport_for(parsed, verify),
+        )
+        self.close = weakref.finalize(
+            self, _close, self._http, self._direct, self._sockets, os.getpid()
+        )
+
+    @contextmanager
+    def ask(
+        self,
+        path: str,
+        query: Mapping[str, Any],
+        body: bytes | None,
+        wait_share: float | None = None,
+    ) -> Iterator[Response]:
+        if isinstance(body, OnDemand):
+            with suppress(ListNeeded), self.ask(path, query, None, wait_share) as known:
+                yield known
+                return
+        spelled = {name: spell(value) for name, value in query.items()}
+        target = f"{path}?{urlencode(spelled, safe=',()[]')}"
+        direct = self._direct if "positions" in query and body is None else None
+        with direct.get(target) if direct else self._ask(target, body, wait_share) as response:
+            if response.headers.get(PROTOCOL_HEADER) == str(PROTOCOL):
+                yield response
+                return
+        raise self._what_answered()
+
+    def _what_answered(self) -> BatchwellError:
+        """Something without our protocol did: another version, or a proxy with its own page."""
+        with (
+            self._ask("/health", None, None) as response,
+            suppress(ValueError, LookupError, TypeError),
+        ):
+            health = json.loads(response.read())
+            if health["backend"] and health["version"] != __version__:
+                return VersionMismatch(mismatch(__version__, str(health["version"])))
+        return ProtocolError(
+            f"the answer lacks the header {PROTOCOL_HEADER}: it is from a proxy or another server, "
+            "not from batchwell"
+        )
+
+    @contextmanager
+    def _ask(self, target: str, body: bytes | None, wait_share: float | None) -> Iterator[Response]:
+        response = None
+        try:
+            request = self._http.build_request(
+                "GET" if body is None else "POST",
+                self._url + target,  # with `params`, httpx would parse it three times
+                content=body,
+                headers=None if wait_share is None else {WAITING_HEADER: f"{wait_share:.3f}"},
+                extensions={"trace": self._note_socket},
+            )
+            with closing(response := self._send(request)):
+                if response.status_code != 200:
+                    raise refusal(response.status_code, response.reason_phrase, response.read())
+                yield HttpxResponse(response)
+        except httpx.InvalidURL as error:
+            raise InvalidInput(f"the options do not fit in a URL: {error}") from None
+        except httpx.RequestError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise BatchwellError(f"{self._url}: {error}; give verify=CA_FILE") from None
+            raise NetworkFault(f"{type(error).__name__}: {error}") from error
+        finally:
+            if response:  # breaks a reference cycle that would keep both bodies until a GC
+                response.stream = httpx.ByteStream(b"")
+
+    def interrupt(self) -> None:
+        """From any thread, make a blocked read fail now. Closing a socket would not wake it."""
+        self._interrupted = True
+        for each in list(self._sockets):
+            with suppress(OSError):
+                # Makes the close send RST. A service whose send buffer is full does not notice
+                # a FIN, and would hold the stream's memory until its stall timeout.
+                each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            with suppress(OSError):
+                socket.socket.shutdown(each, socket.SHUT_RDWR)  # beneath TLS, if there is any
+
+    def _send(self, request: httpx.Request) -> httpx.Response:
+        token = _sending.set(True)
+        try:
+            return self._http.send(request, stream=True)
+        finally:
+            _sending.reset(token)
+
+    def _note_socket(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._sockets.add(details["return_value"].get_extra_info("socket"))
+            if self._interrupted:
+                self.interrupt()
+
+
+def _close(
+    http: httpx.Client,
+    direct: DirectConnections | None,
+    sockets: "weakref.WeakSet[socket.socket]",
+    owner: int,
+) -> None:
+    if direct:
+        direct.close()
+    if os.getpid() == owner:
+        http.close()
+    else:  # httpx's locks may have been held at the fork, so only the descriptors are let go
+        for each in list(sockets):
+            each.close()
+
+
+@lru_cache(maxsize=8)
+def _tls_context(verify: bool | str) -> ssl.SSLContext:
+    if isinstance(verify, bool):
+        return httpx.create_ssl_context(verify=verify)
+    try:
+        return ssl.create_default_context(cafile=verify)
+    except OSError as error:
+        raise InvalidInput(f"verify={verify!r} is not a file of certificates: {error}") from None

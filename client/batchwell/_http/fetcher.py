@@ -1,0 +1,139 @@
+"""A plan's batches as numpy arrays, fetched whole and in order through any fault."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import safetensors.numpy
+
+from batchwell._core.arrays import Arrays
+from batchwell._core.buffers import buffers
+from batchwell._core.protocol.lists import pack_lists
+from batchwell._core.protocol.plan import Plan, Wire
+from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
+from batchwell._core.protocol.wire import Header, batch_header, parse, ragged_header, read_frames
+from batchwell._http.connection import Connection, OnDemand
+from batchwell._http.pace import Pace
+from batchwell._http.replicas import Replicas
+from batchwell._http.response import Response, read_tensors
+from batchwell.errors import ProtocolError
+
+# Longer streams save round trips. Shorter ones let a load balancer pick a replica more often.
+_STREAM_BYTES = 256 << 20
+_MAX_RAGGED_LEVELS = 4 << 30
+_NO_ORDER = {
+    **dict.fromkeys(("weights", "weights_hash", "epoch_size")),
+    **dict.fromkeys(("endless", "pad_last"), False),
+}
+
+
+def dataset_path(name: str, route: str) -> str:
+    return f"/datasets/{quote(name, safe='')}/{route}"
+
+
+class BatchFetcher:
+    """Asks for the batches of one plan, pinned to its recipe and its version of the data."""
+
+    def __init__(self, plan: Plan, wire: Wire, lists: bytes | None = None) -> None:
+        self.plan = plan
+        self.wire = wire
+        self._lists = OnDemand(lists) if lists else None
+
+    def stream(
+        self, replicas: Replicas, selection: Selection, pace: Pace
+    ) -> Generator[Arrays, None, None]:
+        """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
+        steps = selection.count_steps(self.plan.samples)
+        frame_bytes = self._header(selection.rows(0, self.plan.samples)).document_bytes
+        query, most = self._query(selection), max(2, _STREAM_BYTES // frame_bytes)
+        path, step = dataset_path(self.plan.dataset, "stream"), 0
+
+        def attempt(connection: Connection) -> Iterator[Arrays]:
+            nonlocal step
+            while (asked := step) < steps:
+                part = {**query, "count": min(most, pace.steps_for_a_stream), "step": step}
+                with connection.ask(path, part, self._lists, pace.wait_share) as response:
+                    for frame in read_frames(response.fill, buffers.take, frame_bytes):
+                        count = selection.rows(step, self.plan.samples)
+                        arrays = self._checked(parse(frame), count)
+                        step += 1
+                        yield arrays
+                if step == asked:
+                    raise ProtocolError("the stream held no batch")
+
+        with closing(replicas):
+            yield from replicas.persist(attempt, pinned=True)
+
+    def fetch(self, replicas: Replicas, selection: Selection) -> Arrays:
+        """Return the batch of the selection's positions."""
+        count = len(selection.positions or ())
+
+        def read(response: Response) -> Arrays:
+            if not (length := response.headers.get("Content-Length", "")).isdecimal():  # a proxy's
+                document = np.frombuffer(bytearray(response.read()), np.uint8)
+            else:
+                # One byte more, so that the end of the body is seen and the connection is kept.
+                most = self._header(count, _MAX_RAGGED_LEVELS).document_bytes
+                room = buffers.take(min(most, int(length)) + 1)
+                document = room[: response.fill(room.data)]
+            return self._checked(parse(document), count)
+
+        path = dataset_path(self.plan.dataset, "batch")
+        positions = ",".join(map(str, selection.positions or ()))
+        query = {**self._query(selection), "positions": positions}
+        return replicas.fetch(path, query, read, self._lists)
+
+    def members(self, replicas: Replicas) -> Arrays:
+        """Return the `labels` and the stored `indices` of the selected samples."""
+        selection = self.plan.selection.changed()
+        query = {name: value for name, value in selection.items() if name in MEMBER_FIELDS}
+        query["fingerprint"] = self.plan.fingerprint
+        path = dataset_path(self.plan.dataset, "labels")
+        return replicas.fetch(path, query, read_tensors, self._lists)
+
+    def without_order(self) -> "BatchFetcher":
+        """Return one for the selected samples by position, without what shapes an epoch."""
+        plan = self.plan
+        selection = plan.selection.model_copy(update=_NO_ORDER)
+        update = {"selection": selection, "samples": plan.selected}
+        indices = self._lists and safetensors.numpy.load(bytes(self._lists)).get("indices")
+        return BatchFetcher(
+            plan.model_copy(update=update), self.wire, pack_lists({"indices": indices})
+        )
+
+    def _query(self, selection: Selection) -> dict[str, Any]:
+        pinned: dict[str, Any] = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
+        if self.plan.class_count is not None:  # class names are no part of the fingerprint
+            pinned["class_count"] = self.plan.class_count
+        query = {**self.plan.recipe.changed(), **selection.changed(), **pinned}
+        if selection.augment == selection.is_training:  # beside random ops, only a default is false
+            del query["augment"]
+        return query
+
+    def _header(self, count: int, ragged_levels: int = 0) -> Header:
+        plan = self.plan
+        labels = (len(plan.class_names),) if plan.recipe.one_hot else ()
+        if plan.image_shape is None:
+            return ragged_header(count, ragged_levels, labels)
+        dtype, erasures, noisy = plan.recipe.dtype, len(plan.erased_values), plan.tables is None
+        return batch_header(count, plan.image_shape, dtype, labels, self.wire, erasures, noisy)
+
+    def _checked(self, tensors: Arrays, count: int) -> Arrays:
+        """Return the tensors that the plan calls for."""
+        checked = {}
+        levels = (
+            int(tensors["shapes"].prod(-1).sum())
+            if "shapes" in tensors and self.wire == "ragged"
+            else 0
+        )
+        for name, dtype, shape, _ in self._header(count, levels).tensors:
+            if (array := tensors.get(name)) is None:
+                raise ProtocolError(f"a batch lacks {name}")
+            if (array.dtype, array.shape) != (dtype, shape):
+                raise ProtocolError(f"{name} is {array.dtype} {array.shape}, not {dtype} {shape}")
+            # The small ones are copied, so that keeping labels does not keep every image alive.
+            shared = name in ("images", "pixels") and array.flags.aligned
+            checked[name] = array if shared else array.copy()
+        return checked

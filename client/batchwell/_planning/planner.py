@@ -1,0 +1,256 @@
+"""Asks the service what a loader's or a dataset's options come to."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from batchwell._core.messages import explain
+from batchwell._core.protocol.axes import Axes
+from batchwell._core.protocol.descriptions import OperationInfo, Stats
+from batchwell._core.protocol.lists import pack_lists
+from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.selection import Selection
+from batchwell._core.recipe import Recipe
+from batchwell._delivery.cpu import can_finish, has_kernels
+from batchwell._delivery.destination import Destination
+from batchwell._http.fetcher import BatchFetcher, dataset_path
+from batchwell._http.replicas import Replicas
+from batchwell._http.response import Response
+from batchwell._planning.randomness import refuse_equal_views, refuse_unwanted_randomness
+from batchwell._planning.transforms.division import Division
+from batchwell._planning.transforms.edits import TransformWatch
+from batchwell._planning.transforms.local import LocalSteps
+from batchwell._planning.transforms.steps import no_steps
+from batchwell._planning.views import View, Views
+from batchwell.errors import InvalidInput, ProtocolError, TooLarge
+
+Model = TypeVar("Model")
+Options = Mapping[str, Any]
+
+_MAX_VIEWS = 32  # each is a stream of its own
+_LIST_NOT_YET_HASHED = "0" * 64
+_NOT_KEPT = ("indices", "weights", "target_transform")
+
+
+def get_json(
+    replicas: Replicas, model: type[Model], path: str, query: Options, body: bytes | None = None
+) -> Model:
+    def read(response: Response) -> Model:
+        try:
+            return TypeAdapter(model).validate_json(response.read())
+        except ValidationError as error:
+            raise ProtocolError(f"the answer is not batchwell's: {explain(error)}") from None
+
+    return replicas.fetch(path, query, read, body)
+
+
+def selection_of(options: Options) -> Selection:
+    """Check the options that select. Only the service hashes a list, so a stand-in marks each."""
+    listed = [name for name in ("indices", "weights") if options.get(name) is not None]
+    listed = [name for name in listed if name != "weights" or not isinstance(options[name], str)]
+    others = {name: value for name, value in options.items() if name not in listed}
+    return Selection.pick({**others, **{f"{name}_hash": _LIST_NOT_YET_HASHED for name in listed}})
+
+
+def has_views(options: Options) -> bool:
+    return options.get("views") is not None or isinstance(options.get("transform"), list | tuple)
+
+
+class Planner:
+    """Plans each view of one selection of one dataset."""
+
+    _first: Plan | None = None
+
+    def __init__(
+        self, replicas: Replicas, name: str, options: Options, selection: Selection
+    ) -> None:
+        self.replicas, self._name = replicas, name
+        self._lists, self._fingerprint = pack_lists(options), options.get("fingerprint")
+        # A dataset keeps its planner, and is pickled for workers.
+        self._options = {key: value for key, value in options.items() if key not in _NOT_KEPT}
+        fields = selection.changed().items()
+        self._selection = {key: value for key, value in fields if value != _LIST_NOT_YET_HASHED}
+
+    @property
+    def transform(self) -> Any:
+        given = self._options.get("transform")
+        return None if given is no_steps else given
+
+    def option(self, name: str) -> Any:
+        """Return what the user gave, or None."""
+        return self._options.get(name)
+
+    @property
+    def has_transform(self) -> bool:
+        return self._options.get("transform") is not None
+
+    @property
+    def axes(self) -> Axes:
+        return self._options.get("axes") or "NCHW"
+
+    def with_transform(self, transform: Any, one_hot: bool) -> "Planner":
+        """Return one for the same samples and labels, with a transform in place of the recipe."""
+        transform = no_steps if transform is None else transform
+        return self.with_recipe({"transform": transform, "one_hot": one_hot})
+
+    def with_recipe_of(self, other: "Planner") -> "Planner":
+        return self.with_recipe(other._options)
+
+    def with_recipe(self, options: Options) -> "Planner":
+        """Return one for the same samples, with the recipe or transform among these options."""
+        planner, replaced = copy(self), {"recipe", "transform", *Recipe.model_fields}
+        planner._options = {
+            **{name: value for name, value in self._options.items() if name not in replaced},
+            **{name: value for name, value in options.items() if name in replaced},
+        }
+        return planner
+
+    def loader_views(self) -> Views:
+        """Plan each view, whose transform the service must run in full."""
+        views = []
+        for options in self._views():
+            fetcher = self.whole(options)
+            destination = self._destination(fetcher, self.axes)
+            views.append(View(fetcher, destination, None, _watch(options, None)))
+        return self._checked(views)
+
+    def is_outdated(self, views: Views) -> bool:
+        """Whether the transform, or the list of them, was edited since it gave these views."""
+        if isinstance(transforms := self.transform, list):
+            planned = [view.watch and view.watch.transform for view in views.each]
+            if transforms != planned:
+                return True
+        return any(view.watch and view.watch.is_edited() for view in views.each)
+
+    def dataset_views(self) -> Views:
+        """Plan each view, with any steps of its transform that the service leaves over."""
+        return self._checked(list(map(self._dataset_view, self._views())))
+
+    def plan(self, options: Options) -> BatchFetcher:
+        wire = options.get("wire") or "auto"
+        query = {**_recipe_query(options), **self._selection}
+        if options.get("view"):
+            query["view"] = options["view"]
+        fetcher = partial(BatchFetcher, lists=self._lists)
+        if wire == "ragged":
+            return fetcher(self._ask(query, "ragged"), "ragged")
+        try:
+            plan = self._ask(query, "pixels" if wire == "pixels" else None)
+        except TooLarge:
+            if wire != "auto":
+                raise
+            with suppress(InvalidInput):  # it may fit as pixels
+                if can_finish(plan := self._ask(query, "pixels")):
+                    return fetcher(plan, "pixels")
+            raise
+        if wire == "pixels" and plan.recipe.noisy and not has_kernels():
+            raise InvalidInput(
+                "wire='pixels' with noise needs numba: run `pip install '.[fast]'` in batchwell's "
+                "folder, or use wire='values'"
+            )
+        wants_pixels = wire == "pixels" or (wire == "auto" and plan.recipe.dtype != "uint8")
+        return fetcher(plan, "pixels" if wants_pixels and can_finish(plan) else "values")
+
+    def whole(self, view: Options) -> BatchFetcher:
+        if view.get("transform") is None:
+            return self.plan(view)
+        try:
+            return self._divide(view).whole(self.plan)
+        except InvalidInput as error:
+            if not isinstance(self._options["transform"], list | tuple):
+                raise
+            raise InvalidInput(
+                f"view {view['view']}: {error}. A list of transforms gives a view for each; "
+                "Compose joins steps"
+            ) from None
+
+    def _checked(self, views: list[View]) -> Views:
+        for view in views:
+            refuse_unwanted_randomness(self._options, view, self.replicas)
+        refuse_equal_views(self._options, views, self.replicas)
+        return Views(views, has_views(self._options))
+
+    def _dataset_view(self, options: Options) -> View:
+        if options.get("transform") is None:
+            fetcher, local = self.plan(options), None
+        else:
+            fetcher, local = self._divide(options).longest(self.plan)
+        if local:  # its steps expect the channels first
+            local = replace(local, channels_last=self.axes == "NHWC")
+        destination = self._destination(fetcher, "NCHW" if local else self.axes)
+        if local and local.image != "PIL" and destination.framework != "torch":
+            raise InvalidInput("steps of the transform run here on tensors: give framework='torch'")
+        return View(fetcher, destination, local, _watch(options, local))
+
+    def _destination(self, fetcher: BatchFetcher, axes: Axes) -> Destination:
+        framework, device = self._options.get("framework", "torch"), self._options.get("device")
+        # A GPU's noise differs from the CPU's in its last bits, so it has to be asked for.
+        gpu_may_finish = bool(fetcher.plan.tables) or self._options.get("wire") == "pixels"
+        return Destination(fetcher.plan, fetcher.wire, framework, device, axes, gpu_may_finish)
+
+    def _ask(self, query: Options, wire: str | None) -> Plan:
+        query = {**query, **_given({"wire": wire, "fingerprint": self._fingerprint})}
+        if first := self._first:  # a fingerprint alone means its oldest version's class names
+            query |= _given({"classes": first.selection.classes})
+            query["class_count"] = len(first.class_names)
+        plan = get_json(self.replicas, Plan, dataset_path(self._name, "plan"), query, self._lists)
+        if first:
+            return plan.model_copy(update={"class_names": first.class_names})
+        self._first, self._fingerprint = plan, plan.fingerprint  # all views are of one version
+        return plan
+
+    def _views(self) -> list[Options]:
+        options = self._options
+        if not has_views(options):
+            return [options]
+        transforms, count = options.get("transform"), options.get("views")
+        if options.get("view"):
+            raise InvalidInput("view excludes views, and a list of transforms: give only one")
+        if isinstance(transforms, list | tuple):
+            if count not in (None, len(transforms)):
+                raise InvalidInput(
+                    f"views={count!r}, and transform has {len(transforms)}: give one"
+                )
+            count = len(transforms)
+        if isinstance(count, bool) or not (
+            isinstance(count, Integral) and 1 <= int(count) <= _MAX_VIEWS
+        ):
+            raise InvalidInput(f"views={count!r}: give from 1 to {_MAX_VIEWS}")
+        if not isinstance(transforms, list | tuple):
+            transforms = [transforms] * int(count)
+        return [
+            {**options, "transform": each, "view": view} for view, each in enumerate(transforms)
+        ]
+
+    def _divide(self, options: Options) -> Division:
+        # Unlike the dataset's description, its statistics wait for a download and take a version.
+        split = options.get("split") or "train"
+        split = "train" if split == "holdout" and options.get("holdout") else split
+        query = _given({"split": split, "fingerprint": self._fingerprint})
+        stats = get_json(self.replicas, Stats, dataset_path(self._name, "stats"), query)
+        operations = get_json(self.replicas, dict[str, OperationInfo], "/ops", {})
+        return Division(options, operations, channels=len(stats.mean))
+
+
+def _watch(options: Options, local: LocalSteps | None) -> TransformWatch | None:
+    transform = options.get("transform")
+    return None if transform is None else TransformWatch(transform, local)
+
+
+def _given(query: Options) -> Options:
+    return {name: value for name, value in query.items() if value}
+
+
+def _recipe_query(options: Mapping[str, Any]) -> dict[str, Any]:
+    base, fields = options.get("recipe") or "plain", Recipe.among(options)
+    if isinstance(base, Recipe):
+        return base.override(**fields).changed()
+    if not isinstance(base, str):
+        raise InvalidInput(f"recipe={base!r}: give a preset's name, or a batchwell.Recipe")
+    return {"recipe": base, **fields}  # only the service knows what a preset's fields are

@@ -1,0 +1,61 @@
+"""The views of a selection: the same samples, each time with other augmentation and noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from batchwell._delivery.destination import Destination
+from batchwell._frameworks.pytrees import register_with_imported
+from batchwell._http.fetcher import BatchFetcher
+from batchwell._planning.transforms.edits import TransformWatch
+from batchwell._planning.transforms.local import LocalSteps
+from batchwell.batch import Batch
+
+if TYPE_CHECKING:
+    from batchwell._core.processor import Processor
+
+
+class View(NamedTuple):
+    """Where one view's batches come from, and where they go."""
+
+    fetcher: BatchFetcher
+    destination: Destination
+    local: LocalSteps | None = None
+    watch: TransformWatch | None = None  # None without a transform
+
+
+@dataclass(frozen=True)
+class Views:
+    """A loader's or a dataset's views. Most have just one, which is not put in a list."""
+
+    each: Sequence[View]
+    listed: bool
+
+    @cached_property
+    def processor(self) -> "Processor":
+        from batchwell._core.processor import Processor
+
+        return Processor(self.each[0].fetcher.plan.recipe)
+
+    @cached_property
+    def invertible(self) -> bool:
+        """Whether the first view's recipe says how every view's values are made."""
+        values = {view.fetcher.plan.recipe.model_copy(update={"ops": None}) for view in self.each}
+        return len(values) == 1 and not any(view.local and view.local.steps for view in self.each)
+
+    def identity(self) -> dict[str, Any]:
+        """Return what a loader's state compares about them."""
+        return (
+            {"views": [view.fetcher.plan.recipe.changed() for view in self.each]}
+            if self.listed
+            else {}
+        )
+
+    def join(self, batches: Sequence[Batch]) -> Batch:
+        register_with_imported(Batch)  # JAX may have been imported since they were prefetched
+        first = batches[0]
+        if not self.listed:
+            return first
+        images, log_dets = [each.images for each in batches], [each.log_det for each in batches]
+        return Batch(images, first.labels, log_dets, first.indices, first.mask)

@@ -1,0 +1,76 @@
+"""What `state_dict` returns: a position, and all that decides which bytes follow it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from batchwell._core.messages import differences, explain
+from batchwell._core.protocol.selection import Count, Selection
+from batchwell._core.recipe import Augmentation, Recipe
+from batchwell._planning.views import Views
+from batchwell._position.position import Position
+from batchwell.errors import InvalidInput, StateMismatch
+
+STATE_VERSION = 1
+
+_AUGMENTATIONS = Recipe.marked(Augmentation)
+
+
+class State(BaseModel):
+    """Defaults are left out, so that a field added later does not void an old state."""
+
+    version: int
+    epoch: Count
+    offset: Count
+    fingerprint: str
+    recipe: dict[str, Any]
+    selection: dict[str, Any]
+
+    @classmethod
+    def of(cls, views: Views, position: Position, seed: int) -> "State":
+        plan = views.each[0].fetcher.plan
+        selection = plan.selection.model_copy(update={"seed": seed})
+        return cls(
+            version=STATE_VERSION,
+            **position._asdict(),
+            fingerprint=plan.fingerprint,
+            recipe=plan.recipe.changed(),
+            selection={**selection.identity(), **views.identity()},
+        )
+
+    @classmethod
+    def read(cls, fields: Mapping[str, Any]) -> "State":
+        if isinstance(fields, Mapping) and fields.get("version", STATE_VERSION) != STATE_VERSION:
+            raise StateMismatch(f"the state has version {fields['version']!r}: upgrade batchwell")
+        try:
+            return cls.model_validate(cls.model_validate(fields).model_dump(mode="json"))
+        except ValidationError as error:
+            raise StateMismatch(f"this is not a loader's state: {explain(error)}") from None
+
+    @property
+    def position(self) -> Position:
+        return Position(self.epoch, self.offset)
+
+    @property
+    def seed(self) -> int:
+        try:
+            return Selection(seed=self.selection.get("seed")).seed
+        except InvalidInput as error:
+            raise StateMismatch(f"this is not a loader's state: {error}") from None
+
+    def flat(self) -> dict[str, Any]:
+        flat = {"fingerprint": self.fingerprint, **self.recipe, **self.selection}
+        if "classes" in flat:
+            flat["classes"] = sorted(set(flat["classes"]))
+        return {**flat, **self.position._asdict()}
+
+    def check_resumes_in(self, ours: "State") -> None:
+        saved, wanted = self.flat(), ours.flat()
+        if not _AUGMENTATIONS.keys() & {*saved, *wanted}:  # then `augment` changes no byte
+            saved["augment"] = wanted["augment"]
+        if changed := differences(saved, wanted):
+            raise StateMismatch(
+                f"the state was saved with {changed}: "
+                "give the loader the state's values, or start it afresh"
+            )
