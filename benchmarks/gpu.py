@@ -10,9 +10,9 @@ import torch
 import triton
 
 from batchwell._core.values.cuda.launch import Launch
+from batchwell_service.engine.backends.cpu import CpuBackend
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
-from batchwell_service.engine.finish.cpu import CpuBackend
 from benchmarks.contenders import Work, remote
 from benchmarks.contenders.batched_torch import Batches
 from benchmarks.harness import cifar10_service, machine, table

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import batchwell
 from batchwell_service import embedded
-from batchwell_service.engine.ops.catalogue import OPERATIONS, example
+from batchwell_service.engine.ops.registry import OPERATIONS, example
 
 COLUMNS, CELL_WIDTH, CELL_HEIGHT, CAPTION_HEIGHT = 2, 560, 116, 20
 IMAGES, ZOOM = 6, 2

@@ -11,10 +11,10 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import batchwell
+from batchwell_service.engine.backends.cpu import CpuBackend
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
-from batchwell_service.engine.finish.cpu import CpuBackend
-from batchwell_service.sources.importer import import_dataset
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.data import put, random_split
 from tests.support.processes import ServiceProcess

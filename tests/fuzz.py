@@ -12,7 +12,7 @@ import numpy as np
 with atheris.instrument_imports(
     include=[
         "batchwell._core.protocol.wire",
-        "batchwell_service.sources.readers.idx",
+        "batchwell_service.ingest.layouts.idx",
         "batchwell_service.engine.ops",
     ]
 ):
@@ -20,7 +20,7 @@ with atheris.instrument_imports(
     from batchwell._core.protocol import wire
     from batchwell_service.engine.ops.pipeline import Pipeline
     from batchwell_service.engine.ops.shapes import Shapes
-    from batchwell_service.sources.readers import idx
+    from batchwell_service.ingest.layouts import idx
 
 HEADER = wire.batch_header(1, (1, 2, 2), "float16", (), "values")
 DOCUMENT = HEADER.encoded.ljust(HEADER.document_bytes, b"\1")

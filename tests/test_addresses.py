@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from batchwell import InvalidInput
-from batchwell_service.sources.remote import copy_here
+from batchwell_service.ingest.files.remote_copy import copy_here
 from batchwell_service.store.store import Store
 from tests.support import layouts
 from tests.support.data import random_split, snapshot

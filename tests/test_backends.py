@@ -10,9 +10,9 @@ from PIL import Image
 from torchvision import transforms
 
 from batchwell import Processor, Recipe
+from batchwell_service.engine.backends.cpu import CpuBackend
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
-from batchwell_service.engine.finish.cpu import CpuBackend
 from batchwell_service.engine.presets import PRESETS
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch, make_job, random_split

@@ -20,7 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchwell import InvalidInput, TooLarge
-from batchwell_service.sources.readers.idx import read_pair
+from batchwell_service.ingest.layouts.idx import read_pair
 from batchwell_service.store.store import Store
 from tests.support import layouts
 from tests.support.data import digests, put, random_split, snapshot
@@ -197,8 +197,8 @@ def test_a_damaged_idx_file_is_read_within_its_bytes_or_refused(folder, start, p
 KILLER = """
 import itertools, os, shutil, sys
 from pathlib import Path
-from batchwell_service.sources.importer import import_dataset
-from batchwell_service.sources.readers import all_readers
+from batchwell_service.ingest.importer import import_dataset
+from batchwell_service.ingest.layouts import all_readers
 from batchwell_service.store.store import Store
 
 all_readers()

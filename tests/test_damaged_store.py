@@ -13,8 +13,8 @@ import pytest
 import safetensors.numpy
 
 import batchwell
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.settings import Settings
-from batchwell_service.sources.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.data import digests, put, random_split
 from tests.support.photographs import photograph
@@ -232,8 +232,8 @@ import os, pathlib, sys
 import numpy as np, PIL.Image, filelock, numba, torch
 del os.sysconf, os.preadv, os.posix_fadvise, os.sched_getaffinity
 from batchwell import _disk
-from batchwell_service.sources.importer import import_dataset
-from batchwell_service.sources.verifying import verify_versions
+from batchwell_service.ingest.importer import import_dataset
+from batchwell_service.upkeep.verifying import verify_versions
 from batchwell_service.store import files
 from batchwell_service.store.store import Store
 

@@ -7,7 +7,7 @@ import pytest
 
 from batchwell import Recipe
 from batchwell._core.protocol.selection import Selection
-from batchwell_service.engine.ops.catalogue import OPERATIONS
+from batchwell_service.engine.ops.registry import OPERATIONS
 from batchwell_service.engine.presets import PRESETS
 from batchwell_service.settings import Settings
 from tests.support.processes import ROOT, environment, run_warm

@@ -10,11 +10,10 @@ import pytest
 from torchvision import datasets
 
 import batchwell
+from batchwell_service.catalogue.download import Downloader
+from batchwell_service.catalogue.library import Library
+from batchwell_service.ingest.published import CATALOGUE
 from batchwell_service.settings import Settings
-from batchwell_service.sources import fetching
-from batchwell_service.sources.catalogue import CATALOGUE
-from batchwell_service.sources.download import Downloader
-from batchwell_service.sources.library import Library
 from batchwell_service.store.store import Store
 from tests.support import layouts
 from tests.support.data import random_split, snapshot
@@ -101,10 +100,10 @@ def test_the_limit_counts_the_bytes_of_a_chunked_download(mirror, tmp_path, monk
         (tmp_path / "cifar-10-python.tar.gz").stat().st_size,
         library_of(tmp_path, mirror, "dribbles", timeout=30),
     )
-    monkeypatch.setattr(fetching, "MAX_FILE_BYTES", size - 1)
+    monkeypatch.setattr(http_download, "MAX_FILE_BYTES", size - 1)
     with pytest.raises(batchwell.DatasetUnavailable, match="past the limit"):
         library.pull("cifar", lambda *_: None)
-    monkeypatch.setattr(fetching, "MAX_FILE_BYTES", size)
+    monkeypatch.setattr(http_download, "MAX_FILE_BYTES", size)
     assert library.pull("cifar", lambda *_: None).name == "cifar10"
 
 

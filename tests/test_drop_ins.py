@@ -14,7 +14,7 @@ from torchvision.transforms import functional as F
 import batchwell
 from batchwell_service import embedded
 from batchwell_service.engine.presets import _CLASSIC
-from batchwell_service.sources.importer import import_dataset
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
 from examples.drop_in import crown_ibp, d3pm, glow, realnvp, score_sde
 from tests.support.data import put, random_split

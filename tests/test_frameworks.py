@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch import distributed
 
-from batchwell_service.sources.importer import import_dataset
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.photographs import write_kinds
 from tests.support.processes import ROOT, ServiceProcess, run_warm, torchrun

@@ -9,7 +9,7 @@ import pytest
 from starlette.datastructures import Headers
 
 import batchwell
-from batchwell_service.api.jobs import MAX_ROWS, Caller, JobTable
+from batchwell_service.api.trainers import MAX_ROWS, Caller, TrainerTable
 from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.settings import Settings
 from tests.support.careless import metrics
@@ -85,7 +85,7 @@ def test_a_nonsensical_share_of_waiting_is_left_out(waiting):
 
 
 def test_a_starved_rank_is_not_hidden_by_those_that_wait_for_it():
-    table = JobTable()
+    table = TrainerTable()
     table.note_samples(Caller("ann", "fed", 0.1), "shapes", 5)
     for waiting in (0, 0.9, 0):
         table.note_request(Caller("bo", "starved", waiting), "shapes")
@@ -94,7 +94,7 @@ def test_a_starved_rank_is_not_hidden_by_those_that_wait_for_it():
 
 
 def test_100_000_job_names_leave_memory_bounded():
-    table, scheduler = JobTable(), Scheduler(1)
+    table, scheduler = TrainerTable(), Scheduler(1)
     for number in range(100_000):
         if number == 95_000:
             tracemalloc.start()

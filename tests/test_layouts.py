@@ -10,7 +10,7 @@ from PIL import Image
 from torchvision import datasets, transforms
 
 from batchwell import InvalidInput
-from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.version import Dataset
 from tests.support import layouts
 from tests.support.data import random_split
 from tests.support.layouts import encode, write

@@ -12,7 +12,7 @@ import torch
 from scipy import stats
 from torchvision.transforms import RandomResizedCrop, functional
 
-from batchwell_service.engine.ops.catalogue import OPERATIONS
+from batchwell_service.engine.ops.registry import OPERATIONS
 from tests.support.data import dataset_of, make_batch, make_job
 from tests.support.processes import ROOT
 from tests.support.replay import (

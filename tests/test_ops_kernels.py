@@ -14,9 +14,9 @@ from torchvision import transforms
 from batchwell import InvalidInput
 from batchwell_service.engine.kernels import hue, math64
 from batchwell_service.engine.ops import scratch
-from batchwell_service.engine.ops.catalogue import OPERATIONS
 from batchwell_service.engine.ops.choice import auto_augment, policy
 from batchwell_service.engine.ops.parser import parse_ops
+from batchwell_service.engine.ops.registry import OPERATIONS
 from batchwell_service.engine.ops.spelling import spell_ops
 from tests.support import spec
 from tests.support.data import dataset_of, make_batch, make_job, random_split

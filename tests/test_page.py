@@ -15,7 +15,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import batchwell
-from batchwell_service.sources.importer import import_dataset
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.browser import PROGRAMS, launch
 from tests.support.crowd import npy

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from batchwell_service import peers
+from batchwell_service.server import peers
 from tests.support.other_user import another_users_connection, needs_root
 
 # Where the service listens, and where its client connects.

@@ -27,14 +27,14 @@ import batchwell
 from batchwell import DatasetUnavailable, InvalidInput
 from batchwell.transforms import AdmCrop
 from batchwell_service.decoders import kept
+from batchwell_service.engine.backends.cpu import CpuBackend
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
-from batchwell_service.engine.finish.cpu import CpuBackend
 from batchwell_service.engine.load import files
-from batchwell_service.sources import decoding
-from batchwell_service.sources.importer import import_dataset
-from batchwell_service.store import dataset as stored_dataset
+from batchwell_service.ingest import decoding
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store import packed
+from batchwell_service.store import version as stored_dataset
 from batchwell_service.store.store import Store
 from tests.support import layouts
 from tests.support.data import digests, make_batch, make_job, random_split, snapshot

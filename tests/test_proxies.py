@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import batchwell
-from batchwell_service.sources.fetching import FetchFailed, fetch
+from batchwell_service.ingest.files.http_download import FetchFailed, fetch
 
 FILE = b"an archive"
 

@@ -8,7 +8,7 @@ import typer.main
 import batchwell
 import batchwell_service
 from batchwell import options
-from batchwell_service.commands import app
+from batchwell_service.cli.commands import app
 from batchwell_service.settings import Settings
 from tests.support.processes import ROOT
 

@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import stats
 from torchvision import transforms
 
-from batchwell._core.values import keys
+from batchwell._core import keys
 from batchwell._core.values.cpu import philox
 from batchwell_service.engine.select.permutation import permute
 from tests.support import spec

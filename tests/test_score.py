@@ -15,7 +15,7 @@ from torchvision import transforms
 from torchvision.utils import make_grid
 
 import batchwell
-from batchwell_service.sources.importer import import_dataset
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.careless import metrics
 from tests.support.photographs import photograph

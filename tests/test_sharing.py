@@ -11,9 +11,9 @@ import httpx
 import pytest
 
 import batchwell
-from batchwell_service.cores import usable_cores
-from batchwell_service.sources.importer import import_dataset
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
+from batchwell_service.system.cores import usable_cores
 from tests.support.careless import metrics, send_and_wait
 from tests.support.crowd import PeakMemory, ask_cheaply, in_lock_step, start_costly
 from tests.support.photographs import photograph

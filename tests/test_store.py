@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from batchwell import DatasetUnavailable, InvalidInput
+from batchwell_service.catalogue.drawn_shapes import generate_shapes
 from batchwell_service.settings import Settings
-from batchwell_service.sources.shapes import generate_shapes
 from batchwell_service.store.store import Store
 from batchwell_service.store.summary import SplitSummary
 from tests.support.data import put, random_split, snapshot

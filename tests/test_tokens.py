@@ -6,7 +6,7 @@ import pytest
 from starlette.datastructures import Headers
 
 from batchwell.errors import BatchwellError, InvalidInput
-from batchwell_service.api.access import Access
+from batchwell_service.api.admission.access import Access
 from batchwell_service.settings import Settings
 
 ANN, BO, CY = "4f1d0c9a7be2583d6a10c47e", "b83e55a1907cd2f46e0b1a93", "c0ffee5-secret-0123456789"

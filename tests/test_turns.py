@@ -12,12 +12,12 @@ import pytest
 import safetensors.numpy
 
 from batchwell.errors import TooLarge
-from batchwell_service.api.work import Work
+from batchwell_service.api.admission.work import Work
 from batchwell_service.engine.ops.pipeline import Pipeline
 from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.engine.replay import describe_draws
 from batchwell_service.engine.scheduler import Abandoned, Scheduler, take_turns
-from batchwell_service.sources.importer import import_dataset
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.careless import metrics, send_and_wait
 from tests.support.data import dataset_of, make_job, random_split
@@ -147,7 +147,7 @@ def test_a_job_whose_work_never_pauses_leaves_a_slot_to_another():
 
 
 def test_a_job_whose_checks_are_long_leaves_threads_to_another():
-    from batchwell_service.api.checks import Checks, asking_job
+    from batchwell_service.api.admission.checks import Checks, asking_job
 
     async def ask(job, work):
         asking_job.set(job)

@@ -11,9 +11,9 @@ import safetensors.numpy
 from torchvision import transforms as T
 
 from batchwell import DatasetUnavailable
-from batchwell_service.sources.importer import import_dataset
-from batchwell_service.sources.verifying import verify_versions
+from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
+from batchwell_service.upkeep.verifying import verify_versions
 from tests.support.data import put, random_split, snapshot
 from tests.support.photographs import photograph
 from tests.support.processes import COMMAND, environment

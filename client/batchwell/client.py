@@ -8,9 +8,9 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from batchwell._core.parameters import refuse_unknown
 from batchwell._core.protocol.descriptions import MAX_JOB_CHARACTERS, DatasetInfo, JobInfo, Stats
 from batchwell._core.protocol.lists import pack_lists
-from batchwell._core.protocol.parameters import refuse_unknown
 from batchwell._core.tensors import require_torch
 from batchwell._datasets import new_dataset
 from batchwell._frameworks.foreign_options import refuse_foreign

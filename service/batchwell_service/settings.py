@@ -19,11 +19,11 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from batchwell._core.messages import explain
 from batchwell.errors import InvalidInput
-from batchwell_service.cores import usable_cores
-from batchwell_service.sources.addresses import split_addresses
-from batchwell_service.sources.download import Downloader
-from batchwell_service.sources.library import Library
+from batchwell_service.catalogue.download import Downloader
+from batchwell_service.catalogue.library import Library
+from batchwell_service.ingest.files.addresses import split_addresses
 from batchwell_service.store.store import Store
+from batchwell_service.system.cores import usable_cores
 
 MIB = 1 << 20
 

@@ -12,8 +12,8 @@ from batchwell._core.protocol.selection import Selection
 from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.engine.select.lists import read_lists
-from batchwell_service.store.dataset import Dataset
 from batchwell_service.store.store import Store
+from batchwell_service.store.version import StoredVersion
 from batchwell_service.store.writer import DatasetWriter
 
 
@@ -24,7 +24,7 @@ def random_split(count, shape=(3, 8, 8), seed=0, classes=10):
 
 def dataset_of(images, labels=None, name="data"):
     labels = np.arange(len(images)) % 10 if labels is None else labels
-    return Dataset.in_memory(name, {"train": (np.ascontiguousarray(images), labels)})
+    return StoredVersion.in_memory(name, {"train": (np.ascontiguousarray(images), labels)})
 
 
 def put(home, name, splits, class_names=(), replace=False):

@@ -16,7 +16,7 @@ on_each_device = pytest.mark.parametrize(
 
 
 def triton_engine(device, room, in_use_seconds=0, waits=True):
-    from batchwell_service.engine.finish.cuda import CudaBackend
+    from batchwell_service.engine.backends.cuda import CudaBackend
 
     if device == "cpu":
         _hasten_interpreter()

@@ -6,12 +6,12 @@ import importlib
 import torch
 import torchvision  # noqa: F401
 
+from batchwell_service.catalogue.drawn_shapes import generate_shapes
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.devices import choose_backend
-from batchwell_service.sources.shapes import generate_shapes
 
 torch.set_num_threads(1)
-for module in ("commands", "server", "sources.importer"):
+for module in ("cli.commands", "server.serving", "ingest.importer"):
     importlib.import_module(f"batchwell_service.{module}")
 choose_backend("cpu", ByteCache(0), None)
 generate_shapes()

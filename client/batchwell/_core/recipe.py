@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from batchwell._core.protocol.parameters import CommaList, Parameters, spell
+from batchwell._core.parameters import CommaList, Parameters, spell
 from batchwell.errors import TooLarge
 
 Dequantize = Literal["none", "edge", "uniform"]

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from batchwell._core.arrays import Arrays, NDArray
+from batchwell._core.keys import EpochKey
 from batchwell._core.processor import Processor
 from batchwell._core.recipe import Recipe
 from batchwell._core.tensors import as_tensor
 from batchwell._core.values import probes
 from batchwell._core.values.arguments import FinishArguments
-from batchwell._core.values.keys import EpochKey
 from batchwell._core.values.tables import LookupTables, as_served
 from batchwell._delivery.cpu import finish_pixels
 

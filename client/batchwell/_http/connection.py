@@ -17,9 +17,9 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
+from batchwell._core.parameters import spell
 from batchwell._core.protocol.descriptions import JOB_HEADER, WAITING_HEADER
 from batchwell._core.protocol.handshake import AGENT, PROTOCOL, PROTOCOL_HEADER, mismatch
-from batchwell._core.protocol.parameters import spell
 from batchwell._core.proxies import proxy_for, transport_for
 from batchwell._http.direct import DirectConnections
 from batchwell._http.response import HttpxResponse, NetworkFault, Response, refusal

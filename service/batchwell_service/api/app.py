@@ -8,10 +8,11 @@ from fastapi import FastAPI
 
 from batchwell.errors import BatchwellError
 from batchwell.version import __version__
-from batchwell_service.api import batches, datasets, errors, health, page, pictures
+from batchwell_service.api import errors
 from batchwell_service.api.gate import Gate
 from batchwell_service.api.handshake import Handshake
-from batchwell_service.api.reference import complete_openapi
+from batchwell_service.api.openapi import complete_openapi
+from batchwell_service.api.routes import batches, datasets, health, page, pictures
 from batchwell_service.api.service import Service
 from batchwell_service.settings import Settings
 

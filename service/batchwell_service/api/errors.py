@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from batchwell._core.protocol.descriptions import Progress
 from batchwell.errors import BatchwellError, Busy, Unauthorized
-from batchwell_service.shortages import raise_if_shortage
+from batchwell_service.system.shortages import raise_if_shortage
 
 
 class Problem(BaseModel):

@@ -7,12 +7,12 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from batchwell.errors import BatchwellError
-from batchwell_service.api.budget import Lease
-from batchwell_service.api.checks import asking_job
+from batchwell_service.api.admission.budget import Lease
+from batchwell_service.api.admission.checks import asking_job
+from batchwell_service.api.admission.work import Work
 from batchwell_service.api.errors import problem
-from batchwell_service.api.jobs import Caller
 from batchwell_service.api.service import Service
-from batchwell_service.api.work import Work
+from batchwell_service.api.trainers import Caller
 
 log = logging.getLogger("batchwell.http")
 

@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeVar
 from fastapi import APIRouter, Request
 from pydantic import Field
 
+from batchwell._core.parameters import Parameters, refuse_unknown
 from batchwell._core.protocol.axes import Axes
-from batchwell._core.protocol.parameters import Parameters, refuse_unknown
 from batchwell._core.protocol.plan import Wire
 from batchwell.errors import InvalidInput
 from batchwell_service.api.errors import ERROR_RESPONSES

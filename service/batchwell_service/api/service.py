@@ -10,15 +10,16 @@ import torch
 from fastapi import Request
 
 from batchwell._core.arrays import Bytes
-from batchwell._core.protocol.parameters import spell
+from batchwell._core.parameters import spell
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe, check_ops_length
 from batchwell.errors import Busy
-from batchwell_service.api.access import Access
-from batchwell_service.api.budget import Budget
-from batchwell_service.api.checks import Checks
-from batchwell_service.api.jobs import Caller, JobTable
-from batchwell_service.api.limits import check_batch
+from batchwell_service.api.admission.access import Access
+from batchwell_service.api.admission.budget import Budget
+from batchwell_service.api.admission.checks import Checks
+from batchwell_service.api.admission.limits import check_batch
+from batchwell_service.api.admission.uploads import read_body
+from batchwell_service.api.admission.work import Work
 from batchwell_service.api.metrics import Metrics
 from batchwell_service.api.query import (
     AxesOption,
@@ -27,8 +28,7 @@ from batchwell_service.api.query import (
     VersionOption,
     WireOption,
 )
-from batchwell_service.api.uploads import read_body
-from batchwell_service.api.work import Work
+from batchwell_service.api.trainers import Caller, TrainerTable
 from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.devices import choose_backend
@@ -39,7 +39,7 @@ from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.engine.select.lists import Lists, read_lists
 from batchwell_service.settings import Settings
-from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.version import StoredVersion
 
 Result = TypeVar("Result")
 
@@ -63,7 +63,7 @@ class Service:
         self.budget = Budget(settings.max_in_flight_bytes, settings.budget_wait)
         self.metrics = Metrics(self.engine, self.budget)
         buffers.spare_bytes = lambda: self.budget.max_bytes - self.budget.used_bytes
-        self.scheduler, self.jobs = Scheduler(settings.threads), JobTable()
+        self.scheduler, self.jobs = Scheduler(settings.threads), TrainerTable()
         self._checks = Checks()
 
     @staticmethod
@@ -93,11 +93,11 @@ class Service:
             return None
         return await self.check(job.sample_bytes, steps)
 
-    async def dataset(self, name: str, given: Mapping[str, str]) -> Dataset:
+    async def dataset(self, name: str, given: Mapping[str, str]) -> StoredVersion:
         return await self._with_dataset(name, given, lambda dataset: dataset)
 
     async def _with_dataset(
-        self, name: str, given: Mapping[str, str], work: Callable[[Dataset], Result]
+        self, name: str, given: Mapping[str, str], work: Callable[[StoredVersion], Result]
     ) -> Result:
         """Open a dataset and work on it, after a short wait if it is being prepared."""
         fingerprint = VersionOption.pick(given).fingerprint
@@ -128,7 +128,7 @@ class Service:
         selection, wire = Selection.pick(given), WireOption.pick(given).wire
         axes, class_count = AxesOption.pick(given).axes, ClassCountOption.pick(given).class_count
 
-        def build(dataset: Dataset) -> Job:
+        def build(dataset: StoredVersion) -> Job:
             recipe = recipe_for(dataset, given, bool(selection.resolved().augment))
             job = self.engine.job(dataset, recipe, selection, wire, lists, axes, class_count)
             check_batch(job, self.settings)
@@ -151,5 +151,5 @@ def _least_classes(given: Mapping[str, str]) -> int:
     return 1 if "class_count" in given else 0
 
 
-def recipe_for(dataset: Dataset, given: Mapping[str, str], augment: bool = False) -> Recipe:
+def recipe_for(dataset: StoredVersion, given: Mapping[str, str], augment: bool = False) -> Recipe:
     return resolve(PresetOption.pick(given).recipe, Recipe.among(given), dataset, augment)

@@ -7,10 +7,10 @@ import torch
 from batchwell._core.tensors import as_tensor
 from batchwell._core.values.probes import agree
 from batchwell.errors import InvalidInput
+from batchwell_service.engine.backends.backend import Backend
+from batchwell_service.engine.backends.cpu import CpuBackend
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
-from batchwell_service.engine.finish.backend import Backend
-from batchwell_service.engine.finish.cpu import CpuBackend
 from batchwell_service.engine.probes import compile_operations, run_probes
 
 log = logging.getLogger("batchwell.device")
@@ -45,7 +45,7 @@ def _open_cuda(name: str, gpu_cache_bytes: int | None) -> Backend:
     if index >= torch.cuda.device_count():
         build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
         raise LookupError(f"torch, built for {build}, sees {torch.cuda.device_count()} GPU(s)")
-    from batchwell_service.engine.finish.cuda import CudaBackend
+    from batchwell_service.engine.backends.cuda import CudaBackend
 
     device = torch.device("cuda", index)
     if gpu_cache_bytes is None:

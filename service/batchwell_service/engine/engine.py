@@ -17,10 +17,10 @@ from batchwell._core.recipe import Recipe
 from batchwell._core.values.arguments import FinishArguments
 from batchwell._core.values.cpu.launch import erase
 from batchwell.errors import InvalidInput, TooLarge
+from batchwell_service.engine.backends.backend import Backend, Unfinished
+from batchwell_service.engine.backends.erasing import checked_erased_values
+from batchwell_service.engine.backends.lookup_tables import checked_tables
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.finish.backend import Backend, Unfinished
-from batchwell_service.engine.finish.erasing import checked_erased_values
-from batchwell_service.engine.finish.tables import checked_tables
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.load.levels import Levels, load_levels, resized_shape
 from batchwell_service.engine.ops.scratch import buffers
@@ -28,7 +28,7 @@ from batchwell_service.engine.scheduler import parts_in_turns, take_turns
 from batchwell_service.engine.select.lists import Lists
 from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.engine.transformer import Transformer
-from batchwell_service.store.dataset import Dataset, Split, read_only
+from batchwell_service.store.version import Split, StoredVersion, read_only
 
 _STEPS_AHEAD = 2
 _MOVED_BYTES = 256 << 10  # at a time, so that the copy stays in the CPU's cache
@@ -48,7 +48,7 @@ class Engine:
 
     def job(
         self,
-        dataset: Dataset,
+        dataset: StoredVersion,
         recipe: Recipe,
         selection: Selection,
         wire: Wire,
@@ -189,7 +189,7 @@ def _read_ahead(sampler: Sampler, steps: Sequence[int]) -> None:
                 sampler.split.read_ahead(indices[part])
 
 
-def _checked_class_count(dataset: Dataset, given: int | None) -> int:
+def _checked_class_count(dataset: StoredVersion, given: int | None) -> int:
     if given is None:
         return len(dataset.manifest.class_names)
     if given <= dataset.largest_label:

@@ -13,14 +13,14 @@ from batchwell_service.engine.load.levels import resizing_bytes
 from batchwell_service.engine.ops.shapes import image_bytes
 from batchwell_service.engine.select.sampler import Sampler
 from batchwell_service.engine.transformer import Transformer
-from batchwell_service.store.dataset import Dataset, Split
+from batchwell_service.store.version import Split, StoredVersion
 
 
 @dataclass(frozen=True)
 class Job:
     """What each stage does for one request. It holds no memory for the batches."""
 
-    dataset: Dataset
+    dataset: StoredVersion
     sampler: Sampler
     transformer: Transformer | None  # None if an array is served without `ops`
     finish: FinishArguments

@@ -6,7 +6,7 @@ from typing import Any
 from batchwell._core.recipe import Recipe
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.ops.pipeline import pipeline_for
-from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.version import StoredVersion
 
 PRESETS = {
     "plain": Recipe(),
@@ -37,7 +37,7 @@ _DIGITS = ("mnist", "svhn")
 
 
 def resolve(
-    preset: str, fields: Mapping[str, Any], dataset: Dataset, augment: bool = True
+    preset: str, fields: Mapping[str, Any], dataset: StoredVersion, augment: bool = True
 ) -> Recipe:
     """Return the preset with these fields over it, a literal mean and std, and canonical ops."""
     recipe = _preset_for(preset, dataset, augment, "flip" in fields).override(**fields)
@@ -71,7 +71,7 @@ def resolve(
     )
 
 
-def _preset_for(preset: str, dataset: Dataset, augment: bool, flip_is_given: bool) -> Recipe:
+def _preset_for(preset: str, dataset: StoredVersion, augment: bool, flip_is_given: bool) -> Recipe:
     if preset not in PRESETS:
         raise InvalidInput(f"recipe={preset!r:.80} is not a preset: use {', '.join(PRESETS)}")
     if preset == "crown-ibp" and dataset.manifest.channels == 1:
@@ -89,7 +89,9 @@ def _preset_for(preset: str, dataset: Dataset, augment: bool, flip_is_given: boo
     )
 
 
-def _measured(recipe: Recipe, dataset: Dataset) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _measured(
+    recipe: Recipe, dataset: StoredVersion
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
     train = dataset.splits.get("train")
     if train is None or not all(train.stats.std):
         cause = "no train split" if train is None else "a constant channel"

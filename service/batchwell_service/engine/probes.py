@@ -13,10 +13,10 @@ from batchwell._core.recipe import Recipe
 from batchwell._core.values.probes import BASES, EPOCH, SEED, probe_levels, probe_recipes
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.kernels.images import split_channels
-from batchwell_service.engine.ops.catalogue import OPERATIONS, example
+from batchwell_service.engine.ops.registry import OPERATIONS, example
 from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.replay import describe_draws
-from batchwell_service.store.dataset import Dataset, read_only
+from batchwell_service.store.version import StoredVersion, read_only
 
 
 class Probe(NamedTuple):
@@ -29,11 +29,11 @@ class Probe(NamedTuple):
         return f"{self.recipe.changed()} with wire={self.wire}"
 
 
-def probe_dataset() -> Dataset:
-    return Dataset.in_memory("probe", {"train": (probe_levels(), np.arange(4))})
+def probe_dataset() -> StoredVersion:
+    return StoredVersion.in_memory("probe", {"train": (probe_levels(), np.arange(4))})
 
 
-def probes(dataset: Dataset) -> Iterator[Probe]:
+def probes(dataset: StoredVersion) -> Iterator[Probe]:
     yield Probe(BASES[0], "pixels")
     recipes = (resolve("plain", each.changed(), dataset) for each in probe_recipes())
     yield from (Probe(recipe, "values") for recipe in dict.fromkeys(recipes))
@@ -51,7 +51,7 @@ def run_probes(engine: Engine) -> dict[Probe, Arrays]:
 def compile_operations(engine: Engine) -> None:
     """Run every operation's example, so that no request has to wait for the compiler."""
     images = np.zeros((64, 3, 32, 32), np.uint8)
-    dataset = Dataset.in_memory("probe", {"train": (images, np.arange(64))})
+    dataset = StoredVersion.in_memory("probe", {"train": (images, np.arange(64))})
     for name in OPERATIONS:
         job = engine.job(dataset, Recipe(ops=example(name)), Selection(), "pixels")
         engine.render(job, [0])

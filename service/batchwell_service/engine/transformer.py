@@ -17,7 +17,7 @@ from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.ops.scratch import apply_calls, sample_bytes, scratch_bytes
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 from batchwell_service.engine.select.sampler import Run, Sampler
-from batchwell_service.store.dataset import LARGE_IMAGE_BYTES, Dataset, Split
+from batchwell_service.store.version import LARGE_IMAGE_BYTES, Split, StoredVersion
 
 # Checking a list against all of ImageNet's shapes takes too long to do for every request.
 _bounds = ByteCache(1024)
@@ -35,7 +35,7 @@ class Transformer:
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: StoredVersion,
         sampler: Sampler,
         recipe: Recipe,
         cache: ByteCache,

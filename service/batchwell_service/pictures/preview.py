@@ -5,15 +5,15 @@ from batchwell._core.protocol.selection import Selection
 from batchwell._core.protocol.wire import parse
 from batchwell._core.recipe import Recipe
 from batchwell._core.tensors import as_tensor
+from batchwell_service.engine.backends.cpu import CpuBackend
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
-from batchwell_service.engine.finish.cpu import CpuBackend
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.ops.arguments import MAX_SIDE
 from batchwell_service.engine.presets import PRESETS, resolve
 from batchwell_service.pictures.encoding import Grid
 from batchwell_service.pictures.inverse import invert
-from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.version import StoredVersion
 
 _THUMBNAILS = "Resize(128), CenterCrop(128)"  # for images of mixed sizes
 
@@ -26,7 +26,7 @@ def preview_png(engine: Engine, job: Job, grid: Grid) -> bytes:
 
 
 def preview_preset(
-    dataset: Dataset, preset: str, ops: str | None, split: str | None, count: int, zoom: int
+    dataset: StoredVersion, preset: str, ops: str | None, split: str | None, count: int, zoom: int
 ) -> bytes:
     """Return a PNG of a preset's first batch, without a running service."""
     if not (ops or dataset.manifest.image_shape or PRESETS.get(preset, Recipe()).ops):

@@ -13,8 +13,8 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.descriptions import Stats
 from batchwell.errors import DatasetUnavailable
-from batchwell_service.shortages import raise_if_shortage
 from batchwell_service.store.files import advise_reading
+from batchwell_service.system.shortages import raise_if_shortage
 
 # The columns of the index. The CRC-32s, of a kept file and of its HWC levels, are 0 for pixels.
 INDEX_COLUMNS = 7

@@ -26,8 +26,6 @@ from filelock import FileLock, Timeout
 
 from batchwell._core.disk import sync
 from batchwell.errors import DatasetUnavailable, InvalidInput, NotFound
-from batchwell_service.shortages import raise_if_shortage
-from batchwell_service.store.dataset import Dataset, read_manifest
 from batchwell_service.store.files import (
     are_identical,
     check_name,
@@ -36,6 +34,8 @@ from batchwell_service.store.files import (
     write_durably,
 )
 from batchwell_service.store.manifest import Journal, Manifest, Version, VersionList
+from batchwell_service.store.version import StoredVersion, read_manifest
+from batchwell_service.system.shortages import raise_if_shortage
 
 # Only what matches is ever deleted, in case the store shares a folder with other files.
 _OUR_FOLDER = re.compile(r"(version|work)-[0-9a-f]{32}")
@@ -55,7 +55,7 @@ class Store:
         self.home = home
         self._datasets = home / "datasets"
         self._scratch = home / ".scratch"
-        self._opened: dict[Path, Dataset] = {}  # the most recently used is last
+        self._opened: dict[Path, StoredVersion] = {}  # the most recently used is last
         self._opening = threading.Lock()
 
     def names(self) -> list[str]:
@@ -68,7 +68,7 @@ class Store:
 
     def open(
         self, name: str, fingerprint: str | None = None, least_classes: int = 0
-    ) -> Dataset | None:
+    ) -> StoredVersion | None:
         """Return the current version, or the oldest with this fingerprint and so many classes.
 
         Versions with one fingerprint have the same pixels and labels, and only their class names
@@ -97,12 +97,12 @@ class Store:
         with _naming_damage(name):
             return self._versions(name)
 
-    def open_version(self, name: str, version: Version) -> Dataset:
+    def open_version(self, name: str, version: Version) -> StoredVersion:
         """Return a version's own files, even if a later one's are served in their place."""
         with _naming_damage(name):
-            return Dataset.open(name, self._datasets / name / version.folder)
+            return StoredVersion.open(name, self._datasets / name / version.folder)
 
-    def seconds_since_replacing(self, dataset: Dataset) -> int | None:
+    def seconds_since_replacing(self, dataset: StoredVersion) -> int | None:
         """Return how long ago this version superseded another, if that was a moment ago."""
         with suppress(OSError, ValueError):
             *older, current = self._versions(dataset.name)
@@ -214,12 +214,12 @@ class Store:
         )
         return [self._datasets / name / each.folder for each in versions]
 
-    def _open_once(self, name: str, folder: Path) -> Dataset:
+    def _open_once(self, name: str, folder: Path) -> StoredVersion:
         with self._opening:
             opened = self._opened
             if (dataset := opened.pop(folder, None)) and not dataset.is_outdated():
                 return opened.setdefault(folder, dataset)
-            dataset = opened[folder] = Dataset.open(name, folder)
+            dataset = opened[folder] = StoredVersion.open(name, folder)
             while sum(2 * len(each.splits) for each in opened.values()) > max_mapped_files():
                 del opened[next(iter(opened))]  # a request that is using it keeps its maps
             return dataset

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from batchwell._core.keys import EpochKey
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
-from batchwell._core.values.keys import EpochKey
 
 Wire = Literal["values", "pixels", "ragged"]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from batchwell._core.protocol.parameters import CommaList, Parameters
+from batchwell._core.parameters import CommaList, Parameters
 
 MAX_POSITIONS = 512
 _ALSO_FOR_TRAINING = ("unlabeled", "unlabelled", "extra")

@@ -11,9 +11,9 @@ import numpy as np
 from numpy import float32
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.keys import EpochKey, shift_reach
 from batchwell._core.protocol.plan import Plan, Wire
 from batchwell._core.recipe import Recipe
-from batchwell._core.values.keys import EpochKey, shift_reach
 from batchwell._core.values.tables import LookupTables
 
 

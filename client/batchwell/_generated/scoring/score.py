@@ -16,7 +16,7 @@ from torch_fidelity.datasets import ImagesPathDataset
 from torch_fidelity.defaults import DEFAULTS
 from torch_fidelity.registry import FEATURE_EXTRACTORS_REGISTRY
 
-from batchwell._core.protocol.parameters import refuse_unknown
+from batchwell._core.parameters import refuse_unknown
 from batchwell._generated.folders import find_pictures
 from batchwell._generated.postprocess import Converters
 from batchwell._generated.scoring.inputs import (

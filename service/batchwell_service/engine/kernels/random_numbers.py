@@ -4,9 +4,9 @@ import numpy as np
 from numpy import uint64
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.keys import OPERATION, WEIGHTED, EpochKey
 from batchwell._core.values.cpu.jit import kernel
 from batchwell._core.values.cpu.philox import random_block
-from batchwell._core.values.keys import OPERATION, WEIGHTED, EpochKey
 
 
 @kernel

@@ -14,7 +14,7 @@ from batchwell_service.engine.load.readers import ArrayReader
 from batchwell_service.engine.ops.pipeline import NO_KEY, pipeline_for
 from batchwell_service.engine.ops.scratch import apply_calls, buffers, sample_bytes, scratch_bytes
 from batchwell_service.engine.ops.shapes import Shapes
-from batchwell_service.store.dataset import Dataset, Split, read_only
+from batchwell_service.store.version import Split, StoredVersion, read_only
 
 
 class Levels(NamedTuple):
@@ -30,7 +30,11 @@ class Levels(NamedTuple):
 
 
 def load_levels(
-    dataset: Dataset, split: Split, indices: NDArray, shape: tuple[int, int, int], cache: ByteCache
+    dataset: StoredVersion,
+    split: Split,
+    indices: NDArray,
+    shape: tuple[int, int, int],
+    cache: ByteCache,
 ) -> Levels:
     """Return these stored samples, resized to `shape`."""
     stored, split_key = split.images, (dataset.key, split.name)

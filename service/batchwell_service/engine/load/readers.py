@@ -7,8 +7,8 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.images import Images, copy_in
-from batchwell_service.store.dataset import Split
 from batchwell_service.store.packed import PackedSplit
+from batchwell_service.store.version import Split
 
 
 class Reader(Protocol):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.values.keys import EpochKey
+from batchwell._core.keys import EpochKey
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 from batchwell_service.engine.scheduler import take_turns
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from batchwell._core import keys
 from batchwell._core.arrays import NDArray
-from batchwell._core.values import keys
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.kernels import random_numbers
 from batchwell_service.engine.ops.draws import Samples

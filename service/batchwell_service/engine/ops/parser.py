@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from batchwell._core.messages import explain
 from batchwell._core.recipe import check_ops_length
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.engine.ops.catalogue import OPERATIONS, example
 from batchwell_service.engine.ops.operation import Operation
+from batchwell_service.engine.ops.registry import OPERATIONS, example
 
 MAX_OPERATIONS, MAX_DEPTH = 64, 4
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.keys import EpochKey
 from batchwell._core.recipe import check_ops_length
-from batchwell._core.values.keys import EpochKey
 from batchwell.errors import TooLarge
 from batchwell_service.engine.kernels.images import copy_in, copy_out
 from batchwell_service.engine.ops.draws import Draws, Samples

@@ -7,18 +7,18 @@ from difflib import get_close_matches
 
 import numpy as np
 
+from batchwell._core import keys
 from batchwell._core.arrays import NDArray
-from batchwell._core.protocol.parameters import spell
+from batchwell._core.parameters import spell
 from batchwell._core.protocol.selection import Selection
-from batchwell._core.values import keys
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.select.permutation import permute
-from batchwell_service.store.dataset import Dataset, Split
 from batchwell_service.store.packed import PackedSplit
+from batchwell_service.store.version import Split, StoredVersion
 
 
-def source_split(dataset: Dataset, selection: Selection) -> Split | PackedSplit:
+def source_split(dataset: StoredVersion, selection: Selection) -> Split | PackedSplit:
     if selection.split == "holdout" and selection.holdout:
         return dataset.split("train")
     if selection.split == "holdout" and "holdout" not in dataset.splits:
@@ -26,7 +26,7 @@ def source_split(dataset: Dataset, selection: Selection) -> Split | PackedSplit:
     return dataset.split(selection.split)
 
 
-def class_ids(dataset: Dataset, classes: Sequence[int | str]) -> tuple[int, ...]:
+def class_ids(dataset: StoredVersion, classes: Sequence[int | str]) -> tuple[int, ...]:
     """Return the classes' ids. A URL splits a name that holds commas, so parts are joined."""
     names, ids, at = dataset.manifest.class_names, list[int](), 0
     by_name: dict[str, list[int]] = defaultdict(list)
@@ -58,7 +58,7 @@ def class_ids(dataset: Dataset, classes: Sequence[int | str]) -> tuple[int, ...]
 
 
 def find_members(
-    dataset: Dataset, split: Split | PackedSplit, selection: Selection, cache: ByteCache
+    dataset: StoredVersion, split: Split | PackedSplit, selection: Selection, cache: ByteCache
 ) -> tuple[NDArray | None, int]:
     """Return the kept stored indices in order (None for 0, 1, 2, ...), and how many count."""
     stored = len(split.labels)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy import uint64
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.keys import EpochKey
 from batchwell._core.values.cpu.jit import helper, kernel
 from batchwell._core.values.cpu.philox import WORD_MASK, random_block
-from batchwell._core.values.keys import EpochKey
 
 _ROUNDS = 12  # three Philox blocks of keys; narrow halves need more rounds than the classic four
 _MIN_BITS = 8  # halves of one or two bits would favour some orders of a tiny selection

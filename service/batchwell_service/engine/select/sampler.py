@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchwell._core import keys
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.selection import Selection
-from batchwell._core.values import keys
 from batchwell.errors import InvalidInput, NotFound
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.scheduler import parts_in_turns, take_turns
@@ -15,7 +15,7 @@ from batchwell_service.engine.select.lists import Lists, find_list
 from batchwell_service.engine.select.members import class_ids, find_members, source_split
 from batchwell_service.engine.select.permutation import permute
 from batchwell_service.engine.select.weights import draw, running_sum
-from batchwell_service.store.dataset import Dataset
+from batchwell_service.store.version import StoredVersion
 
 # Places that are ordered in one turn. Each takes up to 10 us, in a selection of one sample.
 _TURN_PLACES = 2048
@@ -34,7 +34,11 @@ class Sampler:
     """One rank's steps through a selection. Any step is computed without the rest."""
 
     def __init__(
-        self, dataset: Dataset, selection: Selection, cache: ByteCache, posted: Lists | None = None
+        self,
+        dataset: StoredVersion,
+        selection: Selection,
+        cache: ByteCache,
+        posted: Lists | None = None,
     ) -> None:
         selection = selection.resolved()
         if selection.classes:
@@ -130,7 +134,7 @@ class Sampler:
         )
 
     def _find_members(
-        self, dataset: Dataset, posted: Lists, cache: ByteCache
+        self, dataset: StoredVersion, posted: Lists, cache: ByteCache
     ) -> tuple[NDArray | None, int]:
         if not (digest := self.selection.indices_hash):
             return find_members(dataset, self.split, self.selection, cache)
@@ -142,7 +146,9 @@ class Sampler:
             )
         return listed.entries, len(listed.entries)
 
-    def _find_weights(self, dataset: Dataset, posted: Lists, cache: ByteCache) -> NDArray | None:
+    def _find_weights(
+        self, dataset: StoredVersion, posted: Lists, cache: ByteCache
+    ) -> NDArray | None:
         if self.selection.weights:
             key = "balanced", dataset.key, self.members_key
             return cache.get(key, 8 * self.member_count, self._balance)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from batchwell._core import keys
 from batchwell._core.arrays import NDArray
-from batchwell._core.values import keys
 from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels import random_numbers
-from batchwell_service.store.dataset import read_only
+from batchwell_service.store.version import read_only
 
 
 def running_sum(weights: NDArray) -> NDArray:

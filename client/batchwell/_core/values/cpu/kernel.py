@@ -12,8 +12,9 @@ import math
 import numpy as np
 from numpy import float32, int32, uint64
 
+from batchwell._core import keys
 from batchwell._core.arrays import NDArray
-from batchwell._core.values import keys
+from batchwell._core.keys import EpochKey
 from batchwell._core.values.arguments import FlipAndShift, NoisySteps
 from batchwell._core.values.cpu import math32, philox
 from batchwell._core.values.cpu.jit import helper, kernel
@@ -24,7 +25,6 @@ from batchwell._core.values.cpu.vectors import (
     stored_image,
     use_widest_vectors,
 )
-from batchwell._core.values.keys import EpochKey
 from batchwell._core.values.tables import LOG_DET_UNIT
 
 Shape = tuple[int, int, int]

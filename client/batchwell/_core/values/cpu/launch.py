@@ -5,10 +5,10 @@ from functools import lru_cache
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.keys import EpochKey
 from batchwell._core.recipe import Recipe
 from batchwell._core.values.arguments import FinishArguments, FlipAndShift, NoisySteps
 from batchwell._core.values.cpu import kernel
-from batchwell._core.values.keys import EpochKey
 from batchwell._core.values.tables import LOG_DET_UNIT, LookupTables, as_served
 
 _DTYPE_CODES = {"float32": 0, "float16": 1, "bfloat16": 2}

@@ -6,9 +6,9 @@ import numpy as np
 from numpy import uint64
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.keys import REACH_BITS, EpochKey
 from batchwell._core.values.cpu.jit import helper
 from batchwell._core.values.cpu.vectors import use_widest_vectors
-from batchwell._core.values.keys import REACH_BITS, EpochKey
 
 _MULTIPLIERS = uint64(0xD2511F53), uint64(0xCD9E8D57)
 _KEY_STEPS = uint64(0x9E3779B9), uint64(0xBB67AE85)

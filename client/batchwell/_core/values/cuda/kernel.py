@@ -9,7 +9,7 @@ import math
 import triton
 import triton.language as tl
 
-from batchwell._core.values import keys
+from batchwell._core import keys
 from batchwell._core.values.tables import LOG_DET_UNIT
 
 # What a launch writes. A look-up only copies bits, so one kind serves every dtype.

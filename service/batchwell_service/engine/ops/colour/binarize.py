@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from batchwell._core import keys
 from batchwell._core.arrays import NDArray
-from batchwell._core.values import keys
 from batchwell._core.values.cpu import philox
 from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels.images import Images, current

@@ -1,0 +1,152 @@
+"""Routes that serve a selection under a recipe."""
+
+from functools import cache, partial
+from urllib.parse import urlencode
+
+import safetensors.numpy
+from fastapi import APIRouter, Request, Response
+from pydantic_core import to_json
+
+from batchwell._core.protocol.descriptions import SampleDraws
+from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
+from batchwell._core.protocol.wire import LENGTH_BYTES
+from batchwell._core.recipe import Recipe
+from batchwell.errors import InvalidInput
+from batchwell_service.api.admission.budget import Lease
+from batchwell_service.api.admission.limits import check_response
+from batchwell_service.api.admission.work import Work
+from batchwell_service.api.query import (
+    AxesOption,
+    ClassCountOption,
+    PresetOption,
+    Query,
+    StreamOptions,
+    VersionOption,
+    WireOption,
+    takes_lists,
+)
+from batchwell_service.api.service import Service
+from batchwell_service.api.stream import FrameSource, Stream
+from batchwell_service.engine.job import Job
+from batchwell_service.engine.replay import describe_draws
+from batchwell_service.engine.select.sampler import Sampler
+
+router = APIRouter(tags=["batches"])
+
+OCTETS = "application/octet-stream"
+_OF_A_BATCH = (
+    PresetOption,
+    Recipe,
+    Selection,
+    WireOption,
+    AxesOption,
+    VersionOption,
+    ClassCountOption,
+)
+_BATCH, _STREAM = Query(*_OF_A_BATCH), Query(*_OF_A_BATCH, StreamOptions)
+_LABELS = Query(Selection, VersionOption, only=(*MEMBER_FIELDS, "fingerprint"))
+_MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
+_CALLS_BYTES = 256  # of JSON for a sample's resize, flip and shift
+_OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON
+
+
+@takes_lists(
+    router,
+    "/datasets/{name}/plan",
+    _BATCH.documented(),
+)
+async def plan(name: str, request: Request) -> Plan:
+    """The request with everything resolved. It refuses what /batch would."""
+    service = Service.of(request)
+    job = await service.job(request, name, _BATCH.read(request))
+    age = await service.check(service.library.store.seconds_since_replacing, job.dataset)
+    return job.plan().model_copy(update={"replaced_seconds_ago": age})
+
+
+@takes_lists(router, "/datasets/{name}/batch", _BATCH.documented(OCTETS), response_class=Response)
+async def batch(name: str, request: Request) -> Response:
+    """One safetensors document: images, labels, indices, mask and log_det."""
+    service, given = Service.of(request), _BATCH.read(request)
+    job = await service.job(request, name, given)
+    step, lease = job.selection.step, Lease.of(request)
+    scratch_bytes = job.scratch_bytes(1, await service.sample_bytes(job, range(step, step + 1)))
+    await lease.reserve(job.frame_bytes + scratch_bytes)
+    (document,) = await service.render(request, job, [step])
+    lease.release(scratch_bytes)
+    service.note_sending(request, job, [step])
+    return Response(document.data, media_type=OCTETS, headers=_headers(service, job, given, step))
+
+
+@takes_lists(router, "/datasets/{name}/stream", _STREAM.documented(OCTETS), response_class=Response)
+async def stream(name: str, request: Request) -> Response:
+    """Batches from step on, each after its length as 8 little-endian bytes."""
+    service, given = Service.of(request), _STREAM.read(request)
+    count = StreamOptions.pick(given).count
+    job = await service.job(request, name, given)
+    if job.selection.positions:
+        raise InvalidInput("positions makes a single batch: ask /batch for it")
+    if job.finish.wire == "ragged":
+        raise InvalidInput("wire=ragged makes batches of unequal sizes: ask /batch for each")
+    frame_bytes = job.frame_bytes
+    room = min(service.settings.max_response_bytes, service.settings.max_stream_bytes)
+    steps = range(job.selection.step, job.sampler.steps)[
+        : min(count, _MAX_COUNT, room // frame_bytes or 1)
+    ]
+    length = frame_bytes * (len(steps) - 1) + LENGTH_BYTES + job.header(steps[-1]).document_bytes
+    headers = {**_headers(service, job, given, steps[-1]), "Content-Length": str(length)}
+    source = FrameSource(
+        frame_bytes,
+        cache(partial(job.scratch_bytes, sample_bytes=await service.sample_bytes(job, steps))),
+        partial(service.render, request, job, framed=True),
+        partial(service.note_sending, request, job),
+    )
+    return await Stream(steps, source, Lease.of(request), Work.of(request), headers).begin()
+
+
+@takes_lists(
+    router, "/datasets/{name}/draws", _BATCH.documented(), response_model=list[SampleDraws]
+)
+async def draws(name: str, request: Request) -> Response:
+    """What /batch does to each sample, as calls of torchvision.transforms.functional."""
+    service = Service.of(request)
+    job = await service.job(request, name, _BATCH.read(request))
+    step = job.selection.step
+    nbytes = job.sampler.count(step) * (
+        job.transformer.pipeline.draw_bytes if job.transformer else _CALLS_BYTES
+    )
+    check_response(nbytes, service.settings, "/draws", "ask for fewer samples")
+    await Lease.of(request).reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
+    text = await Work.of(request).start(lambda: to_json(describe_draws(job, step)))
+    return Response(text, media_type="application/json")
+
+
+@takes_lists(router, "/datasets/{name}/labels", _LABELS.documented(OCTETS), response_class=Response)
+async def labels(name: str, request: Request) -> Response:
+    """The labels and the stored indices of a selection, as one safetensors document."""
+    service, given = Service.of(request), _LABELS.read(request)
+    lists = await service.lists(request, given)
+    selection, dataset = Selection.pick(given), await service.dataset(name, given)
+    sampler = await service.check(Sampler, dataset, selection, service.engine.cache, lists)
+    nbytes = 16 * sampler.member_count
+    check_response(nbytes, service.settings, "/labels", "give a limit")
+    await Lease.of(request).reserve(3 * nbytes)  # the arrays, and the library's two copies
+
+    def document() -> bytes:
+        dataset.check_unchanged(sampler.split.name)
+        indices = sampler.selected()
+        return safetensors.numpy.save({"labels": sampler.split.labels[indices], "indices": indices})
+
+    return Response(await Work.of(request).start(document), media_type=OCTETS)
+
+
+def _headers(service: Service, job: Job, given: dict[str, str], last_step: int) -> dict[str, str]:
+    fingerprint = job.dataset.manifest.fingerprint
+    headers = {"Batchwell-Backend": service.engine.backend.name}
+    if last_step + 1 < job.sampler.steps:
+        pins = {"fingerprint": fingerprint}
+        if job.label_shape:
+            pins["class_count"] = str(job.label_shape[0])
+        query = urlencode({**given, "step": last_step + 1, **pins}, safe=",")
+        headers["Link"] = f'<?{query}>; rel="next"'
+    return headers

@@ -1,0 +1,156 @@
+"""Every dataset that can be asked for by name: the store's, the catalogue's, and `shapes`."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass
+
+from batchwell._core.protocol.descriptions import DatasetInfo, Progress
+from batchwell.errors import Busy, DatasetUnavailable, FingerprintMismatch, NotFound
+from batchwell_service.catalogue.download import Downloader
+from batchwell_service.catalogue.drawn_shapes import generate_shapes
+from batchwell_service.ingest.files.addresses import without_secrets
+from batchwell_service.ingest.published import CATALOGUE, canonical
+from batchwell_service.store.manifest import Manifest
+from batchwell_service.store.store import Store
+from batchwell_service.store.version import StoredVersion
+from batchwell_service.system.terminal import Report
+from batchwell_service.upkeep.rechecks import Rechecks
+
+log = logging.getLogger("batchwell.library")
+
+# A failed download is tried again only this long after it was first reported, so that every
+# request that was waiting for it gets the error.
+_FAILURE_SECONDS = 1.0
+
+
+_NOTES = {
+    "ImageNet (Chrabaszcz)": (
+        "its class ids follow the devkit, not the sorted WordNet ids of torchvision, so a "
+        "pretrained model's outputs do not match them"
+    )
+}
+
+
+def _described(name: str, manifest: Manifest) -> DatasetInfo:
+    provenance = dict(manifest.provenance)
+    if "source" in provenance:  # release 0.1.0 stored a mirror's address whole
+        provenance["source"] = without_secrets(str(provenance["source"]))
+    if note := _NOTES.get(str(provenance.get("layout"))):
+        provenance["note"] = note
+    return manifest.info(name).model_copy(update={"provenance": provenance})
+
+
+@dataclass
+class _Attempt:
+    """A download in the background."""
+
+    progress: tuple[int, int | None] = (0, None)
+    failure: str | None = None
+    told_at: float | None = None
+
+
+class Library:
+    """Finds a dataset by name, and downloads a catalogue one that is not stored yet."""
+
+    def __init__(self, store: Store, downloader: Downloader) -> None:
+        self.store, self._downloader = store, downloader
+        self._attempts: dict[str, _Attempt] = {}
+        self._lock, self._rechecks = threading.Lock(), Rechecks()
+
+    def names(self) -> list[str]:
+        return sorted({*self.store.names(), *CATALOGUE, "shapes"})
+
+    def info(self, name: str) -> DatasetInfo:
+        name = canonical(name)
+        attempt = self._attempts.get(name)
+        try:
+            if manifest := self.store.manifest(name):
+                if damage := self._rechecks.known_damage(name, manifest.fingerprint):
+                    raise DatasetUnavailable(damage)
+                return _described(name, manifest)
+        except DatasetUnavailable as error:
+            return DatasetInfo(name=name, state="failed", detail=str(error))
+        if name == "shapes":
+            return generate_shapes().manifest.info(name)
+        self._check_known(name)
+        if attempt is None:
+            refusal = self._downloader.refusal(name)
+            return DatasetInfo(name=name, state="absent", detail=str(refusal) if refusal else None)
+        if attempt.failure:
+            attempt.told_at = attempt.told_at or time.monotonic()
+            return DatasetInfo(name=name, state="failed", detail=attempt.failure)
+        done, total = attempt.progress
+        return DatasetInfo(name=name, state="preparing", progress=Progress(done=done, total=total))
+
+    def get(
+        self, name: str, fingerprint: str | None = None, least_classes: int = 0
+    ) -> StoredVersion:
+        """Return what `Store.open` does, without waiting.
+
+        A dataset that has to be downloaded or verified raises `Busy` until that is over.
+        """
+        name = canonical(name)
+        if dataset := self._at_hand(name, fingerprint, least_classes):
+            return dataset
+        if fingerprint and (
+            name not in CATALOGUE or self._downloader.refusal(name) or self._at_hand(name)
+        ):
+            if dataset := self._at_hand(name, fingerprint, least_classes):  # it has just arrived
+                return dataset
+            raise FingerprintMismatch(
+                f"fingerprint={fingerprint}: this replica has no such version of {name!r:.80}; "
+                "import the same data here, or leave the fingerprint out"
+            )
+        self._check_known(name)
+        raise self._downloader.refusal(name) or self._prepare(name)
+
+    def pull(self, name: str, report: Report) -> StoredVersion:
+        """Return the current version, after downloading it if need be."""
+        if not self._at_hand(name := canonical(name)):
+            self._check_known(name)
+            self._downloader.pull(self.store, name, report)
+        return self.get(name)
+
+    def _prepare(self, name: str) -> Busy | DatasetUnavailable:
+        with self._lock:
+            attempt, now = self._attempts.get(name), time.monotonic()
+            if attempt is None or now - (attempt.told_at or now) > _FAILURE_SECONDS:
+                attempt = self._attempts[name] = _Attempt()
+                threading.Thread(target=self._download, args=(name, attempt), daemon=True).start()
+            if attempt.failure:
+                attempt.told_at = attempt.told_at or now
+                return DatasetUnavailable(attempt.failure)
+        return Busy(f"{name} is being downloaded: ask again", attempt.progress)
+
+    def _download(self, name: str, attempt: _Attempt) -> None:
+        def report(done: int, total: int | None) -> None:
+            attempt.progress = done, total
+
+        log.info("downloading %s", name)
+        try:
+            self._downloader.pull(self.store, name, report)
+        except Exception as error:  # whatever it is, those who wait must be told
+            log.warning("%s", error)
+            known = isinstance(error, DatasetUnavailable)
+            attempt.failure = str(error) if known else f"{name} could not be prepared ({error!r})"
+        else:
+            log.info("%s is ready", name)
+            del self._attempts[name]
+
+    def _at_hand(
+        self, name: str, fingerprint: str | None = None, least_classes: int = 0
+    ) -> StoredVersion | None:
+        if dataset := self.store.open(name, fingerprint, least_classes):
+            self._rechecks.admit(dataset)
+        elif name == "shapes":
+            shapes = generate_shapes()
+            return shapes if fingerprint in (None, shapes.manifest.fingerprint) else None
+        return dataset
+
+    def _check_known(self, name: str) -> None:
+        if name not in CATALOGUE:
+            raise NotFound(
+                f"unknown dataset {name!r:.80}: use {', '.join(self.names())}, "
+                "or add it with `batchwell import`"
+            )

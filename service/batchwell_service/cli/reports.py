@@ -1,0 +1,87 @@
+"""What the commands print."""
+
+from typing import TYPE_CHECKING
+
+from batchwell._core.protocol.descriptions import DatasetInfo, JobInfo
+from batchwell_service.ingest.source.unused_files import first_few
+from batchwell_service.system.terminal import printable
+
+if TYPE_CHECKING:
+    from batchwell_service.ingest.dry_run import Outline
+
+_JOB_COLUMNS = 40
+
+
+def show_listed(info: DatasetInfo) -> None:
+    line = f"{info.name:<16} {info.state:<8} {_shape(info):<10} {_splits(info.splits)}"
+    if info.state == "failed":
+        line = f"{line.rstrip()}   `batchwell info {info.name}` says why"
+    print(printable(line.rstrip()))
+
+
+def job_lines(jobs: list[JobInfo]) -> list[str]:
+    if not jobs:
+        return ["no job has asked for a batch lately"]
+    rows = [("JOB", "USER", "DATASET", "SAMPLES/S", "WAITING", "LAST BATCH")]
+    rows += [
+        (
+            _shortened(printable(job.job)),
+            printable(job.user or "-"),
+            printable(job.dataset),
+            f"{job.samples_per_second:,.0f}",
+            "-" if job.waiting is None else f"{job.waiting:.0%}",
+            "none yet" if job.idle_seconds is None else f"{job.idle_seconds} s ago",
+        )
+        for job in jobs
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip("<<<>>>", widths, strict=True)]
+    return ["  ".join(map(format, row, formats)) for row in rows]
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _JOB_COLUMNS else f"{name[: _JOB_COLUMNS - 3]}..."
+
+
+def show_dataset(info: DatasetInfo) -> None:
+    show_row(info.name, info.state if info.detail is None else f"{info.state}: {info.detail}")
+    if info.state != "ready":
+        return
+    show_row("splits", _splits(info.splits))
+    show_row("shape", _shape(info))
+    show_row("classes", _classes(info.class_names))
+    show_row("fingerprint", str(info.fingerprint))
+    for key, value in info.provenance.items():
+        show_row(key.replace("_", " "), str(value))
+
+
+def show_outline(name: str, found: "Outline") -> None:
+    show_row(name, "not stored: this is a dry run")
+    show_row("splits", _splits(found.tally.counts))
+    show_row("classes", _classes(found.class_names))
+    for split, counts in found.tally.labels.items() if found.class_names else ():
+        names = [*found.class_names, "unlabelled"]
+        show_row(
+            split, first_few([f"{names[label]} {counts[label]:,}" for label in sorted(counts)], 10)
+        )
+    for key, value in found.provenance.items():
+        show_row(key.replace("_", " "), str(value))
+
+
+def _classes(names: list[str]) -> str:
+    shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+    return f"{len(names)}: {shown}" if names else "none"
+
+
+def show_row(key: str, value: str) -> None:
+    print(f"{printable(key):<16}", printable(value))
+
+
+def _shape(info: DatasetInfo) -> str:
+    if info.channels and not info.image_shape:
+        return f"{info.channels}x(mixed)"
+    return "x".join(map(str, info.image_shape or ()))
+
+
+def _splits(counts: dict[str, int]) -> str:
+    return ", ".join(f"{split} {count:,}" for split, count in counts.items())

@@ -1,0 +1,1 @@
+"""Import: from files in any layout to a stored version."""

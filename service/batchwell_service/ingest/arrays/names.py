@@ -1,0 +1,178 @@
+"""What the names of arrays say: images or labels, of which split, and which belong together."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from batchwell.errors import InvalidInput
+from batchwell_service.ingest.arrays.mapping import ArrayHeader
+from batchwell_service.ingest.source.split_names import (
+    as_split,
+    natural_order,
+    split_named,
+    words_of,
+)
+from batchwell_service.ingest.source.tree import FileTree, folder_of, name_of
+from batchwell_service.ingest.source.unused_files import first_few
+
+_LABEL_WORDS = {"labels", "label", "y", "targets", "target"}
+_IMAGE_WORDS = {"images", "image", "imgs", "img", "x", "data"}
+
+
+class Stored(NamedTuple):
+    """An array in a file. `opened` lends something that slices as an array does."""
+
+    file: str
+    key: str | None  # None for a file's only array, if it has no name of its own
+    header: ArrayHeader
+    opened: Callable[[], AbstractContextManager[Any]]
+
+    def __str__(self) -> str:
+        return f"{self.key} in {self.file}" if self.key else self.file
+
+    @property
+    def name(self) -> str:
+        return self.key or name_of(self.file).rpartition(".")[0]
+
+    @property
+    def rows(self) -> int:
+        return self.header.shape[0] if self.header.shape else 0
+
+
+class Part(NamedTuple):
+    """Arrays of images, and the one array of labels that covers them."""
+
+    split: str
+    shards: list[Stored]
+    labels: Stored | None
+
+
+def _words(name: str) -> list[str]:
+    """As `words_of`, which would leave xtrain and trainx whole."""
+    return words_of(re.sub(r"(?i)\b([xy]?)(train|test|val)([xy]?)\b", r"\1_\2_\3", name))
+
+
+def role_of(stored: Stored, label_column: str | None, held: list[Stored]) -> str | None:
+    words, axes = set(_words(stored.name)), len(stored.header.shape)
+    if label_column and f"_{label_column}_" in f"_{stored.name.replace('/', '_')}_":
+        return "labels"
+    if words & {"names", "name", "list"}:
+        return None
+    if words & _LABEL_WORDS or stored.name == "arr_1":
+        return None if label_column else "labels"
+    if words & _IMAGE_WORDS or stored.name == "arr_0":
+        return None if axes < 2 and len(held) > 1 else "images"
+    if axes > 2 and not any(each is not stored and len(each.header.shape) > 2 for each in held):
+        return "images"
+    return "images" if axes > 2 and split_named(stored.name) else None
+
+
+def _split_named_by(stored: Stored) -> str | None:
+    words = [*_words(stored.name), *reversed(_words(stored.file))]
+    return next(filter(None, map(split_named, words)), None)
+
+
+def _subject(stored: Stored, label_column: str | None) -> tuple[str, ...]:
+    """Return what is left of an array's path and key without the words for its role."""
+    key = "" if stored.key in (None, "arr_0", "arr_1") else stored.key
+    text = f"{stored.file.rpartition('.')[0]}/{key}"
+    roles = _LABEL_WORDS | _IMAGE_WORDS | {*_words(label_column or "")}
+    words = {split_named(word) or word for word in _words(text)} - roles
+    return (*sorted(words), *re.findall(r"\d+", text))
+
+
+def into_parts(
+    source: FileTree, images: list[Stored], labels: list[Stored], beside: list[Stored]
+) -> list[Part]:
+    """Pair the images with their labels. Those `beside` are outside the subpaths of `--split`."""
+    column, images = source.guidance.label_column, sorted(images, key=_in_order)
+    by_subject = defaultdict(list)
+    for each in [*labels, *beside]:
+        by_subject[_subject(each, column)].append(each)
+    if shared := _shared_labels(images, [*labels, *beside], bool(source.chosen)):
+        stems = (as_split(name_of(each.file).rpartition(".")[0]) for each in images)
+        return [
+            Part(source.split_of(each.file, stem), [each], shared)
+            for each, stem in zip(images, stems, strict=True)
+        ]
+    own = {str(each): by_subject[_subject(each, column)] for each in images}
+    paired = {str(each) for found in own.values() for each in found}
+    groups, unpaired = (defaultdict[tuple[str, str], list[Stored]](list) for _ in range(2))
+    for arrays, into in ((images, groups), ([x for x in labels if str(x) not in paired], unpaired)):
+        for each in arrays:
+            named = _split_named_by(each) or "train"
+            into[source.split_of(each.file, named), named].append(each)
+    if not images or unpaired.keys() - groups.keys():
+        split, _ = min(unpaired.keys() - groups.keys()) if images else ("train", "")
+        raise InvalidInput(
+            f"no array holds {split}'s images: name it 'images', and give it the shape NHW, NHWC "
+            "or NCHW"
+        )
+    parts = []
+    for place, shards in groups.items():
+        if not source.guidance.gives_splits:
+            _check_shards(place[0], shards)
+        found = [own[str(each)] for each in shards]
+        parts += _paired(place[0], shards, found, unpaired[place])
+    return parts
+
+
+def _in_order(stored: Stored) -> list[tuple[str, int]]:
+    return natural_order(f"{stored.file}/{stored.key}")
+
+
+def _shared_labels(images: list[Stored], labels: list[Stored], chosen: bool) -> Stored | None:
+    """As in CIFAR-10-C, several versions of one set of images may share a plain labels.npy."""
+    every = [*images, *labels]
+    is_plain = len(labels) == 1 and labels[0].name.lower() in _LABEL_WORDS
+    one_each = len({each.file for each in every}) == len(every)
+    alike = len({(folder_of(each.file), each.rows) for each in every}) == 1
+    several = len(images) > 1 or (chosen and bool(images))
+    if is_plain and one_each and alike and several and not any(map(_split_named_by, images)):
+        return labels[0]
+    return None
+
+
+def _paired(
+    split: str, shards: list[Stored], found: list[list[Stored]], unpaired: list[Stored]
+) -> list[Part]:
+    """Each shard has labels of its own, or one array has the labels of all, or none has any."""
+    if all(len(each) == 1 for each in found) and not unpaired:
+        return [Part(split, [shard], own) for shard, (own,) in zip(shards, found, strict=True)]
+    every = list({str(each): each for own in [*found, unpaired] for each in own}.values())
+    if not every or (
+        len(every) == 1 and (unpaired or every[0].rows == sum(s.rows for s in shards))
+    ):
+        return [Part(split, shards, every[0] if every else None)]
+    raise InvalidInput(
+        f"it is not clear which labels, of {first_few(list(map(str, every)))}, belong to "
+        f"{first_few(list(map(str, shards)))}: name each pair alike, as x_train_1 and y_train_1, "
+        "or choose the labels with --label-column NAME"
+    )
+
+
+def _check_shards(split: str, shards: list[Stored]) -> None:
+    """Arrays are shards if their names differ only in a number, which leaves no gap."""
+    names = [natural_order(str(each)) for each in shards]
+    for (first, before), (second, after) in pairwise(zip(shards, names, strict=True)):
+        changes = [(a, b) for a, b in zip(before, after, strict=False) if a != b]
+        if len(before) != len(after) or len(changes) != 1 or changes[0][0][0] != changes[0][1][0]:
+            raise InvalidInput(
+                f"both {first} and {second} would be {split} images: give each file its split with "
+                "--split NAME=SUBPATH, or join them with --split train. Within a file, name them "
+                "x_train, x_test and so on"
+            )
+        if changes[0][1][1] != changes[0][0][1] + 1:
+            raise InvalidInput(
+                f"a shard seems to be missing between {first} and {second}: add it, or say which "
+                "files form a split with --split NAME=SUBPATH"
+            )
+    whole = re.search(r"-of-(\d+)", shards[0].file)
+    if whole and int(whole[1]) != len(shards):
+        raise InvalidInput(
+            f"{shards[0].file} is one of {int(whole[1])} shards, and there are {len(shards)}: add "
+            "the rest, or take these with --split NAME=SUBPATH"
+        )

@@ -1,0 +1,196 @@
+"""From a path to the contents that a reader finds there.
+
+Loose files are tried first. Archives are unpacked only if those lack something, since torchvision
+and most people keep the archive beside what came out of it.
+"""
+
+import os
+import re
+import tarfile
+import uuid
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from batchwell.errors import InvalidInput
+from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX, Unpacker, without_archive_suffix
+from batchwell_service.ingest.layouts import LAST_RESORT, all_readers, readers_for
+from batchwell_service.ingest.published import CATALOGUE, owner_of
+from batchwell_service.ingest.source.contents import Contents
+from batchwell_service.ingest.source.flags import Flags, choose, files_under
+from batchwell_service.ingest.source.split_names import split_of_path
+from batchwell_service.ingest.source.tree import (
+    MAX_ILLUSTRATIONS,
+    FileTree,
+    folder_of,
+    folders_above,
+)
+from batchwell_service.ingest.source.unused_files import first_few
+
+_ARCHIVE_DEPTH = 3
+_ARCHIVE = f".*{ARCHIVE_SUFFIX}"
+
+
+class Discovery(NamedTuple):
+    """A reader's answer, and what is needed to account for the files that it did not use."""
+
+    contents: Contents
+    source: FileTree
+    files: list[str]
+
+
+def discover(name: str, path: Path, scratch: Path, guidance: Flags) -> Discovery:
+    readers_for(guidance)  # a wrong --layout is refused before anything is listed
+    if not path.exists():
+        raise InvalidInput(f"{path} does not exist")
+    if path.is_dir():
+        everything = FileTree(name, {"": path}, _list(path), scratch, guidance)
+    elif not path.suffix and (zipfile.is_zipfile(path) or tarfile.is_tarfile(path)):
+        Unpacker(path).unpack(path, scratch / "unpacked")
+        return discover(name, scratch / "unpacked", scratch, guidance)
+    else:
+        everything = FileTree(name, {"": path.parent}, [path.name], scratch, guidance)
+    found = everything.files
+    for files in _candidates(name, everything.files) if path.is_dir() else [found]:
+        source, unpackers = replace(everything, files=files), dict[str, Unpacker]()
+        others = set(everything.files).difference(files)
+        for depth in range(_ARCHIVE_DEPTH + 1):
+            chosen, archives = _as_chosen(source), list[str]()
+            if depth < _ARCHIVE_DEPTH:
+                archives = _archives_to_unpack(chosen) if chosen else source.find(_ARCHIVE)
+            if chosen and (read := _recognise(chosen, with_last_resort=not archives)):
+                return Discovery(*read, sorted([*source.files, *others]))
+            if not archives:
+                break
+            source = _with_archives_unpacked(source, archives, unpackers, others)
+            found = source.files or found
+    raise _nothing_readable(everything, path, found)
+
+
+def _nothing_readable(source: FileTree, path: Path, found: list[str]) -> InvalidInput:
+    listed = first_few(found, 6) or "no files"
+    for split, subpath in source.guidance.subpaths:
+        if not files_under(subpath, found):
+            return InvalidInput(f"--split {split}={subpath} names no file. Found: {listed}")
+    readers = readers_for(source.guidance)
+    expected = "".join(f"\n  - {layout}: {reader.EXPECTS}" for layout, reader in readers.items())
+    flags = "" if len(readers) == len(all_readers()) else " with these flags"
+    return InvalidInput(
+        f"{path.name} holds nothing that can be read as {source.name}{flags}. Found: {listed}. "
+        f"Expected a folder, zip or tar with one of these, which --layout can name:{expected}"
+    )
+
+
+def _candidates(name: str, files: list[str]) -> list[list[str]]:
+    """For a catalogue name: the files that are marked as its own, then all but other datasets'."""
+    if name not in CATALOGUE:
+        return [files]
+    owners = list(map(owner_of, files))
+    own, possible = (
+        [file for file, owner in zip(files, owners, strict=True) if owner in accepted]
+        for accepted in ((name,), (name, None))
+    )
+    return [own, possible] if 0 < len(own) < len(possible) else [possible]
+
+
+def _as_chosen(source: FileTree) -> FileTree | None:
+    """Narrow a source to the subpaths of `--split`, unless one of them is still in an archive."""
+    if not (subpaths := source.guidance.subpaths):
+        return source
+    if not all(files_under(subpath, source.files) for _, subpath in subpaths):
+        return None
+    chosen = choose(subpaths, source.files)
+    files = [file for file in source.files if file in chosen]
+    beside = [file for file in source.others if file not in chosen]
+    return replace(source, files=files, chosen=chosen, beside=beside)
+
+
+def _recognise(source: FileTree, with_last_resort: bool) -> tuple[Contents, FileTree] | None:
+    found: dict[str, tuple[Contents, FileTree]] = {}
+    for layout, reader in readers_for(source.guidance).items():
+        if reader.RANK >= LAST_RESORT and (found or not with_last_resort):
+            break
+        if found and source.name in CATALOGUE:
+            break  # under a catalogue name, a second layout is a copy of the same data
+        source.used = set()
+        if contents := reader.read(source):
+            found[layout] = contents, source
+            source = replace(source)  # with an account of its own for the next reader
+    if len(found) > 1:
+        first, second, *_ = found
+        raise InvalidInput(
+            f"the source holds both {found[first][0].layout} and {found[second][0].layout}: give "
+            f"--layout {first} or --layout {second}, the path of one, or a catalogue name"
+        )
+    return next(iter(found.values()), None)
+
+
+def _archives_to_unpack(source: FileTree) -> list[str]:
+    """Return the archives that must be opened before the images can be read as folders."""
+    archives = source.find(_ARCHIVE)
+    if not source.images or not archives:
+        return archives
+    folders = set(map(folder_of, source.images))
+    filled = {above for folder in folders for above in folders_above(folder)}
+    archives = [each for each in archives if f"{without_archive_suffix(each)}/" not in filled]
+    if len(folders) == 1 and len(source.images) <= MAX_ILLUSTRATIONS:
+        banners = not split_of_path(*folders) and not source.guidance.gives_splits
+        if banners and source.bytes_of(archives) > 2 * source.bytes_of(source.images):
+            return archives
+    loose_splits = {source.split_of(file, "") for file in source.images} if source.chosen else ()
+    return [
+        archive
+        for archive in archives
+        if (archive in source.chosen and source.split_of(archive, "") not in loose_splits)
+        or re.search(r"\.(csv|tsv|txt|jsonl)\.zip$", archive)  # as Kaggle packs a table
+        # As in ImageNet's train/, which has a tar for each class.
+        or (split_of_path(folder_of(archive)) and folder_of(archive) not in filled)
+    ]
+
+
+def _with_archives_unpacked(
+    source: FileTree, archives: list[str], unpackers: dict[str, Unpacker], others: set[str]
+) -> FileTree:
+    """Put each archive's files in its place, and add other datasets' files to `others`."""
+    folders, files = dict(source.folders), list(set(source.files).difference(archives))
+    taken = {above for folder in set(map(folder_of, files)) for above in folders_above(folder)}
+    for archive in archives:
+        prefix = f"{without_archive_suffix(archive)}/"
+        while prefix in folders or prefix in taken:
+            prefix = f"{prefix[:-1]}_/"
+        outer = next(
+            (unpackers[each] for each in folders_above(archive) if each in unpackers), None
+        )
+        unpackers[prefix] = outer or Unpacker(source.path(archive))
+        folders[prefix] = source.scratch / uuid.uuid4().hex
+        unpackers[prefix].unpack(source.path(archive), folders[prefix])
+        if outer:
+            source.path(archive).unlink()  # it lies in scratch, where it would double the space
+        inside = _list(folders[prefix])
+        own = _candidates(source.name, inside)[-1]
+        files += (prefix + file for file in own)
+        others.update(prefix + file for file in set(inside).difference(own))
+    return replace(source, folders=folders, files=sorted(files))
+
+
+def _list(folder: Path) -> list[str]:
+    """Return the visible files, or those of a hidden folder that wraps everything."""
+    return sorted(_walk(str(folder), "", (), False)) or sorted(_walk(str(folder), "", (), True))
+
+
+def _walk(folder: str, prefix: str, above: tuple[str, ...], unwrap: bool) -> Iterator[str]:
+    """Links are followed, except back up the tree."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    with os.scandir(folder) as entries:
+        names = {entry.name: entry.is_dir() for entry in entries if entry.name != "__MACOSX"}
+    visible = [name for name in names if not name.startswith(".")]
+    if unwrap and not visible:
+        visible = [name for name, is_folder in names.items() if is_folder]
+    for name in visible:
+        if names[name]:
+            yield from _walk(f"{folder}/{name}", f"{prefix}{name}/", (*above, real), unwrap)
+        else:
+            yield prefix + name

@@ -1,0 +1,1 @@
+"""Fetches, unpacks and opens files, within limits."""

@@ -1,0 +1,102 @@
+"""What Hugging Face's `save_to_disk` writes: for each split, Arrow files and their `state.json`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from batchwell.errors import BatchwellError, InvalidInput
+from batchwell_service.ingest.files.text import read_json
+from batchwell_service.ingest.files.unpacking import check_unpacked
+from batchwell_service.ingest.source.contents import Contents
+from batchwell_service.ingest.source.split_names import as_split, natural_order, split_of_path
+from batchwell_service.ingest.source.tree import FileTree, folder_of, name_of
+from batchwell_service.ingest.tables.arrow_images import Table, read_columns
+
+EXPECTS = "a folder from Hugging Face's save_to_disk: train/data-00000-of-00001.arrow ..."
+RANK = 30
+
+
+def read(source: FileTree) -> Contents | None:
+    # `datasets` leaves the results of `map` and `shuffle` beside the data, as cache-*.arrow.
+    files = sorted(source.find_data(r"(?!cache-).*\.arrow"), key=natural_order)
+    if not files:
+        return None
+    folders = dict.fromkeys(map(folder_of, files))
+    notes = source.find_companions(r"(state|dataset_info|dataset_dict)\.json")
+    source.used.update(notes)
+    for listing in (file for file in notes if name_of(file) == "dataset_dict.json"):
+        for split in () if source.chosen else _entry(source, listing, "splits") or ():
+            if f"{folder_of(listing)}{split}/" not in folders:
+                raise InvalidInput(
+                    f"{listing} lists the split {split!s:.80}, which is missing: add it, or take "
+                    "the rest with --split NAME=SUBPATH"
+                )
+    splits = {}
+    for folder in folders:
+        shards, saved = [file for file in files if folder_of(file) == folder], None
+        if (state := f"{folder}state.json") in notes:
+            shards, saved = _listed(source, state, shards), _entry(source, state, "_split")
+        parent = folder_of(folder[:-1])
+        named = as_split(name_of(folder[:-1])) if f"{parent}dataset_dict.json" in notes else None
+        for file in shards:
+            splits[file] = named or split_of_path(f"{saved}/{file}") or "train"
+    if not source.guidance.gives_splits:
+        _check_one_folder_each(splits)
+    return read_columns(source, "Arrow", splits, _opened)
+
+
+def _entry(source: FileTree, file: str, key: str) -> Any:
+    fields = read_json(source.path(file))
+    return fields.get(key) if isinstance(fields, dict) else None
+
+
+def _listed(source: FileTree, state: str, present: list[str]) -> list[str]:
+    try:
+        listed = [
+            folder_of(state) + each["filename"] for each in _entry(source, state, "_data_files")
+        ]
+    except (TypeError, KeyError):
+        raise InvalidInput(f"{state} has no list of _data_files: save the dataset again") from None
+    if (missing := set(listed) - set(present)) and not source.chosen:
+        raise InvalidInput(
+            f"{min(missing):.200} is missing: add it, or take the rest with --split NAME=SUBPATH"
+        )
+    return [file for file in listed if file not in missing]
+
+
+def _check_one_folder_each(splits: dict[str, str]) -> None:
+    folders: dict[str, str] = {}
+    for file, split in splits.items():
+        if folders.setdefault(split, folder_of(file)) != folder_of(file):
+            raise InvalidInput(
+                f"{folders[split]} and {folder_of(file)} would both be {split}: say which is which "
+                "with --split NAME=SUBPATH"
+            )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Table]:
+    import pyarrow
+    import pyarrow.ipc
+
+    def batches(columns: list[str]) -> Iterator[Any]:
+        mapped.seek(0)
+        nbytes = 0
+        for batch in pyarrow.ipc.open_stream(mapped):
+            check_unpacked(path, nbytes := nbytes + batch.nbytes)
+            batch.validate(full=True)
+            yield from (batch.slice(start, 64) for start in range(0, batch.num_rows, 64))
+
+    try:
+        with pyarrow.memory_map(str(path)) as mapped:
+            # A stream that is cut between two batches would pass for a shorter one.
+            if mapped.read_at(8, max(mapped.size() - 8, 0)) != b"\xff\xff\xff\xff\0\0\0\0":
+                raise OSError("it lacks the mark that ends a stream")
+            yield Table(pyarrow.ipc.open_stream(mapped).schema, batches)
+    except BatchwellError:
+        raise
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InvalidInput(
+            f"{path.name} is not a whole Arrow stream ({error!s:.200}): save it again"
+        ) from None

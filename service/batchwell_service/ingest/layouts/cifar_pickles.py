@@ -1,0 +1,35 @@
+"""CIFAR's Python version: pickled dicts, whose `data` is (N,3072) planar RGB."""
+
+from collections.abc import Iterator
+
+from batchwell_service.ingest.arrays.mapping import checked_labels, field, in_chunks, planar_rows
+from batchwell_service.ingest.files.pickles import names_in, read_pickle
+from batchwell_service.ingest.source.contents import Chunk, Contents
+from batchwell_service.ingest.source.tree import FileTree
+
+EXPECTS = "CIFAR's pickles: data_batch_1 ... test_batch, or train and test"
+RANK = 11
+
+
+def read(source: FileTree) -> Contents | None:
+    if source.find(r"data_batch_\d|test_batch"):
+        names = {f"data_batch_{n}": "train" for n in range(1, 6)} | {"test_batch": "test"}
+        classes, key, meta = 10, "label", r"batches\.meta"
+    elif source.find_data("train|test"):
+        names = {"train": "train", "test": "test"}
+        classes, key, meta = 100, "fine_label", "meta"
+    else:
+        return None
+    files = {source.path(file): split for file, split in source.standard_files(names).items()}
+
+    def chunks() -> Iterator[Chunk]:
+        for path, split in files.items():
+            batch, name = read_pickle(path), path.name
+            images = planar_rows(field(batch, "data", name), name)
+            labels = checked_labels(
+                field(batch, f"{key}s", name), len(images), name, 0, classes - 1
+            )
+            yield from in_chunks(split, images, labels)
+
+    class_names = names_in(source.optional_path(meta), f"{key}_names")
+    return Contents(f"CIFAR-{classes} pickles", chunks(), class_names=class_names)

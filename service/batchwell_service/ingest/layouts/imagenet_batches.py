@@ -1,0 +1,51 @@
+"""Chrabaszcz et al.'s small ImageNets: pickles or .npz files of planar rows, labelled 1..1000."""
+
+from collections.abc import Iterator
+
+from batchwell_service.ingest.arrays.mapping import (
+    NO_ARRAY,
+    checked_labels,
+    field,
+    in_chunks,
+    map_npz,
+    npz_headers,
+    planar_rows,
+)
+from batchwell_service.ingest.files.pickles import read_pickle
+from batchwell_service.ingest.source.contents import Chunk, Contents
+from batchwell_service.ingest.source.tree import FileTree
+
+EXPECTS = "Chrabaszcz's ImageNet: train_data_batch_1 ... 10 and val_data, as pickles or .npz"
+RANK = 10
+
+
+def has_batches(source: FileTree) -> bool:
+    if source.find(r"train_data_batch_\d+(\.npz)?|val_data"):
+        return True
+    # Anyone's arrays may have this name, but only his are flat.
+    headers = [npz_headers(source.path(file)) for file in source.find(r"val_data\.npz")]
+    return any("labels" in each and len(each.get("data", NO_ARRAY).shape) == 2 for each in headers)
+
+
+def read(source: FileTree) -> Contents | None:
+    if not has_batches(source):
+        return None
+    names = {f"train_data_batch_{n}": "train" for n in range(1, 11)} | {"val_data": "val"}
+    files = source.standard_files(names, lambda name: rf"{name}(\.npz)?")
+
+    def chunks() -> Iterator[Chunk]:
+        for file, split in files.items():
+            if (path := source.path(file)).suffix:
+                batch = {key: map_npz(path, key, source.scratch) for key in ("data", "labels")}
+            else:
+                batch = read_pickle(path)
+            images = planar_rows(field(batch, "data", path.name), path.name)
+            given = field(batch, "labels", path.name)
+            labels = checked_labels(given, len(images), path.name, 1, 1000) - 1
+            # Copies, so that no chunk keeps this file in memory while the next is read.
+            yield from (
+                c._replace(images=c.images.copy()) for c in in_chunks(split, images, labels)
+            )
+            del batch, images
+
+    return Contents("ImageNet (Chrabaszcz)", chunks(), class_names=list(map(str, range(1000))))

@@ -1,0 +1,95 @@
+"""Hugging Face's parquet shards: a column of encoded images, and perhaps one of labels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from batchwell.errors import BatchwellError, InvalidInput
+from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX
+from batchwell_service.ingest.files.unpacking import check_unpacked
+from batchwell_service.ingest.source.contents import Contents
+from batchwell_service.ingest.source.split_names import split_of_path
+from batchwell_service.ingest.source.tree import FileTree
+from batchwell_service.ingest.tables.arrow_images import Table, image_columns, read_columns
+
+EXPECTS = "Hugging Face parquet: train-00000-of-00001.parquet, with a column of images"
+RANK = 30
+
+_SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(-[0-9a-f]+)?\.parquet", re.IGNORECASE)
+
+
+def read(source: FileTree) -> Contents | None:
+    if not (files := source.find_data(r".*\.parquet", _count)):
+        return None
+    beside_images = source.images or source.find(f".*{ARCHIVE_SUFFIX}")
+    if (
+        beside_images
+        and not source.guidance.layout
+        and not any(map(_has_images, map(source.path, files)))
+    ):
+        return None
+    by_split = defaultdict(list)
+    for file in files:
+        by_split[_split_of(file, len(files) == 1)].append(file)
+    for shards in () if source.chosen else by_split.values():
+        _check_complete(shards)
+    splits = {file: split for split, shards in by_split.items() for file in shards}
+    return read_columns(source, "parquet", splits, _opened)
+
+
+def _split_of(file: str, alone: bool) -> str:
+    folder, _, name = file.rpartition("/")
+    stem = shard[1] if (shard := _SHARD.fullmatch(name)) else name.rpartition(".")[0]
+    named = split_of_path(f"{folder}/{stem}")
+    return named or ("train" if alone or re.search(r"\d$|^data$|^part", stem) else stem.lower())
+
+
+def _check_complete(files: list[str]) -> None:
+    # The shards of one set differ only in their own number.
+    sets = {re.sub(r"-[0-9a-f]{8,}|(?<!of-)(?<!\d)\d+(?=[^/]*$)", "", file): file for file in files}
+    if len(sets) > 1:
+        raise InvalidInput(
+            f"{' and '.join([*sets.values()][:2])} would be one split: say which files form which "
+            "with --split NAME=SUBPATH"
+        )
+    shards = [shard for file in files if (shard := _SHARD.fullmatch(file))]
+    numbers = {int(shard[2]) for shard in shards}
+    if shards and len(numbers) < int(shards[0][3]):
+        missing = min(set(range(len(numbers) + 1)) - numbers)
+        raise InvalidInput(
+            f"{shards[0][1]}-{missing:05}-of-{shards[0][3]}.parquet is missing: add it, or take "
+            "the rest with --split NAME=SUBPATH"
+        )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Table]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            check_unpacked(path, sum(group.total_byte_size for group in groups))
+            yield Table(file.schema_arrow, lambda columns: file.iter_batches(64, columns=columns))
+    except BatchwellError:
+        raise
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InvalidInput(
+            f"{path.name} is not a whole parquet file ({error!s:.200}): fetch it again"
+        ) from None
+
+
+def _has_images(path: Path) -> bool:
+    with _opened(path) as table:
+        return bool(image_columns(table.schema))
+
+
+def _count(path: Path) -> int:
+    with suppress(BatchwellError), _opened(path) as table:
+        return (
+            sum(batch.num_rows for batch in table.batches([])) if image_columns(table.schema) else 0
+        )
+    return 0

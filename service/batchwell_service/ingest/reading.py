@@ -1,0 +1,95 @@
+"""A source as its flags say to read it, and all that there is to say about it afterwards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from batchwell.errors import InvalidInput
+from batchwell_service.ingest.discovery import discover
+from batchwell_service.ingest.oddities import Tally, doubts, several_in_one, unofficial_counts
+from batchwell_service.ingest.published import CATALOGUE, canonical
+from batchwell_service.ingest.source.classes import with_classes_of, without_labels
+from batchwell_service.ingest.source.contents import Contents
+from batchwell_service.ingest.source.flags import Flags, parse_splits
+from batchwell_service.ingest.source.tree import FileTree
+from batchwell_service.ingest.source.unused_files import first_few, left_out
+from batchwell_service.store.store import Store
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Contents that have yet to be streamed, and where they are from."""
+
+    contents: Contents
+    source: FileTree
+    files: list[str]
+    classes_from: str | None
+
+    def class_names(self, tally: Tally) -> list[str]:
+        """Return the names, after the contents have been tallied. An id may stand for one."""
+        if tally.highest_label < 0:
+            return []
+        names = list(map(as_text, self.contents.class_names))
+        entry = CATALOGUE.get(self.source.name)
+        if entry and entry.class_names and names == list(map(str, range(len(names)))):
+            names = list(entry.class_names)
+        return [*names, *map(str, range(len(names), tally.highest_label + 1))]
+
+    def provenance(self) -> dict[str, Any]:
+        facts = {"labels": first_few(self.contents.labelled_by), "classes_from": self.classes_from}
+        return {key: as_text(value) for key, value in facts.items() if value}
+
+    def warnings(self, tally: Tally) -> list[str]:
+        """Return the warnings, after the contents have been tallied."""
+        return [
+            *self.contents.warnings,
+            *left_out(self.source, self.files, self.contents.layout),
+            *doubts(tally, self.contents.class_names, self.contents.layout == "image folders"),
+            *several_in_one(self.contents.class_names if self.contents.labelled_by else ()),
+            *unofficial_counts(self.source.name, tally.counts),
+        ]
+
+
+def read_source(
+    store: Store,
+    name: str,
+    path: Path,
+    scratch: Path,
+    *,
+    layout: str | None = None,
+    splits: Sequence[str] = (),
+    labels: Sequence[Path] = (),
+    label_column: str | None = None,
+    class_depth: int | None = None,
+    classes_from: str | None = None,
+) -> Reading:
+    """The keywords are the flags of `batchwell import`, with `splits` for each `--split`."""
+    guidance = Flags(layout, *parse_splits(splits, path), labels, label_column, class_depth)
+    other_classes = _classes_of(store, classes_from) if classes_from else None
+    contents, source, files = discover(name, path, scratch, guidance)
+    if label_column and not contents.labelled_by and not guidance.unlabelled:
+        raise InvalidInput(
+            f"--label-column {label_column}: as {contents.layout}, the source has no such column: "
+            "leave it out, or name a table with --labels"
+        )
+    if guidance.unlabelled:
+        contents = without_labels(contents)
+    if classes_from and other_classes:
+        contents = with_classes_of(contents, other_classes, classes_from)
+    return Reading(contents, source, files, classes_from)
+
+
+def as_text(file_name: str) -> str:
+    """A file name's bytes need not be UTF-8, and JSON's must."""
+    return file_name.encode(errors="replace").decode()
+
+
+def _classes_of(store: Store, dataset: str) -> list[str]:
+    manifest = store.manifest(canonical(dataset))
+    if manifest and manifest.class_names:
+        return manifest.class_names
+    if not manifest and (entry := CATALOGUE.get(canonical(dataset))) and entry.class_names:
+        return list(entry.class_names)
+    cause = "has no classes" if manifest else "is not in the store"
+    raise InvalidInput(f"--classes-from: {dataset!r:.80} {cause}: give one from `batchwell list`")

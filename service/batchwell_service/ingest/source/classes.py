@@ -1,0 +1,119 @@
+"""From labels as files have them, ids or names, to one list of classes."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from batchwell._core.arrays import NDArray
+from batchwell.errors import InvalidInput
+from batchwell_service.ingest.source.contents import Contents
+from batchwell_service.ingest.source.unused_files import first_few
+from batchwell_service.store.writer import MAX_CLASSES
+
+TAKE_THE_IMAGES_ALONE = "give --class-depth 0 to take the images alone"
+
+_WHOLE_NUMBER = re.compile(r"(-1|\d{1,18})(\.0*)?", re.ASCII).fullmatch
+_WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d", re.ASCII).fullmatch
+
+
+def composed(name: str) -> str:
+    """macOS writes é as two characters, and other systems as one."""
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
+
+
+def as_id(label: str) -> int | None:
+    if number := _WHOLE_NUMBER(label):
+        return int(number[1])
+    if _WITH_EXPONENT(label) and (value := float(label)).is_integer() and value >= -1:
+        return int(value)
+    return None
+
+
+def is_several_labels(text: str) -> bool:
+    """As in `[1, 4]`, `['cat', 'dog']`, `1 4` or `cat|dog`."""
+    return re.fullmatch(r"\[.*\]|\d+([ ,;]+\d+)+|.+\|.+", text, re.DOTALL) is not None
+
+
+def numbered(labels: Iterable[str]) -> tuple[dict[str, int], list[str]]:
+    """Return each label's id, and the class names. Whole numbers are their own ids.
+
+    Names are numbered in sorted order, as are numbers too large to be ids.
+    """
+    distinct = dict.fromkeys(labels)
+    ids = {label: n for label in distinct if (n := as_id(label)) is not None and n < MAX_CLASSES}
+    return (ids, []) if len(ids) == len(distinct) else sorted_names(distinct)
+
+
+def sorted_names(names: Iterable[str]) -> tuple[dict[str, int], list[str]]:
+    """Number names as `ImageFolder` does. Of two Unicode forms of one, the first stands."""
+    spelling: dict[str, str] = {}
+    firsts = {name: spelling.setdefault(composed(name), name) for name in names}
+    classes = sorted(spelling.values())
+    ids = {name: number for number, name in enumerate(classes)}
+    return {name: ids[first] for name, first in firsts.items()}, classes
+
+
+def united(lists: Sequence[Sequence[str]]) -> list[str]:
+    """Return one class list for files that each have their own."""
+    names = list(dict.fromkeys(name for each in lists for name in each))
+    if whole := [each for each in lists if len(set(each)) == len(names)]:
+        return list(whole[0])
+    return sorted(names) if all(list(each) == sorted(each) for each in lists) else names
+
+
+def renumbering(own: Sequence[str], target: Sequence[str], whose: str) -> NDArray:
+    """Return the target's id for each of the own ids. The last entry keeps -1 as it is."""
+    own, target = list(map(composed, own)), list(map(composed, target))
+    if own == target[: len(own)]:
+        return np.array([*range(len(own)), -1])
+    ids = {name: number for number, name in enumerate(target)}
+    if strangers := [name for name in own if name not in ids]:
+        raise InvalidInput(
+            f"{whose} has no class {first_few(strangers)}, only {first_few(target)}: "
+            "rename the classes to match, or leave out --classes-from"
+        )
+    if twice := [name for n, name in enumerate(target) if ids[name] != n and name in own]:
+        raise InvalidInput(f"{whose} has two classes named {twice[0]}: give each a name of its own")
+    return np.array([*(ids[name] for name in own), -1])
+
+
+def with_classes_of(contents: Contents, class_names: Sequence[str], dataset: str) -> Contents:
+    """Give the labels another dataset's ids, by name."""
+    if not contents.class_names:
+        raise InvalidInput(
+            f"--classes-from matches classes by name, and {contents.layout} gives no names here: "
+            "leave it out"
+        )
+    ids = renumbering(contents.class_names, class_names, f"--classes-from: {dataset}")
+
+    def renumber(labels: NDArray) -> NDArray:
+        if not -1 <= labels.min() <= labels.max() < len(ids) - 1:
+            raise InvalidInput(f"the label {labels.max()} has no name: leave out --classes-from")
+        return np.asarray(ids[labels])
+
+    return _relabelled(contents, renumber, class_names)
+
+
+def without_labels(contents: Contents) -> Contents:
+    return _relabelled(contents, lambda labels: np.full(labels.shape, -1), ())
+
+
+def _relabelled(
+    contents: Contents, relabel: Callable[[NDArray], NDArray], class_names: Sequence[str]
+) -> Contents:
+    @cache
+    def relabel_one(label: int) -> int:
+        return int(relabel(np.array(label)))
+
+    listed = contents.images
+    return replace(
+        contents,
+        chunks=(chunk._replace(labels=relabel(chunk.labels)) for chunk in contents.chunks),
+        images=listed
+        and (lambda: (each._replace(label=relabel_one(each.label)) for each in listed())),
+        class_names=class_names,
+    )

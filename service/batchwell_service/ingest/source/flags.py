@@ -1,0 +1,97 @@
+"""The flags by which a user settles what the importer would otherwise guess."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from batchwell.errors import InvalidInput
+from batchwell_service.ingest.files.archives import without_archive_suffix
+from batchwell_service.store.files import check_name
+
+_DEEPEST_WRAPPING = 16
+
+
+class Choice(NamedTuple):
+    """What `--split` says of a file."""
+
+    split: str
+    root: str  # the folder that the flag's subpath led to
+
+
+@dataclass(frozen=True)
+class Flags:
+    """`--layout`, `--split`, `--labels`, `--label-column` and `--class-depth`."""
+
+    layout: str | None = None
+    only_split: str | None = None
+    subpaths: Sequence[tuple[str, str]] = ()  # pairs of a split and a subpath
+    tables: Sequence[Path] = ()
+    label_column: str | None = None
+    class_depth: int | None = None
+
+    @property
+    def unlabelled(self) -> bool:
+        return self.class_depth == 0 and not self.tables
+
+    @property
+    def gives_splits(self) -> bool:
+        return bool(self.only_split or self.subpaths)
+
+
+def parse_splits(flags: Sequence[str], path: Path) -> tuple[str | None, list[tuple[str, str]]]:
+    """Return the one split of everything, or else each split with its subpath."""
+    subpaths = []
+    for flag in flags:
+        split, equals, subpath = flag.partition("=")
+        check_name(split, "split")
+        if not equals and len(flags) == 1:
+            return split, []
+        if not subpath:
+            raise InvalidInput(
+                f"--split {flag}: give NAME=SUBPATH for each split, or a single NAME for all files"
+            )
+        subpaths.append((split, within(path, Path(subpath))))
+    return None, subpaths
+
+
+def within(path: Path, subpath: Path) -> str:
+    """Return a subpath relative to the source, also if it was given as the shell completes it."""
+    inner, outer = (Path(os.path.abspath(each)) for each in (subpath, path))  # noqa: PTH100
+    if (inner.is_relative_to(outer) and not (path / subpath).exists()) or subpath.is_absolute():
+        subpath = inner.relative_to(outer) if inner.is_relative_to(outer) else subpath
+    return subpath.as_posix()
+
+
+def files_under(subpath: str, files: Sequence[str]) -> dict[str, str]:
+    """Return the files that a subpath names, each with the folder that it leads to.
+
+    It may hold `*` and `?`, may leave out wrapping folders, and names an archive also once that
+    is unpacked.
+    """
+    if subpath == ".":
+        return dict.fromkeys(files, "")
+    spellings = {subpath, "/".join(map(without_archive_suffix, subpath.split("/")))}
+    pattern = "|".join(map(re.escape, sorted(spellings)))
+    pattern = pattern.replace(r"\*", "[^/]*").replace(r"\?", "[^/]")
+    candidates = list(filter(re.compile(f"(?:^|/)(?:{pattern})(?:/|$)").search, files))
+    for depth in range(_DEEPEST_WRAPPING):
+        match = re.compile(f"(?:[^/]*/){{{depth}}}(?:{pattern})(?:/|$)").match
+        if found := {file: head[0] for file in candidates if (head := match(file))}:
+            return {file: head[: head.rfind("/") + 1] for file, head in found.items()}
+    return {}
+
+
+def choose(subpaths: Sequence[tuple[str, str]], files: Sequence[str]) -> dict[str, Choice]:
+    """Give each file that `--split` names its split. Of nested folders, the inner one wins."""
+    chosen: dict[str, Choice] = {}
+    for split, subpath in sorted(subpaths, key=lambda pair: pair[1] != "."):
+        for file, root in files_under(subpath, files).items():
+            other = chosen.get(file)
+            if other and other.split != split and other.root == root != "":
+                raise InvalidInput(f"--split puts {file} in both {other.split} and {split}")
+            if not other or len(root) >= len(other.root):
+                chosen[file] = Choice(split, root)
+    return chosen

@@ -1,0 +1,76 @@
+"""ImageNet's devkit as a table: a line for each validation image, in ids that meta.mat explains."""
+
+import re
+import uuid
+from pathlib import Path
+
+import numpy as np
+
+from batchwell.errors import InvalidInput
+from batchwell_service.ingest.arrays.mapping import field, read_mat
+from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX, Unpacker
+from batchwell_service.ingest.files.text import open_text
+from batchwell_service.ingest.source.tree import FileTree
+from batchwell_service.ingest.tables.index import stem_of
+from batchwell_service.ingest.tables.listing import Listing
+
+DEVKIT = rf".*devkit.*{ARCHIVE_SUFFIX}"
+
+_GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
+_VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})")
+
+
+def validation_images(source: FileTree) -> dict[str, int]:
+    """Return each validation image's line in the ground truth, counted from 1."""
+    named = (file for file in source.images if "ILSVRC2012_val_" in file)
+    return {file: int(m[1]) for file in named if (m := _VALIDATION_IMAGE.fullmatch(stem_of(file)))}
+
+
+def read_devkit(source: FileTree, given: Path | None = None) -> Listing | None:
+    """Read the devkit in the source, or the folder, archive or ground truth that is `given`."""
+    if not (lines := validation_images(source)) or not (truth := _ground_truth(source, given)):
+        return None
+    wnids = _wnids(truth.with_name("meta.mat"))
+    with open_text(truth) as file:
+        ids = file.read().split()
+    if unknown := set(ids) - wnids.keys():
+        raise InvalidInput(
+            f"{truth.name} has {min(unknown)!r:.40}, which meta.mat lacks: fetch the devkit again"
+        )
+    if not 1 <= min(lines.values()) <= max(lines.values()) <= len(ids):
+        raise InvalidInput(f"{truth.name} has only {len(ids):,} lines: fetch the devkit again")
+    labels: list[str | None] = [wnids[ids[line - 1]] for line in lines.values()]
+    return Listing(truth.name, list(lines), labels, ["val"] * len(lines), "the devkit")
+
+
+def is_devkit(path: Path) -> bool:
+    return path.is_dir() or path.name == _GROUND_TRUTH or bool(re.fullmatch(DEVKIT, path.name))
+
+
+def _ground_truth(source: FileTree, given: Path | None) -> Path | None:
+    if given is None:
+        loose, archives = map(source.find_companions, (re.escape(_GROUND_TRUTH), DEVKIT))
+        if not (loose or archives):
+            return None
+        given = source.path((loose or archives)[0])
+        source.used.update(loose, archives, source.find_companions(r"meta\.mat"))
+        source.used.update(file for file in [*source.others, *source.beside] if "devkit" in file)
+    if given.name == _GROUND_TRUTH:
+        return given
+    if not given.is_dir():
+        Unpacker(given).unpack(given, given := source.scratch / uuid.uuid4().hex)
+    return next(given.rglob(_GROUND_TRUTH), None)
+
+
+def _wnids(path: Path) -> dict[str, str]:
+    if not path.exists():
+        raise InvalidInput(f"meta.mat is missing beside {_GROUND_TRUTH}: add the whole devkit")
+    synsets = np.ravel(field(read_mat(path, "synsets"), "synsets", path.name))
+    try:
+        return {
+            str(int(each["ILSVRC2012_ID"].item())): str(each["WNID"].item()) for each in synsets
+        }
+    except (ValueError, TypeError, IndexError):
+        raise InvalidInput(
+            "meta.mat's synsets lack ILSVRC2012_ID or WNID: use ILSVRC2012_devkit_t12"
+        ) from None

@@ -1,0 +1,1 @@
+"""Runs the application in a process: under uvicorn, or for one program."""

@@ -1,1 +1,0 @@
-"""The catalogue, downloads, and one reader for each file layout: files in, uint8 arrays out."""

@@ -1,0 +1,1 @@
+"""What the service needs to know of the machine and the terminal."""

@@ -1,0 +1,1 @@
+"""Verifies stored versions: when asked to, and when their files change."""
