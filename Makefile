@@ -28,7 +28,7 @@ test-floors:
 	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb,ray,remote,score]' \
 		datasets tensorboard webdataset hypothesis kubernetes-validate pytest pytest-xdist pyyaml
 	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
-		$(foreach tools,frameworks like_a_dataloader install openapi page,--ignore tests/test_$(tools).py) $(ARGS)
+		--ignore tests/api/test_openapi.py $(foreach tools,frameworks like_a_dataloader install page,--ignore tests/integrations/test_$(tools).py) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -65,7 +65,7 @@ fuzz: $(VENV)/.dev
 gpu-check: export PYTHONPATH := $(CURDIR)/client:$(CURDIR)/service:$(PYTHONPATH)
 gpu-check: $(if $(PY),,$(VENV)/.dev)
 	$(or $(PY),$(BIN)/python) -c 'import torch; print(torch.cuda.get_device_name())'
-	BATCHWELL_TEST_GPU=1 $(or $(PY),$(BIN)/python) -m pytest -m gpu tests/test_backends.py tests/test_cuda.py
+	BATCHWELL_TEST_GPU=1 $(or $(PY),$(BIN)/python) -m pytest -m gpu tests/engine/test_backends.py tests/engine/test_cuda.py
 	$(or $(PY),$(BIN)/python) -m benchmarks.gpu
 
 $(BIN)/python:

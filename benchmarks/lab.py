@@ -14,8 +14,8 @@ import batchwell
 from benchmarks.contenders import Work
 from benchmarks.harness import MIB, Trainer, cifar10_service, import_into, machine, table
 from benchmarks.scenarios import Rows
-from tests.support.careless import metrics
-from tests.support.crowd import PeakMemory, ask_cheaply, in_lock_step, start_costly
+from tests.support.network.careless import metrics
+from tests.support.network.crowd import PeakMemory, ask_cheaply, in_lock_step, start_costly
 from tests.support.processes import COMMAND, ServiceProcess, wait_until
 
 

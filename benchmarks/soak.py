@@ -14,8 +14,8 @@ import psutil
 import batchwell
 from batchwell_service.engine.presets import PRESETS
 from benchmarks.harness import MIB, cifar10_service, import_into, machine, private_bytes, table
-from tests.support.careless import STREAM, metrics, send_and_wait, upload
-from tests.support.photographs import photograph
+from tests.support.files.photographs import photograph
+from tests.support.network.careless import STREAM, metrics, send_and_wait, upload
 from tests.support.processes import ServiceProcess
 
 _CACHE_BYTES = 128 * MIB  # small enough to fill early, so that eviction is exercised too

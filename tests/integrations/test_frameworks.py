@@ -1,0 +1,150 @@
+"""Real torchrun, Lightning and Accelerate, and the examples."""
+
+import itertools
+import json
+import os
+import re
+import runpy
+import signal
+import sys
+
+import pytest
+import torch
+from PIL import Image
+from torch import distributed
+
+from batchwell_service.ingest.importer import import_dataset
+from batchwell_service.store.store import Store
+from tests.support.files.photographs import write_kinds
+from tests.support.processes import ROOT, ServiceProcess, run_warm, torchrun
+from tests.support.ranks import on_ranks
+
+pytestmark = pytest.mark.slow
+
+TRAINERS = ROOT / "tests/integrations/trainers"
+
+
+def test_two_ranks_checkpoint_and_three_resume(service, tmp_path):
+    # 23 samples: two ranks take 4, and three then take 6, 6, 6 and 1, which leaves two empty.
+    two, three = (
+        json.loads(
+            run_warm(TRAINERS / "ranks.py", tmp_path / "state", steps, url=service.url, ranks=ranks)
+        )
+        for ranks, steps in ((2, 1), (3, 99))
+    )
+    assert (len(two["train"]), sorted(two["train"] + three["train"])) == (4, list(range(23)))
+    assert (two["lengths"], three["lengths"]) == ([6, 1], [4, 1])
+    for ranks, report in ((2, two), (3, three)):
+        assert report["states"] == report["states"][:1] * ranks
+        assert sorted(report["shared"]) == list(range(11))
+        assert sorted(report["whole"]) == sorted(list(range(11)) * ranks)
+
+
+def test_lightning_resumes_from_every_step_and_every_epochs_end(service, tmp_path):
+    run_warm(TRAINERS / "with_lightning.py", url=service.url, cwd=tmp_path)
+    runs = json.loads((tmp_path / "runs.json").read_text())
+    whole = runs["whole=0"]
+    assert (len(runs), len({str(batch[1:]) for batch in whole["seen"]})) == (1 + 15 + 3, 15)
+    for name, run in runs.items():
+        assert run == {**whole, "seen": whole["seen"][int(name.split("=")[1]) :]}, name
+
+
+def test_lightning_validates_tests_and_predicts_as_with_a_dataloader(service, tmp_path):
+    printed = run_warm(TRAINERS / "with_lightning_evaluation.py", url=service.url, cwd=tmp_path)
+    ours, stock = json.loads(printed.splitlines()[-1])
+    assert ours == stock
+    assert (len(ours["validated"]), len(ours["predicted"])) == (2 + 2 * 3, 11)
+
+
+def test_accelerate_checkpoints_a_sharded_loader(service, tmp_path):
+    assert run_warm(
+        TRAINERS / "with_accelerate.py", tmp_path, url=service.url, ranks=2
+    ).split() == ["3"]
+
+
+def test_the_flow_learns_resumes_and_draws(service, tmp_path):
+    def train(out, epochs):
+        flags = ["--size=8", "--limit=1000", f"--out={tmp_path / out}", f"--epochs={epochs}"]
+        printed = run_warm(ROOT / "examples/flow.py", *flags, "--device=cpu", url=service.url)
+        return printed, torch.load(tmp_path / out / "checkpoint.pt")["flow"]
+
+    printed, weights = train("whole", 2)
+    first, second = map(float, re.findall(r"([\d.]+) bits/dim on test", printed))
+    assert second < first < 8
+    train("parts", 1)
+    printed, resumed = train("parts", 2)
+    assert "resumed at epoch 0, sample 1000" in printed
+    torch.testing.assert_close(resumed, weights, rtol=0, atol=0)
+    with Image.open(tmp_path / "parts/samples.png") as grid:
+        assert grid.size == (164, 164)
+
+
+def test_the_classifier_learns_under_torchrun(service):
+    printed = torchrun(2, ROOT / "examples/classifier.py", "--epochs=2", url=service.url)
+    assert float(re.findall(r"([\d.]+)% right of 2000", printed)[-1]) > 50
+
+
+def classify(rank, folder, killed_in_step):
+    """Run the example, and note each step's samples."""
+    backward, steps = torch.Tensor.backward, itertools.count(1)
+
+    def noted(loss):
+        batch = sys._getframe(1).f_locals["batch"]
+        if next(steps) == killed_in_step:
+            distributed.barrier()
+            os.kill(os.getpid(), signal.SIGKILL)
+        with (folder / f"seen-{rank}").open("a") as seen:
+            print(*batch.indices[batch.mask].tolist(), file=seen)
+        backward(loss)
+
+    torch.Tensor.backward = noted
+    flags = ["--limit=641", "--epochs=2", "--save-every=2", f"--checkpoint={folder / 'saved.pt'}"]
+    sys.argv = ["classifier.py", *flags]
+    runpy.run_path(str(ROOT / "examples/classifier.py"), run_name="__main__")
+
+
+def test_the_classifier_is_killed_resumes_and_sees_each_sample_once(service, tmp_path):
+    for folder in (whole := tmp_path / "whole", parts := tmp_path / "parts"):
+        folder.mkdir()
+    with pytest.raises(EOFError):
+        on_ranks(2, classify, parts, 5, url=service.url, group=False)
+    assert torch.load(parts / "saved.pt")["loader"]["offset"] == 4 * 128
+    for folder in (whole, parts):
+        assert on_ranks(2, classify, folder, None, url=service.url, group=False) == [None, None]
+    steps = [each.read_text().splitlines() for each in parts.glob("seen-*")]
+    for epoch in (slice(0, 6), slice(6, None)):
+        seen = " ".join(steps[0][epoch] + steps[1][epoch]).split()
+        assert sorted(map(int, seen)) == list(range(641))
+    weights = (torch.load(folder / "saved.pt")["model"] for folder in (whole, parts))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_the_resnet_trains_on_photographs_and_resumes_under_torchrun(tmp_path):
+    import_dataset(Store(tmp_path / "home"), "imagenet", write_kinds(tmp_path / "photos"))
+    flags = ["--model=resnet18", "--batch-size=2", "--val-split=holdout", "--holdout=3"]
+    with ServiceProcess(tmp_path / "home") as service:
+        for epoch in range(2):
+            more = [f"--epochs={epoch + 1}", f"--checkpoint={tmp_path / 'saved.pt'}"]
+            printed = run_warm(
+                ROOT / "examples/imagenet.py", *flags, *more, url=service.url, ranks=2
+            )
+            assert re.findall(r"epoch (\d): .* right of (\d+)", printed) == [(str(epoch), "3")]
+            assert torch.load(tmp_path / "saved.pt")["loader"]["epoch"] == epoch
+
+
+def test_padded_batches_gather_over_three_ranks_and_count_each_sample_once(service):
+    seen = json.loads(run_warm(TRAINERS / "gathers_padded.py", url=service.url, ranks=3))
+    assert sorted(seen) == list(range(101))
+
+
+def test_a_short_loader_that_lightning_cycles_is_refused_unless_it_is_endless(service, tmp_path):
+    printed = run_warm(TRAINERS / "with_lightning_cycling.py", url=service.url, cwd=tmp_path)
+    (steps, refusal), endless, repeating = json.loads(printed.splitlines()[-1])
+    assert (steps, endless, repeating) == (0, [24, 24], [24, 6])
+    assert "endless=True, and the Trainer limit_train_batches=8" in refusal
+
+
+def test_lightning_resumes_an_endless_loader_with_a_limit_and_refuses_without(service, tmp_path):
+    printed = run_warm(TRAINERS / "with_lightning_endless.py", url=service.url, cwd=tmp_path)
+    whole, resumed, refusal = json.loads(printed.splitlines()[-1])
+    assert (whole, resumed, "limit_train_batches" in refusal) == ([0, 1, 2, 3, 4], [3, 4], True)
