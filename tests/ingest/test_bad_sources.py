@@ -198,10 +198,10 @@ KILLER = """
 import itertools, os, shutil, sys
 from pathlib import Path
 from batchwell_service.ingest.importer import import_dataset
-from batchwell_service.ingest.layouts import all_readers
+from batchwell_service.ingest.layouts import all_layouts
 from batchwell_service.store.store import Store
 
-all_readers()
+all_layouts()
 home, source, copies = map(Path, sys.argv[1:])
 for fatal in itertools.count():
     shutil.copytree(home, copies / str(fatal))

@@ -76,7 +76,7 @@ def import_(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print what would be stored, and store nothing.")
     ] = False,
-    layout: Annotated[str | None, typer.Option(metavar="NAME", help="Which reader.")] = None,
+    layout: Annotated[str | None, typer.Option(metavar="NAME", help="Which layout.")] = None,
     split: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME[=SUBPATH]", help="Which files form a split. Repeatable."),

@@ -1,4 +1,4 @@
-"""From a path to the contents that a reader finds there.
+"""From a path to the contents that a layout finds there.
 
 Loose files are tried first. Archives are unpacked only if those lack something, since torchvision
 and most people keep the archive beside what came out of it.
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX, Unpacker, without_archive_suffix
-from batchwell_service.ingest.layouts import LAST_RESORT, all_readers, readers_for
+from batchwell_service.ingest.layouts import LAST_RESORT, all_layouts, layouts_for
 from batchwell_service.ingest.published import CATALOGUE, owner_of
 from batchwell_service.ingest.source.contents import Contents
 from batchwell_service.ingest.source.flags import Flags, choose, files_under
@@ -34,51 +34,51 @@ _ARCHIVE = f".*{ARCHIVE_SUFFIX}"
 
 
 class Discovery(NamedTuple):
-    """A reader's answer, and what is needed to account for the files that it did not use."""
+    """A layout's answer, and what is needed to account for the files that it did not use."""
 
     contents: Contents
-    source: FileTree
+    tree: FileTree
     files: list[str]
 
 
-def discover(name: str, path: Path, scratch: Path, guidance: Flags) -> Discovery:
-    readers_for(guidance)  # a wrong --layout is refused before anything is listed
+def discover(name: str, path: Path, scratch: Path, flags: Flags) -> Discovery:
+    layouts_for(flags)  # a wrong --layout is refused before anything is listed
     if not path.exists():
         raise InvalidInput(f"{path} does not exist")
     if path.is_dir():
-        everything = FileTree(name, {"": path}, _list(path), scratch, guidance)
+        everything = FileTree(name, {"": path}, _list(path), scratch, flags)
     elif not path.suffix and (zipfile.is_zipfile(path) or tarfile.is_tarfile(path)):
         Unpacker(path).unpack(path, scratch / "unpacked")
-        return discover(name, scratch / "unpacked", scratch, guidance)
+        return discover(name, scratch / "unpacked", scratch, flags)
     else:
-        everything = FileTree(name, {"": path.parent}, [path.name], scratch, guidance)
+        everything = FileTree(name, {"": path.parent}, [path.name], scratch, flags)
     found = everything.files
     for files in _candidates(name, everything.files) if path.is_dir() else [found]:
-        source, unpackers = replace(everything, files=files), dict[str, Unpacker]()
+        tree, unpackers = replace(everything, files=files), dict[str, Unpacker]()
         others = set(everything.files).difference(files)
         for depth in range(_ARCHIVE_DEPTH + 1):
-            chosen, archives = _as_chosen(source), list[str]()
+            chosen, archives = _as_chosen(tree), list[str]()
             if depth < _ARCHIVE_DEPTH:
-                archives = _archives_to_unpack(chosen) if chosen else source.find(_ARCHIVE)
+                archives = _archives_to_unpack(chosen) if chosen else tree.find(_ARCHIVE)
             if chosen and (read := _recognise(chosen, with_last_resort=not archives)):
-                return Discovery(*read, sorted([*source.files, *others]))
+                return Discovery(*read, sorted([*tree.files, *others]))
             if not archives:
                 break
-            source = _with_archives_unpacked(source, archives, unpackers, others)
-            found = source.files or found
+            tree = _with_archives_unpacked(tree, archives, unpackers, others)
+            found = tree.files or found
     raise _nothing_readable(everything, path, found)
 
 
-def _nothing_readable(source: FileTree, path: Path, found: list[str]) -> InvalidInput:
+def _nothing_readable(tree: FileTree, path: Path, found: list[str]) -> InvalidInput:
     listed = first_few(found, 6) or "no files"
-    for split, subpath in source.guidance.subpaths:
+    for split, subpath in tree.flags.subpaths:
         if not files_under(subpath, found):
             return InvalidInput(f"--split {split}={subpath} names no file. Found: {listed}")
-    readers = readers_for(source.guidance)
-    expected = "".join(f"\n  - {layout}: {reader.EXPECTS}" for layout, reader in readers.items())
-    flags = "" if len(readers) == len(all_readers()) else " with these flags"
+    layouts = layouts_for(tree.flags)
+    expected = "".join(f"\n  - {name}: {layout.EXPECTS}" for name, layout in layouts.items())
+    narrowed = "" if len(layouts) == len(all_layouts()) else " with these flags"
     return InvalidInput(
-        f"{path.name} holds nothing that can be read as {source.name}{flags}. Found: {listed}. "
+        f"{path.name} holds nothing that can be read as {tree.name}{narrowed}. Found: {listed}. "
         f"Expected a folder, zip or tar with one of these, which --layout can name:{expected}"
     )
 
@@ -95,29 +95,29 @@ def _candidates(name: str, files: list[str]) -> list[list[str]]:
     return [own, possible] if 0 < len(own) < len(possible) else [possible]
 
 
-def _as_chosen(source: FileTree) -> FileTree | None:
+def _as_chosen(tree: FileTree) -> FileTree | None:
     """Narrow a source to the subpaths of `--split`, unless one of them is still in an archive."""
-    if not (subpaths := source.guidance.subpaths):
-        return source
-    if not all(files_under(subpath, source.files) for _, subpath in subpaths):
+    if not (subpaths := tree.flags.subpaths):
+        return tree
+    if not all(files_under(subpath, tree.files) for _, subpath in subpaths):
         return None
-    chosen = choose(subpaths, source.files)
-    files = [file for file in source.files if file in chosen]
-    beside = [file for file in source.others if file not in chosen]
-    return replace(source, files=files, chosen=chosen, beside=beside)
+    chosen = choose(subpaths, tree.files)
+    files = [file for file in tree.files if file in chosen]
+    beside = [file for file in tree.others if file not in chosen]
+    return replace(tree, files=files, chosen=chosen, beside=beside)
 
 
-def _recognise(source: FileTree, with_last_resort: bool) -> tuple[Contents, FileTree] | None:
+def _recognise(tree: FileTree, with_last_resort: bool) -> tuple[Contents, FileTree] | None:
     found: dict[str, tuple[Contents, FileTree]] = {}
-    for layout, reader in readers_for(source.guidance).items():
-        if reader.RANK >= LAST_RESORT and (found or not with_last_resort):
+    for name, layout in layouts_for(tree.flags).items():
+        if layout.RANK >= LAST_RESORT and (found or not with_last_resort):
             break
-        if found and source.name in CATALOGUE:
+        if found and tree.name in CATALOGUE:
             break  # under a catalogue name, a second layout is a copy of the same data
-        source.used = set()
-        if contents := reader.read(source):
-            found[layout] = contents, source
-            source = replace(source)  # with an account of its own for the next reader
+        tree.used = set()
+        if contents := layout.read(tree):
+            found[name] = contents, tree
+            tree = replace(tree)  # with an account of its own for the next layout
     if len(found) > 1:
         first, second, *_ = found
         raise InvalidInput(
@@ -127,23 +127,23 @@ def _recognise(source: FileTree, with_last_resort: bool) -> tuple[Contents, File
     return next(iter(found.values()), None)
 
 
-def _archives_to_unpack(source: FileTree) -> list[str]:
+def _archives_to_unpack(tree: FileTree) -> list[str]:
     """Return the archives that must be opened before the images can be read as folders."""
-    archives = source.find(_ARCHIVE)
-    if not source.images or not archives:
+    archives = tree.find(_ARCHIVE)
+    if not tree.images or not archives:
         return archives
-    folders = set(map(folder_of, source.images))
+    folders = set(map(folder_of, tree.images))
     filled = {above for folder in folders for above in folders_above(folder)}
     archives = [each for each in archives if f"{without_archive_suffix(each)}/" not in filled]
-    if len(folders) == 1 and len(source.images) <= MAX_ILLUSTRATIONS:
-        banners = not split_of_path(*folders) and not source.guidance.gives_splits
-        if banners and source.bytes_of(archives) > 2 * source.bytes_of(source.images):
+    if len(folders) == 1 and len(tree.images) <= MAX_ILLUSTRATIONS:
+        banners = not split_of_path(*folders) and not tree.flags.gives_splits
+        if banners and tree.bytes_of(archives) > 2 * tree.bytes_of(tree.images):
             return archives
-    loose_splits = {source.split_of(file, "") for file in source.images} if source.chosen else ()
+    loose_splits = {tree.split_of(file, "") for file in tree.images} if tree.chosen else ()
     return [
         archive
         for archive in archives
-        if (archive in source.chosen and source.split_of(archive, "") not in loose_splits)
+        if (archive in tree.chosen and tree.split_of(archive, "") not in loose_splits)
         or re.search(r"\.(csv|tsv|txt|jsonl)\.zip$", archive)  # as Kaggle packs a table
         # As in ImageNet's train/, which has a tar for each class.
         or (split_of_path(folder_of(archive)) and folder_of(archive) not in filled)
@@ -151,10 +151,10 @@ def _archives_to_unpack(source: FileTree) -> list[str]:
 
 
 def _with_archives_unpacked(
-    source: FileTree, archives: list[str], unpackers: dict[str, Unpacker], others: set[str]
+    tree: FileTree, archives: list[str], unpackers: dict[str, Unpacker], others: set[str]
 ) -> FileTree:
     """Put each archive's files in its place, and add other datasets' files to `others`."""
-    folders, files = dict(source.folders), list(set(source.files).difference(archives))
+    folders, files = dict(tree.folders), list(set(tree.files).difference(archives))
     taken = {above for folder in set(map(folder_of, files)) for above in folders_above(folder)}
     for archive in archives:
         prefix = f"{without_archive_suffix(archive)}/"
@@ -163,16 +163,16 @@ def _with_archives_unpacked(
         outer = next(
             (unpackers[each] for each in folders_above(archive) if each in unpackers), None
         )
-        unpackers[prefix] = outer or Unpacker(source.path(archive))
-        folders[prefix] = source.scratch / uuid.uuid4().hex
-        unpackers[prefix].unpack(source.path(archive), folders[prefix])
+        unpackers[prefix] = outer or Unpacker(tree.path(archive))
+        folders[prefix] = tree.scratch / uuid.uuid4().hex
+        unpackers[prefix].unpack(tree.path(archive), folders[prefix])
         if outer:
-            source.path(archive).unlink()  # it lies in scratch, where it would double the space
+            tree.path(archive).unlink()  # it lies in scratch, where it would double the space
         inside = _list(folders[prefix])
-        own = _candidates(source.name, inside)[-1]
+        own = _candidates(tree.name, inside)[-1]
         files += (prefix + file for file in own)
         others.update(prefix + file for file in set(inside).difference(own))
-    return replace(source, folders=folders, files=sorted(files))
+    return replace(tree, folders=folders, files=sorted(files))
 
 
 def _list(folder: Path) -> list[str]:

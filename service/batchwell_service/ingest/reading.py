@@ -22,7 +22,7 @@ class Reading:
     """Contents that have yet to be streamed, and where they are from."""
 
     contents: Contents
-    source: FileTree
+    tree: FileTree
     files: list[str]
     classes_from: str | None
 
@@ -31,7 +31,7 @@ class Reading:
         if tally.highest_label < 0:
             return []
         names = list(map(as_text, self.contents.class_names))
-        entry = CATALOGUE.get(self.source.name)
+        entry = CATALOGUE.get(self.tree.name)
         if entry and entry.class_names and names == list(map(str, range(len(names)))):
             names = list(entry.class_names)
         return [*names, *map(str, range(len(names), tally.highest_label + 1))]
@@ -44,10 +44,10 @@ class Reading:
         """Return the warnings, after the contents have been tallied."""
         return [
             *self.contents.warnings,
-            *left_out(self.source, self.files, self.contents.layout),
+            *left_out(self.tree, self.files, self.contents.layout),
             *doubts(tally, self.contents.class_names, self.contents.layout == "image folders"),
             *several_in_one(self.contents.class_names if self.contents.labelled_by else ()),
-            *unofficial_counts(self.source.name, tally.counts),
+            *unofficial_counts(self.tree.name, tally.counts),
         ]
 
 
@@ -65,19 +65,19 @@ def read_source(
     classes_from: str | None = None,
 ) -> Reading:
     """The keywords are the flags of `batchwell import`, with `splits` for each `--split`."""
-    guidance = Flags(layout, *parse_splits(splits, path), labels, label_column, class_depth)
+    flags = Flags(layout, *parse_splits(splits, path), labels, label_column, class_depth)
     other_classes = _classes_of(store, classes_from) if classes_from else None
-    contents, source, files = discover(name, path, scratch, guidance)
-    if label_column and not contents.labelled_by and not guidance.unlabelled:
+    contents, tree, files = discover(name, path, scratch, flags)
+    if label_column and not contents.labelled_by and not flags.unlabelled:
         raise InvalidInput(
             f"--label-column {label_column}: as {contents.layout}, the source has no such column: "
             "leave it out, or name a table with --labels"
         )
-    if guidance.unlabelled:
+    if flags.unlabelled:
         contents = without_labels(contents)
     if classes_from and other_classes:
         contents = with_classes_of(contents, other_classes, classes_from)
-    return Reading(contents, source, files, classes_from)
+    return Reading(contents, tree, files, classes_from)
 
 
 def as_text(file_name: str) -> str:

@@ -1,4 +1,4 @@
-"""What the readers of array files share: mapping them, checking them, and cutting them up."""
+"""What the layouts of array files share: mapping them, checking them, and cutting them up."""
 
 import math
 import shutil

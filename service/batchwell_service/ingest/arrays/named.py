@@ -22,15 +22,15 @@ def images_in(headers: Iterable[ArrayHeader]) -> int:
 
 
 def read_arrays(
-    source: FileTree, layout: str, files: list[str], arrays_of: Callable[[str], list[Stored]]
+    tree: FileTree, layout: str, files: list[str], arrays_of: Callable[[str], list[Stored]]
 ) -> Contents:
     """`arrays_of` lists the arrays of a file."""
     suffixes = "|".join({file.rpartition(".")[2] for file in files})
     images, labels, warnings = list[Stored](), list[Stored](), list[str]()
     for file in files:
-        source.use(file)
+        tree.use(file)
         for stored in (held := arrays_of(file)):
-            role = role_of(stored, source.guidance.label_column, held)
+            role = role_of(stored, tree.flags.label_column, held)
             if role is None:
                 warnings.append(
                     f"{stored} was left out: its name says neither images nor labels. "
@@ -38,13 +38,13 @@ def read_arrays(
                 )
             else:
                 (images if role == "images" else labels).append(stored)
-    others = source.find_companions(rf"(.*[-_])?(labels?|y|targets?)([-_].*)?\.({suffixes})")
-    beside = [each for file in others if file in source.beside for each in arrays_of(file)]
-    parts = into_parts(source, images, labels, beside)
-    if source.guidance.unlabelled:
+    others = tree.find_companions(rf"(.*[-_])?(labels?|y|targets?)([-_].*)?\.({suffixes})")
+    beside = [each for file in others if file in tree.beside for each in arrays_of(file)]
+    parts = into_parts(tree, images, labels, beside)
+    if tree.flags.unlabelled:
         parts = [part._replace(labels=None) for part in parts]
     given = {str(part.labels): part.labels for part in parts if part.labels}
-    source.used.update(each.file for each in given.values())
+    tree.used.update(each.file for each in given.values())
     ids, class_names = _ids_of_names(given.values())
 
     def chunks() -> Iterator[Chunk]:

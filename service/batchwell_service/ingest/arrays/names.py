@@ -85,17 +85,17 @@ def _subject(stored: Stored, label_column: str | None) -> tuple[str, ...]:
 
 
 def into_parts(
-    source: FileTree, images: list[Stored], labels: list[Stored], beside: list[Stored]
+    tree: FileTree, images: list[Stored], labels: list[Stored], beside: list[Stored]
 ) -> list[Part]:
     """Pair the images with their labels. Those `beside` are outside the subpaths of `--split`."""
-    column, images = source.guidance.label_column, sorted(images, key=_in_order)
+    column, images = tree.flags.label_column, sorted(images, key=_in_order)
     by_subject = defaultdict(list)
     for each in [*labels, *beside]:
         by_subject[_subject(each, column)].append(each)
-    if shared := _shared_labels(images, [*labels, *beside], bool(source.chosen)):
+    if shared := _shared_labels(images, [*labels, *beside], bool(tree.chosen)):
         stems = (as_split(name_of(each.file).rpartition(".")[0]) for each in images)
         return [
-            Part(source.split_of(each.file, stem), [each], shared)
+            Part(tree.split_of(each.file, stem), [each], shared)
             for each, stem in zip(images, stems, strict=True)
         ]
     own = {str(each): by_subject[_subject(each, column)] for each in images}
@@ -104,7 +104,7 @@ def into_parts(
     for arrays, into in ((images, groups), ([x for x in labels if str(x) not in paired], unpaired)):
         for each in arrays:
             named = _split_named_by(each) or "train"
-            into[source.split_of(each.file, named), named].append(each)
+            into[tree.split_of(each.file, named), named].append(each)
     if not images or unpaired.keys() - groups.keys():
         split, _ = min(unpaired.keys() - groups.keys()) if images else ("train", "")
         raise InvalidInput(
@@ -113,7 +113,7 @@ def into_parts(
         )
     parts = []
     for place, shards in groups.items():
-        if not source.guidance.gives_splits:
+        if not tree.flags.gives_splits:
             _check_shards(place[0], shards)
         found = [own[str(each)] for each in shards]
         parts += _paired(place[0], shards, found, unpaired[place])

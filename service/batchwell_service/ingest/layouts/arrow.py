@@ -17,16 +17,16 @@ EXPECTS = "a folder from Hugging Face's save_to_disk: train/data-00000-of-00001.
 RANK = 30
 
 
-def read(source: FileTree) -> Contents | None:
+def read(tree: FileTree) -> Contents | None:
     # `datasets` leaves the results of `map` and `shuffle` beside the data, as cache-*.arrow.
-    files = sorted(source.find_data(r"(?!cache-).*\.arrow"), key=natural_order)
+    files = sorted(tree.find_data(r"(?!cache-).*\.arrow"), key=natural_order)
     if not files:
         return None
     folders = dict.fromkeys(map(folder_of, files))
-    notes = source.find_companions(r"(state|dataset_info|dataset_dict)\.json")
-    source.used.update(notes)
+    notes = tree.find_companions(r"(state|dataset_info|dataset_dict)\.json")
+    tree.used.update(notes)
     for listing in (file for file in notes if name_of(file) == "dataset_dict.json"):
-        for split in () if source.chosen else _entry(source, listing, "splits") or ():
+        for split in () if tree.chosen else _entry(tree, listing, "splits") or ():
             if f"{folder_of(listing)}{split}/" not in folders:
                 raise InvalidInput(
                     f"{listing} lists the split {split!s:.80}, which is missing: add it, or take "
@@ -36,29 +36,29 @@ def read(source: FileTree) -> Contents | None:
     for folder in folders:
         shards, saved = [file for file in files if folder_of(file) == folder], None
         if (state := f"{folder}state.json") in notes:
-            shards, saved = _listed(source, state, shards), _entry(source, state, "_split")
+            shards, saved = _listed(tree, state, shards), _entry(tree, state, "_split")
         parent = folder_of(folder[:-1])
         named = as_split(name_of(folder[:-1])) if f"{parent}dataset_dict.json" in notes else None
         for file in shards:
             splits[file] = named or split_of_path(f"{saved}/{file}") or "train"
-    if not source.guidance.gives_splits:
+    if not tree.flags.gives_splits:
         _check_one_folder_each(splits)
-    return read_columns(source, "Arrow", splits, _opened)
+    return read_columns(tree, "Arrow", splits, _opened)
 
 
-def _entry(source: FileTree, file: str, key: str) -> Any:
-    fields = read_json(source.path(file))
+def _entry(tree: FileTree, file: str, key: str) -> Any:
+    fields = read_json(tree.path(file))
     return fields.get(key) if isinstance(fields, dict) else None
 
 
-def _listed(source: FileTree, state: str, present: list[str]) -> list[str]:
+def _listed(tree: FileTree, state: str, present: list[str]) -> list[str]:
     try:
         listed = [
-            folder_of(state) + each["filename"] for each in _entry(source, state, "_data_files")
+            folder_of(state) + each["filename"] for each in _entry(tree, state, "_data_files")
         ]
     except (TypeError, KeyError):
         raise InvalidInput(f"{state} has no list of _data_files: save the dataset again") from None
-    if (missing := set(listed) - set(present)) and not source.chosen:
+    if (missing := set(listed) - set(present)) and not tree.chosen:
         raise InvalidInput(
             f"{min(missing):.200} is missing: add it, or take the rest with --split NAME=SUBPATH"
         )

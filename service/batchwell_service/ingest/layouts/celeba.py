@@ -14,14 +14,14 @@ RANK = 20
 _SPLITS = {"0": "train", "1": "val", "2": "test"}
 
 
-def read(source: FileTree) -> Contents | None:
-    lists = source.find_companions(r"list_eval_partition\.(txt|csv)")
-    if not lists or not source.images:
+def read(tree: FileTree) -> Contents | None:
+    lists = tree.find_companions(r"list_eval_partition\.(txt|csv)")
+    if not lists or not tree.images:
         return None
-    aligned = [file for file in source.images if "img_align_celeba/" in file] or source.images
+    aligned = [file for file in tree.images if "img_align_celeba/" in file] or tree.images
     files = {_stem(file): file for file in aligned}  # the list says .jpg of the PNG copies too
-    source.used.update(lists, files.values())
-    splits = _read_partition(path := source.path(lists[-1]))
+    tree.used.update(lists, files.values())
+    splits = _read_partition(path := tree.path(lists[-1]))
     if unlisted := files.keys() - splits.keys():
         raise InvalidInput(
             f"{path.name} does not list {files[min(unlisted)]}: add it, or give --layout "
@@ -32,10 +32,10 @@ def read(source: FileTree) -> Contents | None:
     def images() -> Iterator[Encoded]:
         for stem in listed:  # one that is listed but absent is a bad file
             file = files.get(stem, f"{folder}{stem}.{suffix}")
-            location = source.location(file) if stem in files else ""
-            yield Encoded(source.split_of(file, splits[stem]), file, -1, location)
+            location = tree.location(file) if stem in files else ""
+            yield Encoded(tree.split_of(file, splits[stem]), file, -1, location)
 
-    listed = sorted(files if source.chosen else splits, key=lambda stem: f"{stem}.")
+    listed = sorted(files if tree.chosen else splits, key=lambda stem: f"{stem}.")
     return Contents("CelebA", images=images, count=len(listed))
 
 

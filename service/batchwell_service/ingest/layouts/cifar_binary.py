@@ -17,21 +17,21 @@ RANK = 10
 _PIXELS = 3 * 32 * 32
 
 
-def read(source: FileTree) -> Contents | None:
-    if source.find(r"(data_batch_\d|test_batch)\.bin"):
+def read(tree: FileTree) -> Contents | None:
+    if tree.find(r"(data_batch_\d|test_batch)\.bin"):
         names = {f"data_batch_{n}.bin": "train" for n in range(1, 6)} | {"test_batch.bin": "test"}
         classes, label_bytes, meta = 10, 1, r"batches\.meta\.txt"
-    elif source.find_data(r"(train|test)\.bin"):
+    elif tree.find_data(r"(train|test)\.bin"):
         names = {"train.bin": "train", "test.bin": "test"}
         classes, label_bytes, meta = 100, 2, r"fine_label_names\.txt"
     else:
         return None
-    files = {source.path(file): split for file, split in source.standard_files(names).items()}
+    files = {tree.path(file): split for file, split in tree.standard_files(names).items()}
     return Contents(
         f"CIFAR-{classes} binary",
         (chunk for path in files for chunk in _chunks(files[path], path, label_bytes, classes)),
         count=sum(path.stat().st_size for path in files) // (label_bytes + _PIXELS),
-        class_names=read_class_names(source.optional_path(meta), classes),
+        class_names=read_class_names(tree.optional_path(meta), classes),
     )
 
 

@@ -11,16 +11,16 @@ EXPECTS = "CIFAR's pickles: data_batch_1 ... test_batch, or train and test"
 RANK = 11
 
 
-def read(source: FileTree) -> Contents | None:
-    if source.find(r"data_batch_\d|test_batch"):
+def read(tree: FileTree) -> Contents | None:
+    if tree.find(r"data_batch_\d|test_batch"):
         names = {f"data_batch_{n}": "train" for n in range(1, 6)} | {"test_batch": "test"}
         classes, key, meta = 10, "label", r"batches\.meta"
-    elif source.find_data("train|test"):
+    elif tree.find_data("train|test"):
         names = {"train": "train", "test": "test"}
         classes, key, meta = 100, "fine_label", "meta"
     else:
         return None
-    files = {source.path(file): split for file, split in source.standard_files(names).items()}
+    files = {tree.path(file): split for file, split in tree.standard_files(names).items()}
 
     def chunks() -> Iterator[Chunk]:
         for path, split in files.items():
@@ -31,5 +31,5 @@ def read(source: FileTree) -> Contents | None:
             )
             yield from in_chunks(split, images, labels)
 
-    class_names = names_in(source.optional_path(meta), f"{key}_names")
+    class_names = names_in(tree.optional_path(meta), f"{key}_names")
     return Contents(f"CIFAR-{classes} pickles", chunks(), class_names=class_names)

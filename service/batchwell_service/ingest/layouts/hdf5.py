@@ -19,15 +19,15 @@ EXPECTS = "HDF5 files, .h5 or .hdf5: images and labels, x_train and y_train, tra
 RANK = 31
 
 
-def read(source: FileTree) -> Contents | None:
-    files = source.find_data(r".*\.(h5|hdf5?|he5)", _count)
+def read(tree: FileTree) -> Contents | None:
+    files = tree.find_data(r".*\.(h5|hdf5?|he5)", _count)
     # Beside other data, such a file is usually a Keras model.
-    others = set(source.files) - set(files)
-    if not files or (others and not _any_has_images(source, files) and not source.guidance.layout):
+    others = set(tree.files) - set(files)
+    if not files or (others and not _any_has_images(tree, files) and not tree.flags.layout):
         return None
 
     def arrays_of(file: str) -> list[Stored]:
-        path = source.path(file)
+        path = tree.path(file)
         headers = _headers(path)
         # A file's only array is named by the file if that says more, as train_labels.h5 does.
         return [
@@ -37,7 +37,7 @@ def read(source: FileTree) -> Contents | None:
             for key, header in headers.items()
         ]
 
-    return read_arrays(source, "HDF5", files, arrays_of)
+    return read_arrays(tree, "HDF5", files, arrays_of)
 
 
 @contextmanager
@@ -71,11 +71,11 @@ def _headers(path: Path) -> dict[str, ArrayHeader]:
     return headers
 
 
-def _any_has_images(source: FileTree, files: list[str]) -> bool:
-    if source.images or source.find(
+def _any_has_images(tree: FileTree, files: list[str]) -> bool:
+    if tree.images or tree.find(
         r".*\.(np[yz]|parquet|arrow|bin|mat|mdb|csv|gz|zip|tar)|.*ubyte|.*_batch"
     ):
-        return any(_count(source.path(file)) for file in files)
+        return any(_count(tree.path(file)) for file in files)
     return True
 
 

@@ -58,42 +58,40 @@ class _IdxFile(ExitStack):
             return self._file.read(nbytes)
 
 
-def read(source: FileTree) -> Contents | None:
-    found = source.find(
+def read(tree: FileTree) -> Contents | None:
+    found = tree.find(
         rf"({_EMNIST}-(train|test)|train|t10k)-(images|labels)[-.]idx[13]-ubyte(\.gz)?"
     )
     if not found:
         return None
-    kind = _emnist_kind(source, found)
+    kind = _emnist_kind(tree, found)
     prefixes = {f"{kind}-{split}": split for split in ("train", "test")} if kind else _PREFIXES
     names = {f"{prefix}-images-idx3-ubyte": split for prefix, split in prefixes.items()}
     pairs = []
-    for images, split in source.standard_files(names, _spelled).items():
+    for images, split in tree.standard_files(names, _spelled).items():
         labels = name_of(images).lower().partition("-images")[0] + "-labels-idx1-ubyte"
-        pairs.append(
-            (split, source.path(images), source.path(source.require(labels, _spelled(labels))))
-        )
+        pairs.append((split, tree.path(images), tree.path(tree.require(labels, _spelled(labels)))))
     for images in names:
-        if source.find(_spelled(images.replace("images-idx3", "labels-idx1"))):
-            source.require(images, _spelled(images))
+        if tree.find(_spelled(images.replace("images-idx3", "labels-idx1"))):
+            tree.require(images, _spelled(images))
     chunks = (chunk for pair in pairs for chunk in read_pair(*pair))
     if not kind:
         return Contents("IDX", chunks)
     upright = (chunk._replace(images=chunk.images.swapaxes(2, 3)) for chunk in chunks)
-    return Contents("EMNIST IDX", upright, class_names=_characters(source, kind))
+    return Contents("EMNIST IDX", upright, class_names=_characters(tree, kind))
 
 
 def _spelled(name: str) -> str:
     return name.replace("-idx", "[-.]idx") + r"(\.gz)?"
 
 
-def _emnist_kind(source: FileTree, found: list[str]) -> str:
+def _emnist_kind(tree: FileTree, found: list[str]) -> str:
     """Return `emnist-letters` or the like, or nothing for MNIST. EMNIST ships six kinds at once."""
     kinds = {
         kind[0] if (kind := re.match(_EMNIST, name_of(file).lower())) else "" for file in found
     }
-    if source.name.lower() in kinds:
-        return source.name.lower()
+    if tree.name.lower() in kinds:
+        return tree.name.lower()
     if "" in kinds or len(kinds) == 1:
         return min(kinds)
     raise InvalidInput(
@@ -102,9 +100,9 @@ def _emnist_kind(source: FileTree, found: list[str]) -> str:
     )
 
 
-def _characters(source: FileTree, kind: str) -> list[str]:
+def _characters(tree: FileTree, kind: str) -> list[str]:
     """A line of the mapping has a label and its character's code. The letters count from 1."""
-    path = source.optional_path(rf"{kind}-mapping\.txt")
+    path = tree.optional_path(rf"{kind}-mapping\.txt")
     rows = [" ".join(cells).split() for _, cells in read_rows(path)] if path else []
     if not all(
         len(row) > 1 and all(re.fullmatch("[0-9]{1,3}", cell) for cell in row) for row in rows

@@ -27,20 +27,20 @@ _SHARD_NAME = re.compile(r"(.*(shard|part|batch|chunk|images?|train|fold)[-_ ]?\
 _KINDS_OF_FILE = {"images", "imgs", "masks", "labels", "annotations", "trimaps", "segmentations"}
 
 
-def read(source: FileTree) -> Contents | None:
-    if not source.images:
+def read(tree: FileTree) -> Contents | None:
+    if not tree.images:
         return None
     warnings: list[str] = []
     with _without_garbage_collection():
-        listings = find_listings(source, warnings)
-        folders = _folders(source, listings, warnings)
-        joined = join(source, folders, listings, warnings)
-    source.used.update(source.images)  # those that are left out have a warning of their own
-    warnings += _doubts(source, folders, joined)
+        listings = find_listings(tree, warnings)
+        folders = _folders(tree, listings, warnings)
+        joined = join(tree, folders, listings, warnings)
+    tree.used.update(tree.images)  # those that are left out have a warning of their own
+    warnings += _doubts(tree, folders, joined)
 
     def images() -> Iterator[Encoded]:
         for file, split, label in zip(joined.files, joined.splits, joined.labels, strict=True):
-            yield Encoded(split, file, label, source.location(file))
+            yield Encoded(split, file, label, tree.location(file))
 
     van_den_oord = not joined.class_names and all(
         re.search(r"(train|valid)_(32x32|64x64)/$", folder_of(each.files[0])) for each in folders
@@ -63,19 +63,19 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _folders(source: FileTree, listings: list[Listing], warnings: list[str]) -> list[Folder]:
+def _folders(tree: FileTree, listings: list[Listing], warnings: list[str]) -> list[Folder]:
     """Folders that make no sense do not matter if tables label most of the images."""
     labelled = [each.images for each in listings if each.labels]
-    by_tables = 2 * sum(map(len, labelled)) > len(source.images) and not source.guidance.class_depth
+    by_tables = 2 * sum(map(len, labelled)) > len(tree.images) and not tree.flags.class_depth
     about_folders: list[str] = []
     try:
-        folders = arrange(source, about_folders)
+        folders = arrange(tree, about_folders)
     except InvalidInput:
         if not by_tables:
             raise
     else:
         kept = {folder_of(each.files[0]) for each in folders}
-        everything_kept = sum(len(each.files) for each in folders) == len(source.images)
+        everything_kept = sum(len(each.files) for each in folders) == len(tree.images)
         if (
             everything_kept
             or not by_tables
@@ -84,19 +84,19 @@ def _folders(source: FileTree, listings: list[Listing], warnings: list[str]) -> 
             warnings += about_folders
             return folders
     return [
-        Folder(files, split_of_path(path), "") for path, files in by_folder(source.images).items()
+        Folder(files, split_of_path(path), "") for path, files in by_folder(tree.images).items()
     ]
 
 
-def _doubts(source: FileTree, folders: list[Folder], joined: Joined) -> Iterator[str]:
-    names, settled = joined.class_names, source.guidance.class_depth is not None
+def _doubts(tree: FileTree, folders: list[Folder], joined: Joined) -> Iterator[str]:
+    names, settled = joined.class_names, tree.flags.class_depth is not None
     pairs = set(zip(joined.splits, joined.labels, strict=True))
     in_train = {label for split, label in pairs if split == "train"} - {-1}
     if in_train and (strangers := sorted({label for _, label in pairs} - in_train - {-1})):
         named = [names[label] if label < len(names) else str(label) for label in strangers]
         yield f"train has no image of the class {first_few(named)}: check how it is spelled"
     bare = {file for file, label in zip(joined.files, joined.labels, strict=True) if label < 0}
-    if bare and bare.intersection(validation_images(source)) and not settled:
+    if bare and bare.intersection(validation_images(tree)) and not settled:
         yield (
             "ImageNet's validation images need the devkit for their labels: put "
             "ILSVRC2012_devkit_t12.tar.gz beside them, or give it or a label table with --labels"

@@ -19,24 +19,24 @@ EXPECTS = "Chrabaszcz's ImageNet: train_data_batch_1 ... 10 and val_data, as pic
 RANK = 10
 
 
-def has_batches(source: FileTree) -> bool:
-    if source.find(r"train_data_batch_\d+(\.npz)?|val_data"):
+def has_batches(tree: FileTree) -> bool:
+    if tree.find(r"train_data_batch_\d+(\.npz)?|val_data"):
         return True
     # Anyone's arrays may have this name, but only his are flat.
-    headers = [npz_headers(source.path(file)) for file in source.find(r"val_data\.npz")]
+    headers = [npz_headers(tree.path(file)) for file in tree.find(r"val_data\.npz")]
     return any("labels" in each and len(each.get("data", NO_ARRAY).shape) == 2 for each in headers)
 
 
-def read(source: FileTree) -> Contents | None:
-    if not has_batches(source):
+def read(tree: FileTree) -> Contents | None:
+    if not has_batches(tree):
         return None
     names = {f"train_data_batch_{n}": "train" for n in range(1, 11)} | {"val_data": "val"}
-    files = source.standard_files(names, lambda name: rf"{name}(\.npz)?")
+    files = tree.standard_files(names, lambda name: rf"{name}(\.npz)?")
 
     def chunks() -> Iterator[Chunk]:
         for file, split in files.items():
-            if (path := source.path(file)).suffix:
-                batch = {key: map_npz(path, key, source.scratch) for key in ("data", "labels")}
+            if (path := tree.path(file)).suffix:
+                batch = {key: map_npz(path, key, tree.scratch) for key in ("data", "labels")}
             else:
                 batch = read_pickle(path)
             images = planar_rows(field(batch, "data", path.name), path.name)

@@ -17,21 +17,21 @@ EXPECTS = "LSUN's CATEGORY_SPLIT_lmdb/data.mdb, or another LMDB of image files"
 RANK = 20
 
 
-def read(source: FileTree) -> Contents | None:
-    if not (files := source.find_data(r"data\.mdb")):
+def read(tree: FileTree) -> Contents | None:
+    if not (files := tree.find_data(r"data\.mdb")):
         return None
-    source.used.update(files, source.find(r"lock\.mdb"))
-    places = {file: _category_and_split(source, file) for file in files}
+    tree.used.update(files, tree.find(r"lock\.mdb"))
+    places = {file: _category_and_split(tree, file) for file in files}
     categories = {category for category, _ in places.values() if category}
     ids, class_names = sorted_names(categories if len(categories) > 1 else ())
     count = 0
     for file in files:
-        with _transaction(source.path(file)) as transaction:
+        with _transaction(tree.path(file)) as transaction:
             count += transaction.stat()["entries"]
 
     def images() -> Iterator[Encoded]:
         for file, (category, split) in places.items():
-            with _transaction(source.path(file)) as transaction:
+            with _transaction(tree.path(file)) as transaction:
                 for key, value in transaction.cursor():
                     name = f"{key.decode(errors='replace')} in {file}"
                     yield Encoded(split, name, ids.get(category, -1), value)
@@ -39,12 +39,12 @@ def read(source: FileTree) -> Contents | None:
     return Contents("LMDB", images=images, count=count, class_names=class_names)
 
 
-def _category_and_split(source: FileTree, file: str) -> tuple[str, str]:
-    folder = Path(folder_of(file)).name or source.path(file).resolve().parent.name
+def _category_and_split(tree: FileTree, file: str) -> tuple[str, str]:
+    folder = Path(folder_of(file)).name or tree.path(file).resolve().parent.name
     category, _, last = (stem := re.sub(r"[-_.]lmdb$", "", folder)).rpartition("_")
     if split := split_named(last):
-        return category, source.split_of(file, split)
-    return stem, source.split_of(file, split_of_path(file) or "train")
+        return category, tree.split_of(file, split)
+    return stem, tree.split_of(file, split_of_path(file) or "train")
 
 
 @contextmanager

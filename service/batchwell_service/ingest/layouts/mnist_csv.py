@@ -37,21 +37,21 @@ class _Columns(NamedTuple):
     label: int | None
 
 
-def read(source: FileTree) -> Contents | None:
-    tables = source.find_data(r".*\.[ct]sv(\.gz)?")
-    files = [file for file in tables if _is_wide(source.path(file))]
-    if not files and not source.images and not source.find(f".*{ARCHIVE_SUFFIX}"):
-        files = source.find(_USUAL_NAME)  # so that the refusal says what is wrong with them
-        files = files if len(source.others) == len(files) or source.guidance.layout else []
+def read(tree: FileTree) -> Contents | None:
+    tables = tree.find_data(r".*\.[ct]sv(\.gz)?")
+    files = [file for file in tables if _is_wide(tree.path(file))]
+    if not files and not tree.images and not tree.find(f".*{ARCHIVE_SUFFIX}"):
+        files = tree.find(_USUAL_NAME)  # so that the refusal says what is wrong with them
+        files = files if len(tree.others) == len(files) or tree.flags.layout else []
     if not files:
         return None
     warnings: list[str] = []
-    splits = _splits(source, files)
-    columns = {file: _columns(source, file, warnings) for file in splits}
+    splits = _splits(tree, files)
+    columns = {file: _columns(tree, file, warnings) for file in splits}
 
     def chunks() -> Iterator[Chunk]:
         for file, split in splits.items():
-            for images, labels in _blocks(source.path(file), columns[file]):
+            for images, labels in _blocks(tree.path(file), columns[file]):
                 transposed = "emnist" in name_of(file).lower()  # as in its IDX files
                 yield Chunk(split, images.swapaxes(2, 3) if transposed else images, labels)
 
@@ -66,13 +66,13 @@ def _is_wide(path: Path) -> bool:
     return False
 
 
-def _splits(source: FileTree, files: list[str]) -> dict[str, str]:
-    source.used.update(copies := [file for file in files if f"{file}.gz" in files])
+def _splits(tree: FileTree, files: list[str]) -> dict[str, str]:
+    tree.used.update(copies := [file for file in files if f"{file}.gz" in files])
     files = [file for file in files if file not in copies]
-    if source.guidance.gives_splits:
-        source.used.update(files)
-        return {file: source.split_of(file, "") for file in files}
-    files = [file for file in files if name_of(file).startswith(f"{source.name}-")] or files
+    if tree.flags.gives_splits:
+        tree.used.update(files)
+        return {file: tree.split_of(file, "") for file in files}
+    files = [file for file in files if name_of(file).startswith(f"{tree.name}-")] or files
     by_split = defaultdict(list)
     for file in [file for file in files if split_of_path(file)] or files:
         by_split[split_of_path(file) or "train"].append(file)
@@ -84,7 +84,7 @@ def _splits(source: FileTree, files: list[str]) -> dict[str, str]:
                 f"found both {usual[0]} and {usual[1]} for {split}: choose with --split "
                 "NAME=SUBPATH"
             )
-        source.use(usual[0])
+        tree.use(usual[0])
         splits[usual[0]] = split
     return splits
 
@@ -100,8 +100,8 @@ def _data(path: Path) -> Iterator[Row]:
     return dropwhile(_is_heading, read_rows(path))
 
 
-def _columns(source: FileTree, file: str, warnings: list[str]) -> _Columns:
-    path, asked = source.path(file), source.guidance.label_column
+def _columns(tree: FileTree, file: str, warnings: list[str]) -> _Columns:
+    path, asked = tree.path(file), tree.flags.label_column
     header = max(
         (cells for _, cells in takewhile(_is_heading, read_rows(path))), key=len, default=[]
     )

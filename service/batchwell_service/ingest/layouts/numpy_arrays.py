@@ -17,17 +17,17 @@ EXPECTS = ".npy or .npz arrays: images and labels, arr_0 and arr_1, or x_train, 
 RANK = 30
 
 
-def read(source: FileTree) -> Contents | None:
-    files = source.find_data(r".*\.np[yz]", _count)
-    if not files or (has_batches(source) and not source.guidance.layout):
+def read(tree: FileTree) -> Contents | None:
+    files = tree.find_data(r".*\.np[yz]", _count)
+    if not files or (has_batches(tree) and not tree.flags.layout):
         return None
 
     def opened(file: str, key: str | None) -> nullcontext[NDArray]:
-        path = source.path(file)
-        return nullcontext(map_npz(path, key, source.scratch) if key else map_npy(path, file))
+        path = tree.path(file)
+        return nullcontext(map_npz(path, key, tree.scratch) if key else map_npy(path, file))
 
     def arrays_of(file: str) -> list[Stored]:
-        headers = _headers(source.path(file))
+        headers = _headers(tree.path(file))
         return [
             Stored(
                 file, None if [*headers] == ["arr_0"] else key, header, partial(opened, file, key)
@@ -35,7 +35,7 @@ def read(source: FileTree) -> Contents | None:
             for key, header in headers.items()
         ]
 
-    return read_arrays(source, "numpy arrays", files, arrays_of)
+    return read_arrays(tree, "numpy arrays", files, arrays_of)
 
 
 def _headers(path: Path) -> dict[str | None, ArrayHeader]:

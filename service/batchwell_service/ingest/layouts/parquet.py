@@ -20,23 +20,19 @@ RANK = 30
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(-[0-9a-f]+)?\.parquet", re.IGNORECASE)
 
 
-def read(source: FileTree) -> Contents | None:
-    if not (files := source.find_data(r".*\.parquet", _count)):
+def read(tree: FileTree) -> Contents | None:
+    if not (files := tree.find_data(r".*\.parquet", _count)):
         return None
-    beside_images = source.images or source.find(f".*{ARCHIVE_SUFFIX}")
-    if (
-        beside_images
-        and not source.guidance.layout
-        and not any(map(_has_images, map(source.path, files)))
-    ):
+    beside_images = tree.images or tree.find(f".*{ARCHIVE_SUFFIX}")
+    if beside_images and not tree.flags.layout and not any(map(_has_images, map(tree.path, files))):
         return None
     by_split = defaultdict(list)
     for file in files:
         by_split[_split_of(file, len(files) == 1)].append(file)
-    for shards in () if source.chosen else by_split.values():
+    for shards in () if tree.chosen else by_split.values():
         _check_complete(shards)
     splits = {file: split for split, shards in by_split.items() for file in shards}
-    return read_columns(source, "parquet", splits, _opened)
+    return read_columns(tree, "parquet", splits, _opened)
 
 
 def _split_of(file: str, alone: bool) -> str:

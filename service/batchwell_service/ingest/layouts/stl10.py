@@ -18,20 +18,20 @@ _SIDE, _CLASSES = 96, 10
 _IMAGE_BYTES = 3 * _SIDE * _SIDE
 
 
-def read(source: FileTree) -> Contents | None:
+def read(tree: FileTree) -> Contents | None:
     parts = []
     for split in ("train", "test", "unlabeled"):
-        if source.find(rf"{split}_[Xy]\.bin"):
-            images = source.require(f"{split}_X.bin")
-            labels = None if split == "unlabeled" else source.path(source.require(f"{split}_y.bin"))
-            parts.append((source.split_of(images, split), source.path(images), labels))
+        if tree.find(rf"{split}_[Xy]\.bin"):
+            images = tree.require(f"{split}_X.bin")
+            labels = None if split == "unlabeled" else tree.path(tree.require(f"{split}_y.bin"))
+            parts.append((tree.split_of(images, split), tree.path(images), labels))
     if not parts:
         return None
     return Contents(
         "STL-10",
         (chunk for part in parts for chunk in _chunks(*part)),
         count=sum(images.stat().st_size for _, images, _ in parts) // _IMAGE_BYTES,
-        class_names=read_class_names(source.optional_path(r"class_names\.txt"), _CLASSES),
+        class_names=read_class_names(tree.optional_path(r"class_names\.txt"), _CLASSES),
     )
 
 

@@ -17,11 +17,11 @@ RANK = 20
 _NUMBERED = re.compile(r"(.*/)?\d{5}/img\d{8}\.\w+")
 
 
-def read(source: FileTree) -> Contents | None:
-    if not source.images:
+def read(tree: FileTree) -> Contents | None:
+    if not tree.images:
         return None
-    numbered = all(map(_NUMBERED.fullmatch, source.images))
-    path = source.optional_path(r"dataset\.json")
+    numbered = all(map(_NUMBERED.fullmatch, tree.images))
+    path = tree.optional_path(r"dataset\.json")
     notes = read_json(path) if path else {}
     has_labels = isinstance(notes, dict) and "labels" in notes
     entries = notes["labels"] if has_labels else None
@@ -30,23 +30,23 @@ def read(source: FileTree) -> Contents | None:
         return None
     if path and not has_labels:
         raise InvalidInput("dataset.json has no 'labels': give a list of [path, label], or null")
-    labels = None if entries is None or source.guidance.unlabelled else _labels(entries, source)
-    source.used.update(source.images)
+    labels = None if entries is None or tree.flags.unlabelled else _labels(entries, tree)
+    tree.used.update(tree.images)
 
     def images() -> Iterator[Encoded]:
-        for file in source.images:
+        for file in tree.images:
             yield Encoded(
-                source.split_of(file, "train"),
+                tree.split_of(file, "train"),
                 file,
                 labels[file] if labels else -1,
-                source.location(file),
+                tree.location(file),
             )
 
-    return Contents("EDM or StyleGAN", images=images, count=len(source.images))
+    return Contents("EDM or StyleGAN", images=images, count=len(tree.images))
 
 
-def _labels(entries: Any, source: FileTree) -> dict[str, int]:
-    folder = source.find_companions(r"dataset\.json")[0][: -len("dataset.json")]
+def _labels(entries: Any, tree: FileTree) -> dict[str, int]:
+    folder = tree.find_companions(r"dataset\.json")[0][: -len("dataset.json")]
     labels: dict[str, int] = {}
     for entry in entries if isinstance(entries, list) else [entries]:
         match entry:
@@ -57,10 +57,10 @@ def _labels(entries: Any, source: FileTree) -> dict[str, int]:
                     raise InvalidInput(f"dataset.json gives {file} two labels")
             case _:
                 raise InvalidInput(f"dataset.json has {entry!r:.80} where [path, class id] is due")
-    if unlabelled := set(source.images) - labels.keys():
+    if unlabelled := set(tree.images) - labels.keys():
         raise InvalidInput(
             f"dataset.json has no label for {min(unlabelled)}: add one, or {TAKE_THE_IMAGES_ALONE}"
         )
-    if not source.chosen and (absent := labels.keys() - set(source.images)):
+    if not tree.chosen and (absent := labels.keys() - set(tree.images)):
         raise InvalidInput(f"dataset.json lists {min(absent)}, which is missing: fetch it again")
     return labels

@@ -18,18 +18,16 @@ EXPECTS = "SVHN's train_32x32.mat and test_32x32.mat, and perhaps extra_32x32.ma
 RANK = 10
 
 
-def read(source: FileTree) -> Contents | None:
+def read(tree: FileTree) -> Contents | None:
     # torchvision fetches only the splits that were asked for, so any may be absent.
     patterns = {split: rf"{split}_32x32\.mat" for split in ("train", "test", "extra")}
-    files = {
-        source.require(s, pattern): s for s, pattern in patterns.items() if source.find(pattern)
-    }
+    files = {tree.require(s, pattern): s for s, pattern in patterns.items() if tree.find(pattern)}
     if not files:
         return None
     chunks = (
         chunk
         for file, split in files.items()
-        for chunk in _chunks(source.split_of(file, split), source.path(file))
+        for chunk in _chunks(tree.split_of(file, split), tree.path(file))
     )
     return Contents("SVHN", chunks, class_names=list("0123456789"))
 

@@ -38,18 +38,18 @@ class _Sample(NamedTuple):
     members: dict[str, bytes]
 
 
-def read(source: FileTree) -> Contents | None:
-    tars = sorted(source.find_data(_TAR), key=natural_order)
-    if not source.guidance.layout and not any(_is_shard(source, file) for file in tars[:8]):
+def read(tree: FileTree) -> Contents | None:
+    tars = sorted(tree.find_data(_TAR), key=natural_order)
+    if not tree.flags.layout and not any(_is_shard(tree, file) for file in tars[:8]):
         return None
-    shards = [file for file in tars if source.guidance.layout or _is_shard(source, file)]
+    shards = [file for file in tars if tree.flags.layout or _is_shard(tree, file)]
     if not shards:
         return None
-    source.used.update(shards)
+    tree.used.update(shards)
     labels, unread, count, labelled_by = Counter[str](), Counter[str](), 0, set[str]()
     for file in shards:
-        for sample in _samples(source.path(file), with_images=False):
-            image, label, kind = _parts(source, file, sample)
+        for sample in _samples(tree.path(file), with_images=False):
+            image, label, kind = _parts(tree, file, sample)
             unread.update(each for each in sample.members if not image or each not in (image, kind))
             count += bool(image)
             if image and label is not None:
@@ -59,16 +59,16 @@ def read(source: FileTree) -> Contents | None:
 
     def images() -> Iterator[Encoded]:
         for file in shards:
-            split = source.split_of(file, split_of_path(file) or "train")
-            for sample in _samples(source.path(file), with_images=True):
-                image, label, _ = _parts(source, file, sample)
+            split = tree.split_of(file, split_of_path(file) or "train")
+            for sample in _samples(tree.path(file), with_images=True):
+                image, label, _ = _parts(tree, file, sample)
                 if image:
                     name = f"{sample.key}.{image} in {file}"
                     yield Encoded(
                         split, name, -1 if label is None else ids[label], sample.members[image]
                     )
 
-    warnings = list(_doubts_about_names(source, shards))
+    warnings = list(_doubts_about_names(tree, shards))
     if unread:
         kinds = first_few([f"{n:,} .{kind}" for kind, n in unread.most_common()])
         warnings.append(
@@ -80,10 +80,10 @@ def read(source: FileTree) -> Contents | None:
     return Contents("WebDataset", (), images, count, class_names, warnings, sorted(labelled_by))
 
 
-def _is_shard(source: FileTree, file: str) -> bool:
+def _is_shard(tree: FileTree, file: str) -> bool:
     """A .cls gives a shard away. Without one it takes a shard's name, and no class folders."""
     named = _SHARD.fullmatch(name_of(file))
-    with suppress(BatchwellError), closing(_samples(source.path(file), with_images=False)) as every:
+    with suppress(BatchwellError), closing(_samples(tree.path(file), with_images=False)) as every:
         samples = [
             each for each in islice(every, 8) if any(is_image(f".{k}") for k in each.members)
         ]
@@ -118,13 +118,11 @@ def _samples(path: Path, with_images: bool) -> Generator[_Sample, None, None]:
         yield sample
 
 
-def _parts(
-    source: FileTree, file: str, sample: _Sample
-) -> tuple[str | None, str | None, str | None]:
+def _parts(tree: FileTree, file: str, sample: _Sample) -> tuple[str | None, str | None, str | None]:
     """Return the kind of the sample's image, its label, and the kind that holds the label."""
     image = next((kind for kind in sample.members if is_image(f".{kind}")), None)
-    column, where = source.guidance.label_column, f"{sample.key} in {file}"
-    if source.guidance.unlabelled:
+    column, where = tree.flags.label_column, f"{sample.key} in {file}"
+    if tree.flags.unlabelled:
         return image, None, None
     try:
         for kind in [column] if column else _LABEL_KINDS:
@@ -146,7 +144,7 @@ def _one_label(text: str, where: str) -> str | None:
     return text or None
 
 
-def _doubts_about_names(source: FileTree, shards: list[str]) -> Iterator[str]:
+def _doubts_about_names(tree: FileTree, shards: list[str]) -> Iterator[str]:
     series, sets = defaultdict(list), defaultdict(set)
     for file in shards:
         named = _SHARD.fullmatch(file)
@@ -158,7 +156,7 @@ def _doubts_about_names(source: FileTree, shards: list[str]) -> Iterator[str]:
                 yield f"shards seem to be missing between {before} and {after}: add them"
                 break
     for split, names in sets.items():
-        if len(names) > 1 and not source.guidance.gives_splits:
+        if len(names) > 1 and not tree.flags.gives_splits:
             yield (
                 f"{split} joins the shards {first_few(sorted(names))}: if they are different sets, "
                 "give --split NAME=SUBPATH for each"

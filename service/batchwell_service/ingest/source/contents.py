@@ -1,4 +1,4 @@
-"""What a reader gives back."""
+"""What a layout gives back."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """A reader's answer: either `chunks`, or a function that lists encoded `images`."""
+    """A layout's answer: either `chunks`, or a function that lists encoded `images`."""
 
     layout: str
     chunks: Iterable[Chunk] = ()

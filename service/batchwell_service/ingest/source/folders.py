@@ -41,13 +41,13 @@ def by_folder(images: list[str]) -> Folders:
     return dict(folders)
 
 
-def arrange(source: FileTree, warnings: list[str]) -> list[Folder]:
+def arrange(tree: FileTree, warnings: list[str]) -> list[Folder]:
     """Return the folders in `ImageFolder`'s order. Stray images are left out, with a warning."""
-    folders, depth = by_folder(source.images), source.guidance.class_depth
-    if source.chosen:
-        roots = _chosen_roots(source, folders)
+    folders, depth = by_folder(tree.images), tree.flags.class_depth
+    if tree.chosen:
+        roots = _chosen_roots(tree, folders)
     else:
-        roots = _split_roots(folders, source.guidance.only_split, depth, warnings)
+        roots = _split_roots(folders, tree.flags.only_split, depth, warnings)
     paths, held = {root.path for root in roots}, defaultdict[str, Folders](dict)
     for folder, files in folders.items():
         if (
@@ -68,13 +68,13 @@ def arrange(source: FileTree, warnings: list[str]) -> list[Folder]:
     return _without_index_letters(arranged)
 
 
-def _chosen_roots(source: FileTree, folders: Folders) -> list[_Root]:
+def _chosen_roots(tree: FileTree, folders: Folders) -> list[_Root]:
     """A subpath is where the classes lie, or with `--class-depth` may itself be one."""
-    choices = dict.fromkeys(source.chosen[file] for file in source.images)
+    choices = dict.fromkeys(tree.chosen[file] for file in tree.images)
     roots = {}
     for split, path in choices:
         inside = [folder for folder in folders if folder.startswith(path)]
-        root = _root_for(path, inside, source.guidance.class_depth)
+        root = _root_for(path, inside, tree.flags.class_depth)
         own_class = path.split("/")[-2] if len(root) < len(path) else ""
         several = len({each.root for each in choices if each.split == split}) > 1
         if (

@@ -1,4 +1,4 @@
-"""The files that a reader is given, and its account of those that it uses."""
+"""The files that a layout is given, and its account of those that it uses."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -45,7 +45,7 @@ class FileTree:
     folders: Mapping[str, Path]  # where the files under each relative prefix are
     files: list[str]
     scratch: Path
-    guidance: Flags
+    flags: Flags
     chosen: Mapping[str, Choice] = field(default_factory=dict)  # by `--split NAME=SUBPATH`
     beside: Sequence[str] = ()  # the files that those subpaths leave out, other than images
     used: set[str] = field(default_factory=set, init=False)
@@ -75,9 +75,9 @@ class FileTree:
         return self._locations[folder] + file[len(folder) :]
 
     def split_of(self, file: str, guess: str) -> str:
-        """Return the split that `--split` gives a file, or else the reader's guess."""
+        """Return the split that `--split` gives a file, or else the layout's guess."""
         choice = self.chosen.get(file)
-        return choice.split if choice else self.guidance.only_split or guess
+        return choice.split if choice else self.flags.only_split or guess
 
     def find(self, pattern: str) -> list[str]:
         """Return the files other than images, at any depth, whose name matches in any case."""
@@ -93,7 +93,7 @@ class FileTree:
         `count` says how many images such a file holds, and 0 if it is of another kind.
         """
         found, pictures = self.find(pattern), self.images
-        if not found or len(found) >= len(pictures) or self.guidance.layout:
+        if not found or len(found) >= len(pictures) or self.flags.layout:
             return found
         if len(pictures) <= MAX_ILLUSTRATIONS and self.bytes_of(found) > self.bytes_of(pictures):
             return found

@@ -45,14 +45,12 @@ def first_few(names: Sequence[str], shown: int = 3) -> str:
     return ", ".join(names[:shown]) + more
 
 
-def left_out(source: FileTree, files: Iterable[str], layout: str) -> Iterator[str]:
-    """Name the files that a reader passed over, with one warning for each kind."""
-    read_from = {
-        above for each in set(map(folder_of, source.used)) for above in folders_above(each)
-    }
+def left_out(tree: FileTree, files: Iterable[str], layout: str) -> Iterator[str]:
+    """Name the files that a layout passed over, with one warning for each kind."""
+    read_from = {above for each in set(map(folder_of, tree.used)) for above in folders_above(each)}
     by_way_out = defaultdict(list)
     for file in files:
-        if file in source.used or is_noise(file):
+        if file in tree.used or is_noise(file):
             continue
         if is_image(file):
             by_way_out[_FOR_IMAGES].append(file)

@@ -57,14 +57,14 @@ def image_columns(schema: Any) -> list[str]:
 
 
 def read_columns(
-    source: FileTree, layout: str, splits: Mapping[str, str], opened: Opener
+    tree: FileTree, layout: str, splits: Mapping[str, str], opened: Opener
 ) -> Contents:
     """`splits` has the split of each file, unless a flag or a column gives another."""
     warnings: dict[str, None] = {}
     shards = {}
     for file, split in splits.items():
-        with opened(source.use(file)) as table:
-            shards[file] = _survey(source, file, split, table, warnings)
+        with opened(tree.use(file)) as table:
+            shards[file] = _survey(tree, file, split, table, warnings)
     texts = (each for shard in shards.values() for each in shard.labels if isinstance(each, str))
     ids, text_names = numbered(texts)
     lists = [shard.class_names for shard in shards.values() if shard.class_names]
@@ -83,7 +83,7 @@ def read_columns(
 
     def images() -> Iterator[Encoded]:
         for file, shard in shards.items():
-            with opened(source.path(file)) as table:
+            with opened(tree.path(file)) as table:
                 cells = _cells(table, shard.image_column)
                 for number, row in enumerate(zip(shard.splits, labels[file], cells, strict=True)):
                     name = f"row {number} of {file}"
@@ -95,7 +95,7 @@ def read_columns(
 
 
 def _survey(
-    source: FileTree, file: str, split: str, table: Table, warnings: dict[str, None]
+    tree: FileTree, file: str, split: str, table: Table, warnings: dict[str, None]
 ) -> _Shard:
     columns, images = table.schema.names, image_columns(table.schema)
     if not images:
@@ -108,10 +108,10 @@ def _survey(
             f"{file} has several columns of images, {first_few(images)}: rename one to image"
         )
     class_lists = _class_lists(table.schema)
-    label = source.guidance.label_column or label_heading(columns)
+    label = tree.flags.label_column or label_heading(columns)
     if label is None and len(class_lists) == 1:
         (label,) = class_lists
-    if source.guidance.unlabelled:
+    if tree.flags.unlabelled:
         label = None
     elif label is None and (others := [name for name in columns if name != images[0]]):
         warnings[
@@ -119,15 +119,15 @@ def _survey(
             f"{first_few(others, 8)}, and --class-depth 0 none"
         ] = None
     elif label is not None and label not in columns:
-        if label == source.guidance.label_column and split == "train":
+        if label == tree.flags.label_column and split == "train":
             raise InvalidInput(f"--label-column {label}: {file} has only {first_few(columns, 8)}")
         label = None
     if label:
         labels = [_label(cell, f"row {n} of {file}") for n, cell in enumerate(_cells(table, label))]
     else:
         labels = [None] * sum(batch.num_rows for batch in table.batches([]))
-    splits = [source.split_of(file, split)] * len(labels)
-    for column in () if source.guidance.gives_splits else columns:
+    splits = [tree.split_of(file, split)] * len(labels)
+    for column in () if tree.flags.gives_splits else columns:
         if column in (images[0], label):
             continue
         is_text = "string" in str(table.schema.field(column).type).partition("<item")[0]

@@ -20,15 +20,15 @@ _GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
 _VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})")
 
 
-def validation_images(source: FileTree) -> dict[str, int]:
+def validation_images(tree: FileTree) -> dict[str, int]:
     """Return each validation image's line in the ground truth, counted from 1."""
-    named = (file for file in source.images if "ILSVRC2012_val_" in file)
+    named = (file for file in tree.images if "ILSVRC2012_val_" in file)
     return {file: int(m[1]) for file in named if (m := _VALIDATION_IMAGE.fullmatch(stem_of(file)))}
 
 
-def read_devkit(source: FileTree, given: Path | None = None) -> Listing | None:
+def read_devkit(tree: FileTree, given: Path | None = None) -> Listing | None:
     """Read the devkit in the source, or the folder, archive or ground truth that is `given`."""
-    if not (lines := validation_images(source)) or not (truth := _ground_truth(source, given)):
+    if not (lines := validation_images(tree)) or not (truth := _ground_truth(tree, given)):
         return None
     wnids = _wnids(truth.with_name("meta.mat"))
     with open_text(truth) as file:
@@ -47,18 +47,18 @@ def is_devkit(path: Path) -> bool:
     return path.is_dir() or path.name == _GROUND_TRUTH or bool(re.fullmatch(DEVKIT, path.name))
 
 
-def _ground_truth(source: FileTree, given: Path | None) -> Path | None:
+def _ground_truth(tree: FileTree, given: Path | None) -> Path | None:
     if given is None:
-        loose, archives = map(source.find_companions, (re.escape(_GROUND_TRUTH), DEVKIT))
+        loose, archives = map(tree.find_companions, (re.escape(_GROUND_TRUTH), DEVKIT))
         if not (loose or archives):
             return None
-        given = source.path((loose or archives)[0])
-        source.used.update(loose, archives, source.find_companions(r"meta\.mat"))
-        source.used.update(file for file in [*source.others, *source.beside] if "devkit" in file)
+        given = tree.path((loose or archives)[0])
+        tree.used.update(loose, archives, tree.find_companions(r"meta\.mat"))
+        tree.used.update(file for file in [*tree.others, *tree.beside] if "devkit" in file)
     if given.name == _GROUND_TRUTH:
         return given
     if not given.is_dir():
-        Unpacker(given).unpack(given, given := source.scratch / uuid.uuid4().hex)
+        Unpacker(given).unpack(given, given := tree.scratch / uuid.uuid4().hex)
     return next(given.rglob(_GROUND_TRUTH), None)
 
 

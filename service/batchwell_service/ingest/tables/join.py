@@ -33,12 +33,12 @@ class Joined(NamedTuple):
 
 
 def join(
-    source: FileTree, folders: Sequence[Folder], listings: list[Listing], warnings: list[str]
+    tree: FileTree, folders: Sequence[Folder], listings: list[Listing], warnings: list[str]
 ) -> Joined:
-    _drop_what_is_settled(source, folders, listings)
-    listed_labels = _listed_labels(source, listings, warnings)
+    _drop_what_is_settled(tree, folders, listings)
+    listed_labels = _listed_labels(tree, listings, warnings)
     listings = [listing for listing in listings if listing.labels or listing.splits]
-    source.used.update(listing.file for listing in listings)
+    tree.used.update(listing.file for listing in listings)
     warnings += [warning for listing in listings for warning in listing.warnings][:20]
     listed_splits = _listed_splits(folders, listings, warnings)
     # With a list of train, what no list names belongs nowhere. Without one, it is train.
@@ -50,8 +50,8 @@ def join(
         splits += filter(None, given)
         folder_classes += [folder.class_name] * len(taken)
         unlisted += compress(folder.files, map(not_, given))
-    if source.guidance.gives_splits:
-        splits = list(map(source.split_of, files, splits))
+    if tree.flags.gives_splits:
+        splits = list(map(tree.split_of, files, splits))
     if unlisted:
         warnings.append(
             f"{len(unlisted):,} image(s) have no row in a list of a split, and were left out, such "
@@ -65,7 +65,7 @@ def join(
             files, splits, [ids.get(name, -1) for name in folder_classes], class_names, []
         )
     listed = list(map(listed_labels.get, files))
-    labels, class_names = _numbers(source, listings, listed, folder_classes, splits, warnings)
+    labels, class_names = _numbers(tree, listings, listed, folder_classes, splits, warnings)
     with_rows = set(compress(splits, listed))
     rowless = [
         f for f, s, label in zip(files, splits, listed, strict=True) if s in with_rows and not label
@@ -84,16 +84,16 @@ def join(
 
 
 def _drop_what_is_settled(
-    source: FileTree, folders: Sequence[Folder], listings: list[Listing]
+    tree: FileTree, folders: Sequence[Folder], listings: list[Listing]
 ) -> None:
     """Take from the tables what a flag has settled, and guesses where something is known."""
-    guidance = source.guidance
+    flags = tree.flags
     of_classes = {folder_of(folder.files[0]) for folder in folders if folder.class_name}
     has_names = any(each.labels and not each.is_guess and not _has_ids(each) for each in listings)
     for listing in listings:
-        if guidance.gives_splits:
+        if flags.gives_splits:
             listing.splits = None
-        if guidance.class_depth is not None and not guidance.tables:
+        if flags.class_depth is not None and not flags.tables:
             listing.labels = None
         if not (listing.is_guess and listing.labels):
             continue
@@ -110,13 +110,11 @@ def _has_ids(listing: Listing) -> bool:
     return all(as_id(label) is not None for label in set(listing.labels or ()) if label)
 
 
-def _listed_labels(
-    source: FileTree, listings: list[Listing], warnings: list[str]
-) -> dict[str, str]:
+def _listed_labels(tree: FileTree, listings: list[Listing], warnings: list[str]) -> dict[str, str]:
     try:
         return _agreed_labels([listing for listing in listings if listing.labels])
     except InvalidInput as error:
-        if source.guidance.tables:
+        if tree.flags.tables:
             raise
         warnings.append(f"no table's labels are used, since {error}")
         for listing in listings:
@@ -179,7 +177,7 @@ def _listed_splits(
 
 
 def _numbers(
-    source: FileTree,
+    tree: FileTree,
     listings: list[Listing],
     listed: list[str | None],
     folder_classes: list[str],
@@ -192,7 +190,7 @@ def _numbers(
     given = {label for _, label in kinds if label}
     folder_names = {name for name, _ in kinds if name}
     if not (agree := one_to_one(pairs)):
-        if not source.guidance.tables:
+        if not tree.flags.tables:
             warnings.append(
                 f"the tables' labels differ from the folders {first_few(sorted(folder_names))}, "
                 "and were taken: --labels FILE confirms that, and --class-depth 1 takes the "
@@ -219,7 +217,7 @@ def _numbers(
             for name, label in label_of.items()
             if as_id(label) not in (ranks[name], as_id(name))
         ]
-        if moved and not source.guidance.tables:
+        if moved and not tree.flags.tables:
             warnings.append(
                 f"the tables give the folder {min(moved)} the label {label_of[min(moved)]}, and "
                 f"ImageFolder {ranks[min(moved)]}: --labels FILE confirms the tables, and "

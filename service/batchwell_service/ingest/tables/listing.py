@@ -32,34 +32,34 @@ class Listing:
 
 
 def as_listing(
-    file: str, grid: TextTable, index: ImageIndex, label_column: str | None, asked_for: bool
+    file: str, table: TextTable, index: ImageIndex, label_column: str | None, asked_for: bool
 ) -> Listing | None:
     """Return None for a table that was merely found, and that says nothing of the images."""
-    scope, keys, warnings = index.scope_of(file), grid.columns[grid.key], list[str]()
+    scope, keys, warnings = index.scope_of(file), table.columns[table.key], list[str]()
     own_split = split_within(name_of(file))
     if scope != folder_of(file):
         own_split = own_split or split_named(name_of(folder_of(file)[:-1]))
-    split_column = roles.find_splits(file, grid, warnings)
-    if grid.spaced and not grid.headings and not label_column:
-        grid = roles.with_whole_names(file, grid, split_column, warnings)
-    label, is_guess = roles.find_labels(file, grid, split_column, label_column, asked_for)
-    others = [n for n in range(len(grid.columns)) if n not in (grid.key, split_column)]
+    split_column = roles.find_splits(file, table, warnings)
+    if table.spaced and not table.headings and not label_column:
+        table = roles.with_whole_names(file, table, split_column, warnings)
+    label, is_guess = roles.find_labels(file, table, split_column, label_column, asked_for)
+    others = [n for n in range(len(table.columns)) if n not in (table.key, split_column)]
     if label is None:
         if not (own_split or split_column is not None) or (
             "label" in "".join(words_of(name_of(file))) and not others
         ):
             if asked_for:
-                raise roles.which_column(file, grid, others)
+                raise roles.which_column(file, table, others)
             return None
-        if any(not roles.is_row_numbers(grid.columns[n], start=None) for n in others):
-            warnings.append(str(roles.which_column(file, grid, others)))
-    labels = None if label is None else roles.labels_in(file, grid, label)
+        if any(not roles.is_row_numbers(table.columns[n], start=None) for n in others):
+            warnings.append(str(roles.which_column(file, table, others)))
+    labels = None if label is None else roles.labels_in(file, table, label)
     if (
         label is not None
         and asked_for
-        and not (grid.headings or label_column)
+        and not (table.headings or label_column)
         and len(keys) > 2
-        and roles.is_row_numbers(grid.columns[label], start=1)
+        and roles.is_row_numbers(table.columns[label], start=1)
     ):
         warnings.append(
             f"{file}'s labels count its rows, so each image has a class of its own: give a table "
@@ -67,8 +67,8 @@ def as_listing(
         )
     splits: list[str | None] = [own_split] * len(keys)
     if split_column is not None:
-        named = {cell: as_split(cell) or own_split for cell in set(grid.columns[split_column])}
-        splits = [named[cell] for cell in grid.columns[split_column]]
+        named = {cell: as_split(cell) or own_split for cell in set(table.columns[split_column])}
+        splits = [named[cell] for cell in table.columns[split_column]]
     found = list(map(index.find, keys, repeat(scope), splits, labels or repeat(None)))
     first = next(filter(None, found), "")
     in_doubt = not asked_for and not own_split and _could_list_classes(keys, labels)
@@ -85,8 +85,8 @@ def as_listing(
         listing.splits = list(compress(splits, found))
     if labels and label is not None and any(labels):
         listing.labels = list(compress(labels, found))
-        listing.column = roles.heading_of(grid, label)
-        listing.names_of_ids = roles.names_of_ids(grid, labels, [n for n in others if n != label])
+        listing.column = roles.heading_of(table, label)
+        listing.names_of_ids = roles.names_of_ids(table, labels, [n for n in others if n != label])
     return listing
 
 

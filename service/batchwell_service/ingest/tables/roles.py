@@ -26,23 +26,23 @@ def one_to_one(pairs: set[tuple[str, str]]) -> bool:
     return len({a for a, _ in pairs}) == len(pairs) == len({b for _, b in pairs})
 
 
-def heading_of(grid: TextTable, column: int) -> str:
-    return (grid.headings and grid.headings[column]) or f"column {column + 1}"
+def heading_of(table: TextTable, column: int) -> str:
+    return (table.headings and table.headings[column]) or f"column {column + 1}"
 
 
-def which_column(file: str, grid: TextTable, others: list[int]) -> InvalidInput:
-    if not (others := [n for n in others if any(grid.columns[n])]):
+def which_column(file: str, table: TextTable, others: list[int]) -> InvalidInput:
+    if not (others := [n for n in others if any(table.columns[n])]):
         return InvalidInput(f"{file} has no labels: add a column of them, or name it for a split")
-    choices = [(grid.headings and grid.headings[n]) or str(n + 1) for n in others]
+    choices = [(table.headings and table.headings[n]) or str(n + 1) for n in others]
     return InvalidInput(
         f"no column of {file} is named label: --label-column takes one of {first_few(choices, 8)}"
     )
 
 
-def find_splits(file: str, grid: TextTable, warnings: list[str]) -> int | None:
-    for number, column in enumerate(grid.columns):
-        heading = grid.headings[number] if grid.headings else ""
-        if number == grid.key or headings.label_heading([heading]):
+def find_splits(file: str, table: TextTable, warnings: list[str]) -> int | None:
+    for number, column in enumerate(table.columns):
+        heading = table.headings[number] if table.headings else ""
+        if number == table.key or headings.label_heading([heading]):
             continue
         values = set(column) - _NO_VALUE
         if are_splits(values):
@@ -58,72 +58,73 @@ def find_splits(file: str, grid: TextTable, warnings: list[str]) -> int | None:
 
 
 def find_labels(
-    file: str, grid: TextTable, split_column: int | None, asked: str | None, asked_for: bool
+    file: str, table: TextTable, split_column: int | None, asked: str | None, asked_for: bool
 ) -> tuple[int | None, bool]:
     """Return the column of labels, and whether that is a guess."""
     if asked:
-        numbers = [str(n + 1) for n in range(len(grid.columns))]
-        for names in (grid.headings, numbers):
-            if asked in names and names.index(asked) != grid.key:
+        numbers = [str(n + 1) for n in range(len(table.columns))]
+        for names in (table.headings, numbers):
+            if asked in names and names.index(asked) != table.key:
                 return names.index(asked), False
         return None, False
     others = [
         n
-        for n, cells in enumerate(grid.columns)
-        if n not in (grid.key, split_column) and any(cells)
+        for n, cells in enumerate(table.columns)
+        if n not in (table.key, split_column) and any(cells)
     ]
-    if grid.headings:
-        if heading := headings.label_heading([grid.headings[n] for n in others]):
-            return grid.headings.index(heading), False
+    if table.headings:
+        if heading := headings.label_heading([table.headings[n] for n in others]):
+            return table.headings.index(heading), False
         others = [
             n
             for n in others
-            if not headings.is_known(h := grid.headings[n]) and h and not split_within(h)
+            if not headings.is_known(h := table.headings[n]) and h and not split_within(h)
         ]
     elif len(others) > 1:
-        others = _likely_labels(grid, others)
+        others = _likely_labels(table, others)
     if len(others) != 1:
         return None, False
-    cells = grid.columns[others[0]]
+    cells = table.columns[others[0]]
     # A column of numbers could be anything, such as sizes, unless the file's name says otherwise.
     says_labels = split_of_path(file) or re.search("label|class|annot|truth", name_of(file).lower())
     any_numbers = is_row_numbers(cells, start=1) or (_is_number(cells[0]) and not says_labels)
-    is_guess = not asked_for and (bool(grid.headings) or any_numbers)
+    is_guess = not asked_for and (bool(table.headings) or any_numbers)
     each_differs = not asked_for and len(set(cells)) == len(cells) > _FEW_ROWS
     if each_differs and (is_guess or as_id(cells[0]) is None):
         return None, False
     return others[0], is_guess
 
 
-def _likely_labels(grid: TextTable, others: list[int]) -> list[int]:
+def _likely_labels(table: TextTable, others: list[int]) -> list[int]:
     """Without a header: a name before a box, an id beside its name, or all but row numbers."""
-    words = [n for n in others if not all(map(_is_number, grid.columns[n][:100]))]
+    words = [n for n in others if not all(map(_is_number, table.columns[n][:100]))]
     numbers = [n for n in others if n not in words]
     if len(words) == 1 and len(numbers) >= _BOX:
         return words
-    if len(words) == len(numbers) == 1 and one_to_one(_pairs(*(grid.columns[n] for n in others))):
+    if len(words) == len(numbers) == 1 and one_to_one(_pairs(*(table.columns[n] for n in others))):
         return numbers
-    return [n for n in others if not is_row_numbers(grid.columns[n], start=None)]
+    return [n for n in others if not is_row_numbers(table.columns[n], start=None)]
 
 
 def with_whole_names(
-    file: str, grid: TextTable, split_column: int | None, warnings: list[str]
+    file: str, table: TextTable, split_column: int | None, warnings: list[str]
 ) -> TextTable:
     """Join the words at the end of each line, which spaces have made into several columns."""
-    columns, count = grid.columns, len(grid.columns)
+    columns, count = table.columns, len(table.columns)
     start = next(
-        (n for n in range(grid.key + 1, count) if not all(map(_is_number, columns[n][:100]))), count
+        (n for n in range(table.key + 1, count) if not all(map(_is_number, columns[n][:100]))),
+        count,
     )
     numbers = [n for n in range(start, count) if all(map(_is_number, columns[n][:100]))]
     if count - start < 2 or len(numbers) >= _BOX or (split_column or 0) >= start:
-        return grid
+        return table
     names = tuple(" ".join(words).rstrip() for words in zip(*columns[start:], strict=True))
     if numbers:
         warnings.append(
             f"the rest of each line of {file} was taken for a class, such as {names[0]:.40}: "
             f"--label-column {start + 1} takes only its first word"
         )
-    return grid._replace(columns=[*columns[:start], names])
+    return table._replace(columns=[*columns[:start], names])
 
 
 def _pairs(first: Sequence[str | None], second: Sequence[str]) -> set[tuple[str, str]]:
@@ -139,8 +140,8 @@ def is_row_numbers(cells: Sequence[str], start: int | None) -> bool:
     return first is not None and all(cell == str(n) for n, cell in enumerate(cells, first))
 
 
-def labels_in(file: str, grid: TextTable, column: int) -> list[str | None]:
-    cells, heading = grid.columns[column], heading_of(grid, column)
+def labels_in(file: str, table: TextTable, column: int) -> list[str | None]:
+    cells, heading = table.columns[column], heading_of(table, column)
     if headings.plain(heading) == "predictionstring":  # a class, and its box, for each object
         cells = tuple(cell.partition(" ")[0] for cell in cells)
     cleaned: dict[str, str | None] = {}
@@ -158,11 +159,11 @@ def labels_in(file: str, grid: TextTable, column: int) -> list[str | None]:
     return [cleaned[cell] for cell in cells]
 
 
-def names_of_ids(grid: TextTable, labels: list[str | None], others: list[int]) -> dict[str, str]:
+def names_of_ids(table: TextTable, labels: list[str | None], others: list[int]) -> dict[str, str]:
     """Take the classes' names from a second column, such as class_name beside label."""
     for number in others:
-        if not grid.headings or headings.label_heading([grid.headings[number]]):
-            pairs = _pairs(labels, grid.columns[number])
+        if not table.headings or headings.label_heading([table.headings[number]]):
+            pairs = _pairs(labels, table.columns[number])
             if one_to_one(pairs) and not any(_is_number(name) for _, name in pairs):
                 return dict(pairs)
     return {}

@@ -37,7 +37,7 @@ class TextTable(NamedTuple):
     spaced: bool = False  # whether spaces divided the columns
 
 
-def read_grid(path: Path, index: ImageIndex) -> TextTable | None:
+def read_table(path: Path, index: ImageIndex) -> TextTable | None:
     """Return None for a file that names no image."""
     if re.fullmatch(rf".*({ARCHIVE_SUFFIX}|\.(parquet|xlsx?|ods|mat|np[yz]))", path.name.lower()):
         raise InvalidInput(f"{path.name} is no text file: unpack it, or save it as CSV")
@@ -58,8 +58,8 @@ def read_grid(path: Path, index: ImageIndex) -> TextTable | None:
             raise InvalidInput(
                 f"{path.name} cannot be read as a table ({error}): mend it"
             ) from None
-    grid = _as_grid(rows, index, has_header=parser is _json_lines)
-    return grid._replace(spaced=parser in (_spaced, _spaced_after_a_name))
+    table = _as_table(rows, index, has_header=parser is _json_lines)
+    return table._replace(spaced=parser in (_spaced, _spaced_after_a_name))
 
 
 def _best_parser(lines: list[str], index: ImageIndex) -> Parser | None:
@@ -130,7 +130,7 @@ def _json_lines(lines: Iterable[str]) -> Iterator[list[str]]:
         yield [as_cell(record.get(key)) for key in keys]
 
 
-def _as_grid(rows: Rows, index: ImageIndex, has_header: bool) -> TextTable:
+def _as_table(rows: Rows, index: ImageIndex, has_header: bool) -> TextTable:
     def is_header(row: list[str]) -> bool:
         return any(map(headings.is_known, row)) and not any(map(is_image, row))
 
