@@ -11,7 +11,7 @@ from batchwell_service.ingest.files.addresses import without_secrets
 from batchwell_service.ingest.files.http_download import FetchFailed, fetch
 from batchwell_service.ingest.published import CATALOGUE
 from batchwell_service.store.store import Store
-from batchwell_service.system.terminal import Report
+from batchwell_service.system.progress import Report
 
 log = logging.getLogger("batchwell.download")
 
@@ -51,7 +51,8 @@ class Downloader:
 
     def _fetch(self, name: str, file: str, folder: Path, report: Report) -> str:
         """Return the mirror that gave the file, without its password."""
-        names = list(CATALOGUE[name].md5s)
+        md5s = CATALOGUE[name].md5s
+        names = list(md5s)
         before = sum((folder / each).stat().st_size for each in names[: names.index(file)])
 
         def report_all(done: int, total: int | None) -> None:
@@ -61,13 +62,7 @@ class Downloader:
         failures = []
         for mirror in own_mirrors or CATALOGUE[name].mirrors:
             try:
-                fetch(
-                    mirror + file,
-                    CATALOGUE[name].md5s[file],
-                    folder / file,
-                    self.timeout,
-                    report_all,
-                )
+                fetch(mirror + file, md5s[file], folder / file, self.timeout, report_all)
             except FetchFailed as error:
                 failures.append(f"{without_secrets(mirror)}{file}: {error!s:.250}")
                 log.warning("could not fetch %s", failures[-1])

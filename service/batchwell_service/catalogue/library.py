@@ -14,7 +14,7 @@ from batchwell_service.ingest.published import CATALOGUE, canonical
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store
 from batchwell_service.store.version import StoredVersion
-from batchwell_service.system.terminal import Report
+from batchwell_service.system.progress import Report
 from batchwell_service.upkeep.rechecks import Rechecks
 
 log = logging.getLogger("batchwell.library")

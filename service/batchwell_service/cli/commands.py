@@ -23,7 +23,8 @@ from batchwell_service.ingest.published import canonical
 from batchwell_service.settings import Settings
 from batchwell_service.store.store import Store
 from batchwell_service.store.version import StoredVersion
-from batchwell_service.system.terminal import Report, printable
+from batchwell_service.system.progress import Report
+from batchwell_service.system.terminal import printable
 
 app = typer.Typer(
     help="Serve preprocessed image batches over HTTP.",

@@ -12,7 +12,6 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX, Unpacker, without_archive_suffix
@@ -26,6 +25,7 @@ from batchwell_service.ingest.source.tree import (
     FileTree,
     folder_of,
     folders_above,
+    folders_holding,
 )
 from batchwell_service.ingest.source.unused_files import first_few
 
@@ -33,15 +33,10 @@ _ARCHIVE_DEPTH = 3
 _ARCHIVE = f".*{ARCHIVE_SUFFIX}"
 
 
-class Discovery(NamedTuple):
-    """A layout's answer, and what is needed to account for the files that it did not use."""
-
-    contents: Contents
-    tree: FileTree
-    files: list[str]
-
-
-def discover(name: str, path: Path, scratch: Path, flags: Flags) -> Discovery:
+def discover(
+    name: str, path: Path, scratch: Path, flags: Flags
+) -> tuple[Contents, FileTree, list[str]]:
+    """Return a layout's answer, its tree, and all the files, of which it may not have used some."""
     layouts_for(flags)  # a wrong --layout is refused before anything is listed
     if not path.exists():
         raise InvalidInput(f"{path} does not exist")
@@ -61,7 +56,7 @@ def discover(name: str, path: Path, scratch: Path, flags: Flags) -> Discovery:
             if depth < _ARCHIVE_DEPTH:
                 archives = _archives_to_unpack(chosen) if chosen else tree.find(_ARCHIVE)
             if chosen and (read := _recognise(chosen, with_last_resort=not archives)):
-                return Discovery(*read, sorted([*tree.files, *others]))
+                return *read, sorted([*tree.files, *others])
             if not archives:
                 break
             tree = _with_archives_unpacked(tree, archives, unpackers, others)
@@ -133,7 +128,7 @@ def _archives_to_unpack(tree: FileTree) -> list[str]:
     if not tree.images or not archives:
         return archives
     folders = set(map(folder_of, tree.images))
-    filled = {above for folder in folders for above in folders_above(folder)}
+    filled = folders_holding(folders)
     archives = [each for each in archives if f"{without_archive_suffix(each)}/" not in filled]
     if len(folders) == 1 and len(tree.images) <= MAX_ILLUSTRATIONS:
         banners = not split_of_path(*folders) and not tree.flags.gives_splits
@@ -155,7 +150,7 @@ def _with_archives_unpacked(
 ) -> FileTree:
     """Put each archive's files in its place, and add other datasets' files to `others`."""
     folders, files = dict(tree.folders), list(set(tree.files).difference(archives))
-    taken = {above for folder in set(map(folder_of, files)) for above in folders_above(folder)}
+    taken = folders_holding(files)
     for archive in archives:
         prefix = f"{without_archive_suffix(archive)}/"
         while prefix in folders or prefix in taken:

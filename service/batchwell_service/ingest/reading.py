@@ -24,7 +24,6 @@ class Reading:
     contents: Contents
     tree: FileTree
     files: list[str]
-    classes_from: str | None
 
     def class_names(self, tally: Tally) -> list[str]:
         """Return the names, after the contents have been tallied. An id may stand for one."""
@@ -37,7 +36,8 @@ class Reading:
         return [*names, *map(str, range(len(names), tally.highest_label + 1))]
 
     def provenance(self) -> dict[str, Any]:
-        facts = {"labels": first_few(self.contents.labelled_by), "classes_from": self.classes_from}
+        labels = first_few(self.contents.labelled_by)
+        facts = {"labels": labels, "classes_from": self.tree.flags.classes_from}
         return {key: as_text(value) for key, value in facts.items() if value}
 
     def warnings(self, tally: Tally) -> list[str]:
@@ -52,32 +52,22 @@ class Reading:
 
 
 def read_source(
-    store: Store,
-    name: str,
-    path: Path,
-    scratch: Path,
-    *,
-    layout: str | None = None,
-    splits: Sequence[str] = (),
-    labels: Sequence[Path] = (),
-    label_column: str | None = None,
-    class_depth: int | None = None,
-    classes_from: str | None = None,
+    store: Store, name: str, path: Path, scratch: Path, splits: Sequence[str] = (), **others: Any
 ) -> Reading:
-    """The keywords are the flags of `batchwell import`, with `splits` for each `--split`."""
-    flags = Flags(layout, *parse_splits(splits, path), labels, label_column, class_depth)
-    other_classes = _classes_of(store, classes_from) if classes_from else None
+    """`splits` has each `--split` as it was typed, and `others` are fields of `Flags`."""
+    flags = Flags(*parse_splits(splits, path), **others)
+    other_classes = _classes_of(store, flags.classes_from) if flags.classes_from else None
     contents, tree, files = discover(name, path, scratch, flags)
-    if label_column and not contents.labelled_by and not flags.unlabelled:
+    if flags.label_column and not contents.labelled_by and not flags.unlabelled:
         raise InvalidInput(
-            f"--label-column {label_column}: as {contents.layout}, the source has no such column: "
-            "leave it out, or name a table with --labels"
+            f"--label-column {flags.label_column}: as {contents.layout}, the source has no such "
+            "column: leave it out, or name a table with --labels"
         )
     if flags.unlabelled:
         contents = without_labels(contents)
-    if classes_from and other_classes:
-        contents = with_classes_of(contents, other_classes, classes_from)
-    return Reading(contents, tree, files, classes_from)
+    if flags.classes_from and other_classes:
+        contents = with_classes_of(contents, other_classes, flags.classes_from)
+    return Reading(contents, tree, files)
 
 
 def as_text(file_name: str) -> str:

@@ -1,9 +1,5 @@
 """Names from users' files and requests must not reach a terminal or a log as controls."""
 
-from collections.abc import Callable
-
-Report = Callable[[int, int | None], None]  # bytes done, and in all as far as is known
-
 
 def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)

@@ -17,7 +17,7 @@ from batchwell_service.store.store import Store
 from batchwell_service.store.summary import SplitSummary, build_manifest
 from batchwell_service.store.version import Split, StoredVersion
 from batchwell_service.system.cores import usable_cores
-from batchwell_service.system.terminal import Report
+from batchwell_service.system.progress import Report
 
 _CHUNK_BYTES = 16 << 20
 

@@ -1,4 +1,4 @@
-"""What the layouts of array files share: mapping them, checking them, and cutting them up."""
+"""Maps files of arrays, checks them, and cuts them into chunks."""
 
 import math
 import shutil
@@ -6,16 +6,15 @@ import tokenize
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell.errors import BatchwellError, InvalidInput
-from batchwell_service.ingest.files.archives import naming_damage
-from batchwell_service.ingest.files.unpacking import check_unpacked
+from batchwell.errors import InvalidInput
+from batchwell_service.ingest.files.faults import check_unpacked, expecting_whole, naming_damage
 from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
 from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk
 
@@ -27,22 +26,14 @@ class ArrayHeader(NamedTuple):
     dtype: np.dtype[Any]
 
 
-NO_ARRAY = ArrayHeader((), np.dtype(np.uint8))
-
-
 def map_npy(path: Path, name: str) -> NDArray:
     with _naming_npy(name):
         return np.asarray(np.lib.format.open_memmap(path, "r"))
 
 
-@contextmanager
-def _naming_npy(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
-        raise InvalidInput(
-            f"{name} is not a whole .npy array of numbers ({error!s:.200}): save it again"
-        ) from None
+def _naming_npy(name: str) -> AbstractContextManager[None]:
+    errors = ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError
+    return expecting_whole(name, ".npy array of numbers", *errors, way_out="save it again")
 
 
 def npz_keys(path: Path) -> list[str]:
@@ -78,15 +69,10 @@ def map_npz(path: Path, key: str, scratch: Path) -> NDArray:
 def read_mat(path: Path, *variables: str) -> dict[str, Any]:
     import scipy.io
 
-    try:
+    # scipy's parser raises nearly every kind.
+    with expecting_whole(path.name, "MATLAB 5 file", Exception):
         check_unpacked(path, sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(path)))
         return dict(scipy.io.loadmat(path, variable_names=variables))
-    except BatchwellError:
-        raise
-    except Exception as error:  # scipy's parser raises nearly every kind
-        raise InvalidInput(
-            f"{path.name} is not a whole MATLAB 5 file ({error!s:.200}): fetch it again"
-        ) from None
 
 
 def field(fields: Mapping[str, Any], key: str, name: str) -> Any:
@@ -103,13 +89,16 @@ def check_levels(images: Any, name: str) -> None:
         )
 
 
-def planar_rows(data: Any, name: str) -> NDArray:
-    """Return (N, 3*S*S) rows as NCHW images."""
-    check_levels(data, name)
+def planar_chunks(
+    split: str, batch: Mapping[str, Any], name: str, key: str, lowest: int, highest: int
+) -> Iterator[Chunk]:
+    """Cut up a batch as CIFAR has them: `data` of (N, 3*S*S), and labels under `key`."""
+    check_levels(data := field(batch, "data", name), name)
     side = math.isqrt(data.shape[-1] // 3) if data.ndim == 2 else 0
     if not side or data.shape[1] != 3 * side * side:
         raise InvalidInput(f"{name} has data of shape {data.shape}, not (N, 3*S*S)")
-    return np.asarray(data.reshape(-1, 3, side, side))
+    labels = checked_labels(field(batch, key, name), len(data), name, lowest, highest)
+    return in_chunks(split, data.reshape(-1, 3, side, side), labels - lowest)
 
 
 def checked_labels(given: Any, count: int, name: str, lowest: int, highest: int) -> NDArray:

@@ -2,6 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,20 +19,38 @@ from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Content
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.store.writer import MAX_CLASSES
 
+HeaderReader = Callable[[Path], dict[str, ArrayHeader]]  # gives a file's arrays, by key
+Opener = Callable[[str, str], AbstractContextManager[Any]]  # takes a file and a key
 
-def images_in(headers: Iterable[ArrayHeader]) -> int:
-    """Return how many images arrays of these shapes would hold."""
+
+def images_in(headers_of: HeaderReader, path: Path) -> int:
+    """Return how many images a file's arrays would hold, by their shapes."""
+    headers = headers_of(path).values()
     return sum(each.shape[0] for each in headers if each.dtype == np.uint8 and len(each.shape) > 2)
 
 
 def read_arrays(
-    tree: FileTree, layout: str, files: list[str], arrays_of: Callable[[str], list[Stored]]
+    tree: FileTree,
+    layout: str,
+    files: list[str],
+    headers_of: HeaderReader,
+    opened: Opener,
+    unnamed: str,
 ) -> Contents:
-    """`arrays_of` lists the arrays of a file."""
+    """A file's only array, if its key is `unnamed`, takes the file's name, as train_labels.h5."""
+
+    def arrays_of(file: str) -> list[Stored]:
+        headers = headers_of(tree.path(file))
+        named = [*headers] != [unnamed]
+        return [
+            Stored(file, key if key and named else None, header, partial(opened, file, key))
+            for key, header in headers.items()
+        ]
+
+    tree.used.update(files)
     suffixes = "|".join({file.rpartition(".")[2] for file in files})
     images, labels, warnings = list[Stored](), list[Stored](), list[str]()
     for file in files:
-        tree.use(file)
         for stored in (held := arrays_of(file)):
             role = role_of(stored, tree.flags.label_column, held)
             if role is None:

@@ -88,7 +88,8 @@ def into_parts(
     tree: FileTree, images: list[Stored], labels: list[Stored], beside: list[Stored]
 ) -> list[Part]:
     """Pair the images with their labels. Those `beside` are outside the subpaths of `--split`."""
-    column, images = tree.flags.label_column, sorted(images, key=_in_order)
+    column = tree.flags.label_column
+    images = sorted(images, key=lambda each: natural_order(f"{each.file}/{each.key}"))
     by_subject = defaultdict(list)
     for each in [*labels, *beside]:
         by_subject[_subject(each, column)].append(each)
@@ -118,10 +119,6 @@ def into_parts(
         found = [own[str(each)] for each in shards]
         parts += _paired(place[0], shards, found, unpaired[place])
     return parts
-
-
-def _in_order(stored: Stored) -> list[tuple[str, int]]:
-    return natural_order(f"{stored.file}/{stored.key}")
 
 
 def _shared_labels(images: list[Stored], labels: list[Stored], chosen: bool) -> Stored | None:

@@ -1,26 +1,23 @@
 """Unpacks zip and tar files. Only regular files are written, and only under the given folder."""
 
-import lzma
 import os
 import posixpath
 import re
 import shutil
 import tarfile
 import zipfile
-import zlib
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.ingest.files.unpacking import MAX_ARCHIVE_MEMBERS, check_unpacked
+from batchwell_service.ingest.files.faults import check_unpacked, naming_damage
 
 ARCHIVE_SUFFIX = r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))"
 
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError)
+_MAX_MEMBERS = 5_000_000
 _UTF8_FLAG = 1 << 11
-_NAME_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 def without_archive_suffix(name: str) -> str:
@@ -35,23 +32,6 @@ def tar_members(path: Path) -> Generator[tuple[tarfile.TarFile, tarfile.TarInfo]
             yield archive, member
         assert archive.fileobj
         archive.fileobj.read(1 << 20)  # the checksum of a compressed tar lies past its padding
-
-
-@contextmanager
-def naming_damage(path: Path) -> Iterator[None]:
-    """Blame the file for what a decompressor raises, but not for a full disk."""
-    try:
-        yield
-    except RuntimeError as error:  # from zipfile, for a password or a compression that it lacks
-        raise InvalidInput(
-            f"{path.name} cannot be unpacked here ({error}): unpack it first"
-        ) from None
-    except (*_DAMAGE, OSError) as error:
-        if getattr(error, "errno", None) and not isinstance(error, _NAME_CLASHES):
-            raise
-        raise InvalidInput(
-            f"{path.name} is damaged or cut short ({error}): fetch it again"
-        ) from None
 
 
 class Unpacker:
@@ -107,8 +87,8 @@ class Unpacker:
     def _count(self, nbytes: int, members: int) -> None:
         self._bytes, self._members = self._bytes + nbytes, self._members + members
         check_unpacked(self._outermost, self._bytes)
-        if self._members > MAX_ARCHIVE_MEMBERS:
-            raise TooLarge(f"{self._outermost.name} has more than {MAX_ARCHIVE_MEMBERS:,} files")
+        if self._members > _MAX_MEMBERS:
+            raise TooLarge(f"{self._outermost.name} has more than {_MAX_MEMBERS:,} files")
 
 
 class _WholeHeader(tarfile.TarInfo):

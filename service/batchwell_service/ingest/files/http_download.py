@@ -8,7 +8,7 @@ import httpx
 from batchwell._core.proxies import AnyHost
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.addresses import split_login
-from batchwell_service.system.terminal import Report
+from batchwell_service.system.progress import Report
 
 MAX_FILE_BYTES = 512 << 20  # the largest file in the catalogue has 182 MB
 

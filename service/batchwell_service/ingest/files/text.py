@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from batchwell.errors import InvalidInput
-from batchwell_service.ingest.files.archives import naming_damage
-from batchwell_service.ingest.files.unpacking import check_unpacked
+from batchwell_service.ingest.files.faults import check_unpacked, naming_damage
 
 _AS_COMMAS = str.maketrans(";\t", ",,")
 _LONGEST_LINE = 1 << 24

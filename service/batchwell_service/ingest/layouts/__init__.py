@@ -41,7 +41,7 @@ def layouts_for(flags: Flags) -> dict[str, Layout]:
     layouts, asked = all_layouts(), flags.layout
     if asked and asked not in layouts:
         raise InvalidInput(f"--layout {asked!r:.80} is unknown: give one of {', '.join(layouts)}")
-    if flags.tables or flags.class_depth:
+    if flags.labels or flags.class_depth:
         if asked not in (None, _FOLDERS):
             raise InvalidInput(
                 f"--labels and a --class-depth above 0 need --layout {_FOLDERS}. For {asked}, "

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from batchwell.errors import BatchwellError, InvalidInput
+from batchwell.errors import InvalidInput
+from batchwell_service.ingest.files.faults import check_unpacked, expecting_whole
 from batchwell_service.ingest.files.text import read_json
-from batchwell_service.ingest.files.unpacking import check_unpacked
 from batchwell_service.ingest.source.contents import Contents
 from batchwell_service.ingest.source.split_names import as_split, natural_order, split_of_path
 from batchwell_service.ingest.source.tree import FileTree, folder_of, name_of
@@ -88,15 +88,10 @@ def _opened(path: Path) -> Iterator[Table]:
             batch.validate(full=True)
             yield from (batch.slice(start, 64) for start in range(0, batch.num_rows, 64))
 
-    try:
-        with pyarrow.memory_map(str(path)) as mapped:
-            # A stream that is cut between two batches would pass for a shorter one.
-            if mapped.read_at(8, max(mapped.size() - 8, 0)) != b"\xff\xff\xff\xff\0\0\0\0":
-                raise OSError("it lacks the mark that ends a stream")
-            yield Table(pyarrow.ipc.open_stream(mapped).schema, batches)
-    except BatchwellError:
-        raise
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InvalidInput(
-            f"{path.name} is not a whole Arrow stream ({error!s:.200}): save it again"
-        ) from None
+    errors = pyarrow.ArrowException, OSError
+    whole = expecting_whole(path.name, "Arrow stream", *errors, way_out="save it again")
+    with whole, pyarrow.memory_map(str(path)) as mapped:
+        # A stream that is cut between two batches would pass for a shorter one.
+        if mapped.read_at(8, max(mapped.size() - 8, 0)) != b"\xff\xff\xff\xff\0\0\0\0":
+            raise OSError("it lacks the mark that ends a stream")
+        yield Table(pyarrow.ipc.open_stream(mapped).schema, batches)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from batchwell_service.ingest.arrays.mapping import checked_labels, field, in_chunks, planar_rows
+from batchwell_service.ingest.arrays.mapping import planar_chunks
 from batchwell_service.ingest.files.pickles import names_in, read_pickle
 from batchwell_service.ingest.source.contents import Chunk, Contents
 from batchwell_service.ingest.source.tree import FileTree
@@ -24,12 +24,7 @@ def read(tree: FileTree) -> Contents | None:
 
     def chunks() -> Iterator[Chunk]:
         for path, split in files.items():
-            batch, name = read_pickle(path), path.name
-            images = planar_rows(field(batch, "data", name), name)
-            labels = checked_labels(
-                field(batch, f"{key}s", name), len(images), name, 0, classes - 1
-            )
-            yield from in_chunks(split, images, labels)
+            yield from planar_chunks(split, read_pickle(path), path.name, f"{key}s", 0, classes - 1)
 
     class_names = names_in(tree.optional_path(meta), f"{key}_names")
     return Contents(f"CIFAR-{classes} pickles", chunks(), class_names=class_names)

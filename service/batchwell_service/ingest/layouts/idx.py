@@ -11,9 +11,8 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
-from batchwell_service.ingest.files.archives import naming_damage
+from batchwell_service.ingest.files.faults import check_unpacked, naming_damage
 from batchwell_service.ingest.files.text import read_rows
-from batchwell_service.ingest.files.unpacking import check_unpacked
 from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.ingest.source.tree import FileTree, name_of
 

@@ -2,15 +2,7 @@
 
 from collections.abc import Iterator
 
-from batchwell_service.ingest.arrays.mapping import (
-    NO_ARRAY,
-    checked_labels,
-    field,
-    in_chunks,
-    map_npz,
-    npz_headers,
-    planar_rows,
-)
+from batchwell_service.ingest.arrays.mapping import map_npz, npz_headers, planar_chunks
 from batchwell_service.ingest.files.pickles import read_pickle
 from batchwell_service.ingest.source.contents import Chunk, Contents
 from batchwell_service.ingest.source.tree import FileTree
@@ -24,7 +16,7 @@ def has_batches(tree: FileTree) -> bool:
         return True
     # Anyone's arrays may have this name, but only his are flat.
     headers = [npz_headers(tree.path(file)) for file in tree.find(r"val_data\.npz")]
-    return any("labels" in each and len(each.get("data", NO_ARRAY).shape) == 2 for each in headers)
+    return any({"data", "labels"} <= {*each} and len(each["data"].shape) == 2 for each in headers)
 
 
 def read(tree: FileTree) -> Contents | None:
@@ -39,13 +31,9 @@ def read(tree: FileTree) -> Contents | None:
                 batch = {key: map_npz(path, key, tree.scratch) for key in ("data", "labels")}
             else:
                 batch = read_pickle(path)
-            images = planar_rows(field(batch, "data", path.name), path.name)
-            given = field(batch, "labels", path.name)
-            labels = checked_labels(given, len(images), path.name, 1, 1000) - 1
+            views = planar_chunks(split, batch, path.name, "labels", 1, 1000)
             # Copies, so that no chunk keeps this file in memory while the next is read.
-            yield from (
-                c._replace(images=c.images.copy()) for c in in_chunks(split, images, labels)
-            )
-            del batch, images
+            yield from (chunk._replace(images=chunk.images.copy()) for chunk in views)
+            del batch
 
     return Contents("ImageNet (Chrabaszcz)", chunks(), class_names=list(map(str, range(1000))))

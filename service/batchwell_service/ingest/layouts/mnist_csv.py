@@ -48,16 +48,12 @@ def read(tree: FileTree) -> Contents | None:
     warnings: list[str] = []
     splits = _splits(tree, files)
     columns = {file: _columns(tree, file, warnings) for file in splits}
-
-    def chunks() -> Iterator[Chunk]:
-        for file, split in splits.items():
-            for images, labels in _blocks(tree.path(file), columns[file]):
-                transposed = "emnist" in name_of(file).lower()  # as in its IDX files
-                yield Chunk(split, images.swapaxes(2, 3) if transposed else images, labels)
-
+    chunks = (
+        chunk for file in splits for chunk in _chunks(splits[file], tree.path(file), columns[file])
+    )
     places = sorted({each.label for each in columns.values() if each.label is not None})
     labelled_by = [f"column {place + 1}" for place in places]
-    return Contents("MNIST CSV", chunks(), warnings=warnings, labelled_by=labelled_by)
+    return Contents("MNIST CSV", chunks, warnings=warnings, labelled_by=labelled_by)
 
 
 def _is_wide(path: Path) -> bool:
@@ -84,7 +80,7 @@ def _splits(tree: FileTree, files: list[str]) -> dict[str, str]:
                 f"found both {usual[0]} and {usual[1]} for {split}: choose with --split "
                 "NAME=SUBPATH"
             )
-        tree.use(usual[0])
+        tree.used.add(usual[0])
         splits[usual[0]] = split
     return splits
 
@@ -160,13 +156,15 @@ def _label_at_an_end(path: Path, first: int, last: int, warnings: list[str]) -> 
     return first
 
 
-def _blocks(path: Path, columns: _Columns) -> Iterator[tuple[NDArray, NDArray]]:
+def _chunks(split: str, path: Path, columns: _Columns) -> Iterator[Chunk]:
+    transposed = "emnist" in path.name.lower()  # as in its IDX files
     wanted = [*columns.levels, *([] if columns.label is None else [columns.label])]
     rows = (_parse(path, row, columns.width, wanted) for row in _data(path))
     while block := list(islice(rows, _CHUNK_ROWS)):
         table = np.stack(block)
         labels = np.full(len(table), -1) if columns.label is None else table[:, -1]
-        yield table[:, :_LEVELS].reshape(-1, 1, _SIDE, _SIDE), labels
+        images = table[:, :_LEVELS].reshape(-1, 1, _SIDE, _SIDE)
+        yield Chunk(split, images.swapaxes(2, 3) if transposed else images, labels)
 
 
 def _parse(path: Path, row: Row, width: int, wanted: list[int]) -> NDArray:

@@ -1,14 +1,12 @@
 """The user's own .npy and .npz files. Their names and keys say what each array is."""
 
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 from batchwell._core.arrays import NDArray
-from batchwell.errors import BatchwellError
 from batchwell_service.ingest.arrays.mapping import ArrayHeader, map_npy, map_npz, npz_headers
 from batchwell_service.ingest.arrays.named import images_in, read_arrays
-from batchwell_service.ingest.arrays.names import Stored
 from batchwell_service.ingest.layouts.imagenet_batches import has_batches
 from batchwell_service.ingest.source.contents import Contents
 from batchwell_service.ingest.source.tree import FileTree
@@ -18,34 +16,19 @@ RANK = 30
 
 
 def read(tree: FileTree) -> Contents | None:
-    files = tree.find_data(r".*\.np[yz]", _count)
+    files = tree.find_data(r".*\.np[yz]", partial(images_in, _headers))
     if not files or (has_batches(tree) and not tree.flags.layout):
         return None
 
-    def opened(file: str, key: str | None) -> nullcontext[NDArray]:
+    def opened(file: str, key: str) -> nullcontext[NDArray]:
         path = tree.path(file)
         return nullcontext(map_npz(path, key, tree.scratch) if key else map_npy(path, file))
 
-    def arrays_of(file: str) -> list[Stored]:
-        headers = _headers(tree.path(file))
-        return [
-            Stored(
-                file, None if [*headers] == ["arr_0"] else key, header, partial(opened, file, key)
-            )
-            for key, header in headers.items()
-        ]
-
-    return read_arrays(tree, "numpy arrays", files, arrays_of)
+    return read_arrays(tree, "numpy arrays", files, _headers, opened, unnamed="arr_0")
 
 
-def _headers(path: Path) -> dict[str | None, ArrayHeader]:
+def _headers(path: Path) -> dict[str, ArrayHeader]:
     if path.suffix.lower() == ".npz":
-        return dict(npz_headers(path).items())
+        return npz_headers(path)
     array = map_npy(path, path.name)
-    return {None: ArrayHeader(array.shape, array.dtype)}
-
-
-def _count(path: Path) -> int:
-    with suppress(BatchwellError):
-        return images_in(_headers(path).values())
-    return 0
+    return {"": ArrayHeader(array.shape, array.dtype)}

@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from batchwell.errors import BatchwellError, InvalidInput
+from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX
-from batchwell_service.ingest.files.unpacking import check_unpacked
+from batchwell_service.ingest.files.faults import check_unpacked, expecting_whole
 from batchwell_service.ingest.source.contents import Contents
 from batchwell_service.ingest.source.split_names import split_of_path
 from batchwell_service.ingest.source.tree import FileTree
@@ -65,17 +65,11 @@ def _opened(path: Path) -> Iterator[Table]:
     import pyarrow
     import pyarrow.parquet
 
-    try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            check_unpacked(path, sum(group.total_byte_size for group in groups))
-            yield Table(file.schema_arrow, lambda columns: file.iter_batches(64, columns=columns))
-    except BatchwellError:
-        raise
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InvalidInput(
-            f"{path.name} is not a whole parquet file ({error!s:.200}): fetch it again"
-        ) from None
+    whole = expecting_whole(path.name, "parquet file", pyarrow.ArrowException, OSError)
+    with whole, pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        check_unpacked(path, sum(group.total_byte_size for group in groups))
+        yield Table(file.schema_arrow, lambda columns: file.iter_batches(64, columns=columns))
 
 
 def _has_images(path: Path) -> bool:
@@ -84,8 +78,5 @@ def _has_images(path: Path) -> bool:
 
 
 def _count(path: Path) -> int:
-    with suppress(BatchwellError), _opened(path) as table:
-        return (
-            sum(batch.num_rows for batch in table.batches([])) if image_columns(table.schema) else 0
-        )
-    return 0
+    with _opened(path) as table:
+        return table.count_rows() if image_columns(table.schema) else 0

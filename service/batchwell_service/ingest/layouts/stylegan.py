@@ -35,12 +35,8 @@ def read(tree: FileTree) -> Contents | None:
 
     def images() -> Iterator[Encoded]:
         for file in tree.images:
-            yield Encoded(
-                tree.split_of(file, "train"),
-                file,
-                labels[file] if labels else -1,
-                tree.location(file),
-            )
+            label = labels[file] if labels else -1
+            yield Encoded(tree.split_of(file, "train"), file, label, tree.location(file))
 
     return Contents("EDM or StyleGAN", images=images, count=len(tree.images))
 

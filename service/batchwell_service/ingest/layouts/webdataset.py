@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from batchwell.errors import BatchwellError, InvalidInput
-from batchwell_service.ingest.files.archives import naming_damage, tar_members
-from batchwell_service.ingest.files.unpacking import check_unpacked
+from batchwell_service.ingest.files.archives import tar_members
+from batchwell_service.ingest.files.faults import check_unpacked, naming_damage
 from batchwell_service.ingest.source.classes import (
     TAKE_THE_IMAGES_ALONE,
     is_several_labels,
@@ -40,11 +40,9 @@ class _Sample(NamedTuple):
 
 def read(tree: FileTree) -> Contents | None:
     tars = sorted(tree.find_data(_TAR), key=natural_order)
-    if not tree.flags.layout and not any(_is_shard(tree, file) for file in tars[:8]):
+    if not any(_is_shard(tree, file) for file in tars[:8]):
         return None
-    shards = [file for file in tars if tree.flags.layout or _is_shard(tree, file)]
-    if not shards:
-        return None
+    shards = [file for file in tars if _is_shard(tree, file)]
     tree.used.update(shards)
     labels, unread, count, labelled_by = Counter[str](), Counter[str](), 0, set[str]()
     for file in shards:
@@ -82,6 +80,8 @@ def read(tree: FileTree) -> Contents | None:
 
 def _is_shard(tree: FileTree, file: str) -> bool:
     """A .cls gives a shard away. Without one it takes a shard's name, and no class folders."""
+    if tree.flags.layout:
+        return True
     named = _SHARD.fullmatch(name_of(file))
     with suppress(BatchwellError), closing(_samples(tree.path(file), with_images=False)) as every:
         samples = [

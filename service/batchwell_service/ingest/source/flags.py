@@ -23,18 +23,19 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Flags:
-    """`--layout`, `--split`, `--labels`, `--label-column` and `--class-depth`."""
+    """The flags of `batchwell import`. `--split` gives `only_split` or `subpaths`."""
 
-    layout: str | None = None
     only_split: str | None = None
     subpaths: Sequence[tuple[str, str]] = ()  # pairs of a split and a subpath
-    tables: Sequence[Path] = ()
+    layout: str | None = None
+    labels: Sequence[Path] = ()  # tables
     label_column: str | None = None
     class_depth: int | None = None
+    classes_from: str | None = None
 
     @property
     def unlabelled(self) -> bool:
-        return self.class_depth == 0 and not self.tables
+        return self.class_depth == 0 and not self.labels
 
     @property
     def gives_splits(self) -> bool:
@@ -60,8 +61,8 @@ def parse_splits(flags: Sequence[str], path: Path) -> tuple[str | None, list[tup
 def within(path: Path, subpath: Path) -> str:
     """Return a subpath relative to the source, also if it was given as the shell completes it."""
     inner, outer = (Path(os.path.abspath(each)) for each in (subpath, path))  # noqa: PTH100
-    if (inner.is_relative_to(outer) and not (path / subpath).exists()) or subpath.is_absolute():
-        subpath = inner.relative_to(outer) if inner.is_relative_to(outer) else subpath
+    if inner.is_relative_to(outer) and (subpath.is_absolute() or not (path / subpath).exists()):
+        subpath = inner.relative_to(outer)
     return subpath.as_posix()
 
 

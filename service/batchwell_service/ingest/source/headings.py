@@ -1,7 +1,7 @@
 """What the name of a column says that it holds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 # In order of preference. Kaggle's ImageNet has the class first in its PredictionString.
 _LABELS = (
@@ -9,13 +9,6 @@ _LABELS = (
     "classlabel", "target", "categoryid", "category", "labelname", "classname", "categoryname",
     "predictionstring",
 )  # fmt: skip
-_IDS = r"|(image|img|photo|file|sample|row)?(id|idx|index|number|no)|unnamed0"
-_FILES = r"(image|img|photo|picture|file)?(file)?(name|path)s?|image|img|photo|picture|file|fname"
-_SPLITS = r"(data)?(split|set)|subset|partition|phase|usage"
-_DESCRIPTIONS = (
-    r"(caption|text|prompt|description|comment|title|url|md5|sha\d*|hash|width|height|size|date"
-    r"|time|author|licen[cs]e|score|weight|k?fold|tags?|objects|bbox|boxe)s?"
-)
 
 
 def plain(heading: str) -> str:
@@ -33,27 +26,21 @@ def label_heading(headings: Sequence[str]) -> str | None:
     return next(iter(label_headings(headings)), None)
 
 
-def says_id(heading: str) -> bool:
-    """An empty heading counts, since pandas writes one over its row numbers."""
-    return re.fullmatch(_IDS, plain(heading)) is not None
+def _saying(pattern: str) -> Callable[[str], bool]:
+    return lambda heading: re.fullmatch(pattern, plain(heading)) is not None
 
 
-def says_image_id(heading: str) -> bool:
-    return (
-        re.fullmatch("(image|img|photo|file)(id|idx|index|number|no)", plain(heading)) is not None
-    )
-
-
-def says_file(heading: str) -> bool:
-    return re.fullmatch(_FILES, plain(heading)) is not None
-
-
-def says_split(heading: str) -> bool:
-    return re.fullmatch(_SPLITS, plain(heading)) is not None
-
-
-def says_description(heading: str) -> bool:
-    return re.fullmatch(_DESCRIPTIONS, plain(heading)) is not None
+# An empty heading counts, since pandas writes one over its row numbers.
+says_id = _saying("|(image|img|photo|file|sample|row)?(id|idx|index|number|no)|unnamed0")
+says_image_id = _saying("(image|img|photo|file)(id|idx|index|number|no)")
+says_file = _saying(
+    "(image|img|photo|picture|file)?(file)?(name|path)s?|image|img|photo|picture|file|fname"
+)
+says_split = _saying("(data)?(split|set)|subset|partition|phase|usage")
+says_description = _saying(
+    r"(caption|text|prompt|description|comment|title|url|md5|sha\d*|hash|width|height|size|date"
+    r"|time|author|licen[cs]e|score|weight|k?fold|tags?|objects|bbox|boxe)s?"
+)
 
 
 def is_known(heading: str) -> bool:

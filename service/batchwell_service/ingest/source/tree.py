@@ -2,25 +2,25 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from batchwell.errors import InvalidInput
+from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.ingest.source.flags import Choice, Flags
 
-IMAGE_SUFFIXES = (
+IMAGE_SUFFIXES = {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff",
     ".ppm", ".pgm", ".pbm",
-)  # fmt: skip
+}  # fmt: skip
 
-_IMAGE_SUFFIXES = frozenset(IMAGE_SUFFIXES)
 MAX_ILLUSTRATIONS = 20  # a dataset of arrays or tables may come with a few pictures
 _ILLUSTRATIONS = re.compile(r"(^|/)(preview|thumbnail|asset|doc|figure)s?/", re.IGNORECASE)
 
 
 def is_image(file: str) -> bool:
-    return file[file.rfind(".") :].lower() in _IMAGE_SUFFIXES
+    return file[file.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
 def folder_of(file: str) -> str:
@@ -35,6 +35,10 @@ def name_of(file: str) -> str:
 def folders_above(file: str) -> list[str]:
     """Return the folders that hold a file or are a folder, from the innermost to the top."""
     return [file[: start.end()] for start in re.finditer("^|/", file)][::-1]
+
+
+def folders_holding(files: Iterable[str]) -> set[str]:
+    return {above for folder in set(map(folder_of, files)) for above in folders_above(folder)}
 
 
 @dataclass
@@ -58,11 +62,6 @@ class FileTree:
     @cached_property
     def others(self) -> list[str]:
         return [file for file in self.files if not is_image(file)]
-
-    def use(self, file: str) -> Path:
-        """Return a file's path, and count it as read."""
-        self.used.add(file)
-        return self.path(file)
 
     def path(self, file: str) -> Path:
         return Path(self.location(file))
@@ -97,10 +96,17 @@ class FileTree:
             return found
         if len(pictures) <= MAX_ILLUSTRATIONS and self.bytes_of(found) > self.bytes_of(pictures):
             return found
-        held = sum(map(count, map(self.path, found))) if count else 0
+        held = self.count_images(found, count) if count else 0
         illustrations = all(map(_ILLUSTRATIONS.search, pictures))
         unsorted = len(set(map(folder_of, pictures))) == 1
         return found if (held and illustrations) or (held > len(pictures) and unsorted) else []
+
+    def count_images(self, files: Iterable[str], count: Callable[[Path], int]) -> int:
+        held = 0
+        for file in files:
+            with suppress(BatchwellError):  # a file that cannot be read holds none
+                held += count(self.path(file))
+        return held
 
     def bytes_of(self, files: Iterable[str]) -> int:
         return sum(self.path(file).stat().st_size for file in files)

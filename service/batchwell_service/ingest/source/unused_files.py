@@ -5,13 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX, without_archive_suffix
-from batchwell_service.ingest.source.tree import (
-    FileTree,
-    folder_of,
-    folders_above,
-    is_image,
-    name_of,
-)
+from batchwell_service.ingest.source.tree import FileTree, folders_holding, is_image, name_of
 
 _NOISE = re.compile(
     r"([^.]*[-_ ])?(read_?me|licen[cs]es?)"
@@ -47,7 +41,7 @@ def first_few(names: Sequence[str], shown: int = 3) -> str:
 
 def left_out(tree: FileTree, files: Iterable[str], layout: str) -> Iterator[str]:
     """Name the files that a layout passed over, with one warning for each kind."""
-    read_from = {above for each in set(map(folder_of, tree.used)) for above in folders_above(each)}
+    read_from = folders_holding(tree.used)
     by_way_out = defaultdict(list)
     for file in files:
         if file in tree.used or is_noise(file):

@@ -28,6 +28,9 @@ class Table(NamedTuple):
     schema: Any
     batches: Callable[[list[str]], Iterator[Any]]
 
+    def count_rows(self) -> int:
+        return sum(batch.num_rows for batch in self.batches([]))
+
 
 Opener = Callable[[Path], AbstractContextManager[Table]]
 
@@ -62,8 +65,9 @@ def read_columns(
     """`splits` has the split of each file, unless a flag or a column gives another."""
     warnings: dict[str, None] = {}
     shards = {}
+    tree.used.update(splits)
     for file, split in splits.items():
-        with opened(tree.use(file)) as table:
+        with opened(tree.path(file)) as table:
             shards[file] = _survey(tree, file, split, table, warnings)
     texts = (each for shard in shards.values() for each in shard.labels if isinstance(each, str))
     ids, text_names = numbered(texts)
@@ -125,7 +129,7 @@ def _survey(
     if label:
         labels = [_label(cell, f"row {n} of {file}") for n, cell in enumerate(_cells(table, label))]
     else:
-        labels = [None] * sum(batch.num_rows for batch in table.batches([]))
+        labels = [None] * table.count_rows()
     splits = [tree.split_of(file, split)] * len(labels)
     for column in () if tree.flags.gives_splits else columns:
         if column in (images[0], label):

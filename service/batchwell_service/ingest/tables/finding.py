@@ -11,17 +11,16 @@ from batchwell_service.ingest.source.tree import FileTree, name_of
 from batchwell_service.ingest.source.unused_files import first_few, is_noise
 from batchwell_service.ingest.tables.devkit import is_devkit, read_devkit
 from batchwell_service.ingest.tables.index import ImageIndex
-from batchwell_service.ingest.tables.listing import Listing, as_listing
-from batchwell_service.ingest.tables.text_table import read_table
+from batchwell_service.ingest.tables.listing import Listing, read_listing
 
 _TABLE = r".*\.(csv|tsv|txt|jsonl|ndjson|lst)(\.gz)?"
 
 
 def find_listings(tree: FileTree, warnings: list[str]) -> list[Listing]:
     """A fault in a table that was asked for is an error, and in any other a warning."""
-    if tree.flags.tables:
+    if tree.flags.labels:
         index = ImageIndex(tree.images)
-        return [_asked_for(tree, index, table) for table in tree.flags.tables]
+        return [_asked_for(tree, index, table) for table in tree.flags.labels]
     listings = [devkit] if (devkit := read_devkit(tree)) else []
     files = [f for f in tree.find_companions(_TABLE) if f not in tree.used and not is_noise(f)]
     if not files:
@@ -34,8 +33,7 @@ def find_listings(tree: FileTree, warnings: list[str]) -> list[Listing]:
         if re.search("submission|predict", stem, re.IGNORECASE):
             continue  # a model's labels
         try:
-            parsed = read_table(tree.path(file), index)
-            listing = parsed and as_listing(file, parsed, index, tree.flags.label_column, False)
+            listing = read_listing(file, tree.path(file), index, tree.flags.label_column, False)
         except InvalidInput as error:
             faults.append(f"{file} is left out, since {error}")
             tree.used.add(file)
@@ -51,8 +49,7 @@ def _asked_for(tree: FileTree, index: ImageIndex, table: Path) -> Listing:
     if is_devkit(path):
         listing = read_devkit(tree, path)
     else:
-        parsed = read_table(path, index)
-        listing = parsed and as_listing(file, parsed, index, tree.flags.label_column, True)
+        listing = read_listing(file, path, index, tree.flags.label_column, True)
     if not listing or not listing.images:
         raise InvalidInput(
             f"--labels {table}: it names none of the images, or each twice, such as "

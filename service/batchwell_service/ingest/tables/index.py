@@ -10,26 +10,26 @@ from batchwell_service.ingest.source.tree import (
     IMAGE_SUFFIXES,
     folder_of,
     folders_above,
+    folders_holding,
     is_image,
     name_of,
 )
 
-_SUFFIXES = {suffix[1:] for suffix in IMAGE_SUFFIXES}
 _MANY = 16  # images of one name; past this they are told apart by their folder's name alone
 
 _Groups = dict[str, str | list[str]]  # a list for each of a million names would take 90 MB
 
 
 def stem_of(path: str) -> str:
-    name = path[path.rfind("/") + 1 :]
+    name = name_of(path)
     return name[: name.rfind(".")] if is_image(name) else name
 
 
 def _key(path: str) -> str:
     """A spreadsheet drops a number's leading zeros, and Windows ignores case."""
     name = path.rpartition("/")[2].lower()
-    stem, _, suffix = name.rpartition(".")
-    stem = stem if suffix in _SUFFIXES and stem else name
+    stem, dot, suffix = name.rpartition(".")
+    stem = stem if dot + suffix in IMAGE_SUFFIXES and stem else name
     if not stem.isascii():
         return composed(stem)
     return stem.lstrip("0") or "0" if stem.isdigit() else stem
@@ -63,7 +63,7 @@ class ImageIndex:
     def __init__(self, images: Sequence[str]) -> None:
         self._images, self._by_name = images, _group(images, _key)
         folders = self._counts = Counter(map(folder_of, images))
-        self._filled = {above for folder in folders for above in folders_above(folder)}
+        self._filled = folders_holding(folders)
         self._folder_names = {part for folder in folders for part in _parts(folder)}
         self._splits = set(map(split_of_path, folders))
         self._splits_share_names = any(

@@ -93,7 +93,7 @@ def _drop_what_is_settled(
     for listing in listings:
         if flags.gives_splits:
             listing.splits = None
-        if flags.class_depth is not None and not flags.tables:
+        if flags.class_depth is not None and not flags.labels:
             listing.labels = None
         if not (listing.is_guess and listing.labels):
             continue
@@ -114,7 +114,7 @@ def _listed_labels(tree: FileTree, listings: list[Listing], warnings: list[str])
     try:
         return _agreed_labels([listing for listing in listings if listing.labels])
     except InvalidInput as error:
-        if tree.flags.tables:
+        if tree.flags.labels:
             raise
         warnings.append(f"no table's labels are used, since {error}")
         for listing in listings:
@@ -190,7 +190,7 @@ def _numbers(
     given = {label for _, label in kinds if label}
     folder_names = {name for name, _ in kinds if name}
     if not (agree := one_to_one(pairs)):
-        if not tree.flags.tables:
+        if not tree.flags.labels:
             warnings.append(
                 f"the tables' labels differ from the folders {first_few(sorted(folder_names))}, "
                 "and were taken: --labels FILE confirms that, and --class-depth 1 takes the "
@@ -217,7 +217,7 @@ def _numbers(
             for name, label in label_of.items()
             if as_id(label) not in (ranks[name], as_id(name))
         ]
-        if moved and not tree.flags.tables:
+        if moved and not tree.flags.labels:
             warnings.append(
                 f"the tables give the folder {min(moved)} the label {label_of[min(moved)]}, and "
                 f"ImageFolder {ranks[min(moved)]}: --labels FILE confirms the tables, and "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress, repeat
+from pathlib import Path
 
 from batchwell_service.ingest.source.split_names import (
     as_split,
@@ -14,7 +15,7 @@ from batchwell_service.ingest.source.tree import folder_of, name_of
 from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.ingest.tables import roles
 from batchwell_service.ingest.tables.index import ImageIndex
-from batchwell_service.ingest.tables.text_table import TextTable
+from batchwell_service.ingest.tables.text_table import read_table
 
 
 @dataclass
@@ -31,10 +32,12 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
 
 
-def as_listing(
-    file: str, table: TextTable, index: ImageIndex, label_column: str | None, asked_for: bool
+def read_listing(
+    file: str, path: Path, index: ImageIndex, label_column: str | None, asked_for: bool
 ) -> Listing | None:
-    """Return None for a table that was merely found, and that says nothing of the images."""
+    """Return None if it names no image, or was merely found and says nothing of them."""
+    if (table := read_table(path, index)) is None:
+        return None
     scope, keys, warnings = index.scope_of(file), table.columns[table.key], list[str]()
     own_split = split_within(name_of(file))
     if scope != folder_of(file):

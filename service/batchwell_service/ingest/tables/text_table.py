@@ -21,7 +21,7 @@ from batchwell_service.ingest.tables.index import ImageIndex
 _PROBED_LINES, _PROBED_CELLS = 2000, 16
 _TITLE_ROWS = 50  # at most, above the header
 _MARKS = re.compile(r'[\s,;|"]+')
-_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
+_SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
 _NAME_AND_REST = re.compile(rf"(.*?(?:{_SUFFIX}))(?:\s|$)(.*)", re.IGNORECASE)
 
 Rows = list[list[str]]
