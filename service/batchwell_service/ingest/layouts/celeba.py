@@ -6,7 +6,8 @@ from pathlib import Path
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.text import read_rows
 from batchwell_service.ingest.source.contents import Contents, Encoded
-from batchwell_service.ingest.source.tree import FileTree, folder_of, is_image, name_of
+from batchwell_service.ingest.source.tree import FileTree, folder_of, is_image
+from batchwell_service.ingest.tables.index import stem_of
 
 EXPECTS = "CelebA: img_align_celeba/ with list_eval_partition.txt or .csv"
 RANK = 20
@@ -19,7 +20,8 @@ def read(tree: FileTree) -> Contents | None:
     if not lists or not tree.images:
         return None
     aligned = [file for file in tree.images if "img_align_celeba/" in file] or tree.images
-    files = {_stem(file): file for file in aligned}  # the list says .jpg of the PNG copies too
+    # By stem, since the list says .jpg of the PNG copies too.
+    files = {stem_of(file).lower(): file for file in aligned}
     tree.used.update(lists, files.values())
     splits = _read_partition(path := tree.path(lists[-1]))
     if unlisted := files.keys() - splits.keys():
@@ -39,10 +41,6 @@ def read(tree: FileTree) -> Contents | None:
     return Contents("CelebA", images=images, count=len(listed))
 
 
-def _stem(file: str) -> str:
-    return name_of(file).rpartition(".")[0].lower()
-
-
 def _read_partition(path: Path) -> dict[str, str]:
     splits: dict[str, str] = {}
     for line, cells in read_rows(path):
@@ -55,7 +53,7 @@ def _read_partition(path: Path) -> dict[str, str]:
                 f"{path.name}, line {line} is {' '.join(words)!r:.80}: "
                 "give an image's name, and 0, 1 or 2"
             )
-        if splits.setdefault(_stem(name), _SPLITS[rest[0]]) != _SPLITS[rest[0]]:
+        if splits.setdefault(stem_of(name), _SPLITS[rest[0]]) != _SPLITS[rest[0]]:
             raise InvalidInput(f"{path.name}, line {line} puts {name} in a second split")
     if not splits:
         raise InvalidInput(f"{path.name} has no line of an image's name, a comma, and 0, 1 or 2")

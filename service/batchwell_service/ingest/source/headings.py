@@ -16,14 +16,10 @@ def plain(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.lower())
 
 
-def label_headings(headings: Sequence[str]) -> list[str]:
-    """Return the headings that say label, the likeliest first."""
-    known = [heading for heading in headings if plain(heading) in _LABELS]
-    return sorted(known, key=lambda heading: _LABELS.index(plain(heading)))
-
-
 def label_heading(headings: Sequence[str]) -> str | None:
-    return next(iter(label_headings(headings)), None)
+    """Return the likeliest of the headings that say label."""
+    known = [heading for heading in headings if plain(heading) in _LABELS]
+    return min(known, key=lambda heading: _LABELS.index(plain(heading)), default=None)
 
 
 def _saying(pattern: str) -> Callable[[str], bool]:
