@@ -81,10 +81,8 @@ class TrainerTable:
         if caller.waiting is None:
             return
         # Ranks that wait for a starved one report nothing, so the highest recent report stands.
-        if (
-            caller.waiting >= (row.waiting or 0)
-            or row.last_seen > row.waiting_since + _REPORT_SECONDS
-        ):
+        is_stale = row.last_seen > row.waiting_since + _REPORT_SECONDS
+        if is_stale or caller.waiting >= (row.waiting or 0):
             row.waiting, row.waiting_since = caller.waiting, row.last_seen
 
     def note_samples(self, caller: Caller, dataset: str, samples: int) -> None:

@@ -61,9 +61,8 @@ def show_outline(name: str, found: "Outline") -> None:
     show_row("classes", _classes(found.class_names))
     for split, counts in found.tally.labels.items() if found.class_names else ():
         names = [*found.class_names, "unlabelled"]
-        show_row(
-            split, first_few([f"{names[label]} {counts[label]:,}" for label in sorted(counts)], 10)
-        )
+        tallies = [f"{names[label]} {counts[label]:,}" for label in sorted(counts)]
+        show_row(split, first_few(tallies, 10))
     for key, value in found.provenance.items():
         show_row(key.replace("_", " "), str(value))
 

@@ -119,9 +119,8 @@ def checked_labels(given: Any, count: int, name: str, lowest: int, highest: int)
         )
     if labels.dtype.kind not in "biuf":
         raise InvalidInput(f"{name} has labels of type {labels.dtype}: give whole numbers")
-    if (
-        wrong := labels[~((lowest <= labels) & (labels <= highest) & (labels == labels // 1))]
-    ).size:
+    wrong = labels[~((lowest <= labels) & (labels <= highest) & (labels == labels // 1))]
+    if wrong.size:
         raise InvalidInput(
             f"{name} has the label {wrong[0]}, not one of {lowest}..{highest}: mend it"
         )

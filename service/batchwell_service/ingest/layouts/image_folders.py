@@ -76,11 +76,8 @@ def _folders(tree: FileTree, listings: list[Listing], warnings: list[str]) -> li
     else:
         kept = {folder_of(each.files[0]) for each in folders}
         everything_kept = sum(len(each.files) for each in folders) == len(tree.images)
-        if (
-            everything_kept
-            or not by_tables
-            or all(folder_of(f) in kept for each in labelled for f in each)
-        ):
+        labelled_kept = (folder_of(file) in kept for each in labelled for file in each)
+        if everything_kept or not by_tables or all(labelled_kept):
             warnings += about_folders
             return folders
     return [
@@ -103,11 +100,8 @@ def _doubts(tree: FileTree, folders: list[Folder], joined: Joined) -> Iterator[s
         )
     if joined.labelled_by:
         words = [name for name in names if as_id(name) is None]
-        if (
-            joined.are_names
-            and len(words) <= len(names) / 2
-            and max(map(len, words), default=0) > 1
-        ):
+        mostly_numbers = joined.are_names and len(words) <= len(names) / 2
+        if mostly_numbers and any(len(word) > 1 for word in words):
             yield (
                 f"most labels are numbers, but {first_few(words)} is not, so all were taken for "
                 "names and sorted as text: mend it, or leave its cell empty"
@@ -119,9 +113,8 @@ def _doubts(tree: FileTree, folders: list[Folder], joined: Joined) -> Iterator[s
 def _no_classes(names: Sequence[str], folders: list[Folder]) -> list[str]:
     """Say what the class names look like, if not like classes."""
     start = f"the classes {first_few(names)} look like"
-    if sum(map(bool, map(_SHARD_NAME.fullmatch, names))) >= max(
-        len(names) - 1, 2 * len(names) / 3, 1
-    ):
+    shards = sum(bool(_SHARD_NAME.fullmatch(name)) for name in names)
+    if shards >= max(len(names) - 1, 2 * len(names) / 3, 1):
         return [f"{start} shard numbers: --class-depth 0 gives no labels, and 1 confirms them"]
     if 3 * sum(bool(split_within(name)) + bool(split_named(name)) for name in names) > len(names):
         return [

@@ -50,9 +50,8 @@ def arrange(tree: FileTree, warnings: list[str]) -> list[Folder]:
         roots = _split_roots(folders, tree.flags.only_split, depth, warnings)
     paths, held = {root.path for root in roots}, defaultdict[str, Folders](dict)
     for folder, files in folders.items():
-        if (
-            path := next((each for each in folders_above(folder) if each in paths), None)
-        ) is not None:
+        path = next((each for each in folders_above(folder) if each in paths), None)
+        if path is not None:
             held[path][folder] = files
     classes = {root: _classes(root, held[root.path], depth, warnings) for root in roots}
     in_train = {name for root in roots if root.split == "train" for name in classes[root]}
@@ -77,12 +76,8 @@ def _chosen_roots(tree: FileTree, folders: Folders) -> list[_Root]:
         root = _root_for(path, inside, tree.flags.class_depth)
         own_class = path.split("/")[-2] if len(root) < len(path) else ""
         several = len({each.root for each in choices if each.split == split}) > 1
-        if (
-            several
-            and inside == [path]
-            and path.count("/") > 1
-            and split_named(path.split("/")[-2])
-        ):
+        ends_in_split = path.count("/") > 1 and split_named(path.split("/")[-2])
+        if several and inside == [path] and ends_in_split:
             own_class = path.split("/")[-3]  # as in cat/train/ and dog/train/
         roots[path] = _Root(path, split, own_class) if own_class else _Root(root, split)
     return list(roots.values())
@@ -120,11 +115,8 @@ def _domains(root: str, children: set[str]) -> list[_Root]:
     roots = [
         _Root(f"{root}{m[0]}/", split_named(m[1]), m[2]) for m in matches if m and split_named(m[1])
     ]
-    return (
-        roots
-        if len(roots) == len(children) and len({each.class_name for each in roots}) > 1
-        else []
-    )
+    domains = {each.class_name for each in roots}
+    return roots if len(roots) == len(children) and len(domains) > 1 else []
 
 
 def _loosely_named_splits(

@@ -136,11 +136,8 @@ def _survey(
             continue
         is_text = "string" in str(table.schema.field(column).type).partition("<item")[0]
         first = set(map(str, islice(_cells(table, column), 100))) if is_text else set()
-        cells = (
-            list(map(str, _cells(table, column)))
-            if any(map(split_within, first)) and len(first) < 9
-            else []
-        )
+        may_be_splits = any(map(split_within, first)) and len(first) < 9
+        cells = list(map(str, _cells(table, column))) if may_be_splits else []
         if are_splits(set(cells)):
             splits = list(map(as_split, cells))
         elif says_split(column) or split_within(column):

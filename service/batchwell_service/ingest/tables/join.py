@@ -61,9 +61,8 @@ def join(
         in_train = {folder.class_name for folder in folders if folder.split == "train"}
         names = sorted(set(folder_classes) - {""}, key=lambda name: (name not in in_train, name))
         ids, class_names = sorted_names(names)
-        return Joined(
-            files, splits, [ids.get(name, -1) for name in folder_classes], class_names, []
-        )
+        labels = [ids.get(name, -1) for name in folder_classes]
+        return Joined(files, splits, labels, class_names, [])
     listed = list(map(listed_labels.get, files))
     labels, class_names = _numbers(tree, listings, listed, folder_classes, splits, warnings)
     with_rows = set(compress(splits, listed))

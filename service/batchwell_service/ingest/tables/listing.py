@@ -57,13 +57,8 @@ def read_listing(
         if any(not roles.is_row_numbers(table.columns[n], start=None) for n in others):
             warnings.append(str(roles.which_column(file, table, others)))
     labels = None if label is None else roles.labels_in(file, table, label)
-    if (
-        label is not None
-        and asked_for
-        and not (table.headings or label_column)
-        and len(keys) > 2
-        and roles.is_row_numbers(table.columns[label], start=1)
-    ):
+    unnamed = asked_for and not (table.headings or label_column) and len(keys) > 2
+    if unnamed and label is not None and roles.is_row_numbers(table.columns[label], start=1):
         warnings.append(
             f"{file}'s labels count its rows, so each image has a class of its own: give a table "
             "of file,label instead"

@@ -101,12 +101,8 @@ def _spaced_after_a_name(lines: Iterable[str]) -> Iterator[list[str]]:
     """Split at spaces, but not within a file's name that begins the line."""
     for line in lines:
         cells = _words(line)
-        if (
-            len(cells) > 1
-            and "." in line
-            and not is_image(cells[0])
-            and (named := _NAME_AND_REST.match(line.strip()))
-        ):
+        may_be_cut = len(cells) > 1 and "." in line and not is_image(cells[0])
+        if may_be_cut and (named := _NAME_AND_REST.match(line.strip())):
             cells = [named[1], *named[2].split()]
         yield cells
 
@@ -134,22 +130,12 @@ def _as_table(rows: Rows, index: ImageIndex, has_header: bool) -> TextTable:
     def is_header(row: list[str]) -> bool:
         return any(map(headings.is_known, row)) and not any(map(is_image, row))
 
-    first = next(
-        (
-            n
-            for n, row in enumerate(rows)
-            if any(map(index.knows, row))
-            and not (n == 0 and has_header)
-            and not all(map(headings.is_known, row))
-        ),
-        len(rows) - 1,
-    )
+    def is_data(row: list[str]) -> bool:
+        return any(map(index.knows, row)) and not all(map(headings.is_known, row))
+
+    first = next((n for n in range(int(has_header), len(rows)) if is_data(rows[n])), len(rows) - 1)
     above = rows[: min(first, _TITLE_ROWS)]
-    header = (
-        above[0]
-        if has_header
-        else _header_among([row for row in above if is_header(row)], rows[first])
-    )
+    header = above[0] if has_header else _header_among(list(filter(is_header, above)), rows[first])
     key = _key_column(header, rows[first : first + _PROBED_LINES], index)
     # Above the first image that exists are titles, the header, and rows of images that do not.
     absent = [row for row in above if len(row) > key and _alike(row[key], rows[first][key:][:1])]
@@ -173,12 +159,8 @@ def _header_among(rows: Rows, first_row: list[str]) -> list[str]:
 
 def _alike(cell: str, others: list[str]) -> bool:
     def form(name: str) -> tuple[bool, bool, bool, bool]:
-        return (
-            is_image(name),
-            "/" in name.replace("\\", "/"),
-            any(map(str.isdigit, name)),
-            " " in name,
-        )
+        is_path = "/" in name or "\\" in name
+        return is_image(name), is_path, any(map(str.isdigit, name)), " " in name
 
     return any(is_image(cell) or (form(cell) == form(each) and any(form(cell))) for each in others)
 
