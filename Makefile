@@ -2,18 +2,26 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test test-quick floors test-floors lint bench bench-import bench-lab soak fuzz gpu-check
+# The tests start Python some hundred times, and bytecode is made only at a module's first import.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: serve kernels test test-quick floors test-floors lint bench bench-import bench-lab soak fuzz gpu-check
 
 serve: $(VENV)/.service
 	$(BIN)/batchwell serve $(ARGS)
 
-# The tests start Python some hundred times. xdist's own order would leave the slowest files last.
+# Compiles the service's kernels into their cache. Otherwise the first tests all wait for that.
+kernels: $(VENV)/.service
+	$(BIN)/python -c 'import tests.support.warmed_up'
+
+# Many tests wait for a timeout or a server, so there is one worker more than there are cores.
+PYTEST := $(BIN)/pytest --numprocesses $(shell expr $$(nproc || echo 2) + 1) --maxprocesses 8 --dist worksteal
+
 test: $(VENV)/.dev
-	$(BIN)/python -m compileall -q client service
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) --durations 20 $(ARGS)
 
 test-quick: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (slow or triton or gpu)' $(ARGS)
+	$(PYTEST) -m 'not (slow or triton or gpu)' --ignore tests/integrations $(ARGS)
 
 # Each floor of pyproject.toml as a pin. Of two for one package, the higher.
 floors:
@@ -71,7 +79,8 @@ gpu-check: $(if $(PY),,$(VENV)/.dev)
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# A stamp for each extra, so that pip runs again only when the requirements change.
+# A stamp for each extra, so that pip runs again only when the requirements change. Compiling every
+# package's bytecode takes over a minute, and most of it is never imported.
 $(VENV)/.service $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[$*]'
+	$(BIN)/python -m pip install --no-compile --editable '.[$*]'
 	touch $@

@@ -1,3 +1,4 @@
+import gc
 import os
 import platform
 import subprocess
@@ -64,6 +65,11 @@ def engine():
 def unseeded():
     """A loader takes its seed from torch, so one test's must not reach the next."""
     torch.default_generator.manual_seed(2**63)
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise walk all that torch, Ray and the others have loaded."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
