@@ -157,6 +157,24 @@ def test_a_models_weights_are_not_data(take_in, folder):
     assert_warnings(take_in(folder), "leaves out model.h5")
 
 
+@pytest.mark.parametrize("suffix", ["npy", "npz", "h5"])
+def test_a_damaged_file_does_not_hide_the_images_beside_it(take_in, folder, suffix):
+    plant(folder, [f"{name}/{n}.png" for name in ("cat", "dog") for n in range(11)])
+    write(folder / f"notes.{suffix}", b"damaged")
+    assert_warnings(take_in(folder), f"leaves out notes.{suffix}")
+
+
+@pytest.mark.parametrize("suffix", ["npz", "h5"])
+def test_a_files_only_array_takes_the_files_name(take_in, folder, suffix):
+    for name, array in {"train_images": IMAGES, "train_labels": LABELS}.items():
+        if suffix == "npz":
+            np.savez(folder / name, array)
+        else:
+            with h5py.File(folder / f"{name}.h5", "w") as file:
+                file["data"] = array
+    assert take_in(folder).train.labels.tolist() == LABELS.tolist()
+
+
 @pytest.mark.parametrize(
     ("writer", "module", "extra"), [(layouts.hdf5, "h5py", "hdf5"), (layouts.lsun, "lmdb", "lmdb")]
 )
