@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 import batchwell
+from batchwell._http.connection import Connection, ConnectionSettings
 from batchwell_service import embedded
 from tests.support.data import digests
 from tests.support.network.other_user import needs_root, status_for_another_user
@@ -52,6 +53,16 @@ def test_a_client_over_tls(guarded, client, monkeypatch):
         batchwell.Client(guarded.url).datasets()
     loader = batchwell.Client(guarded.url, verify=guarded.cert).loader("shapes", **options)
     assert digests(loader) == digests(client.loader("shapes", **options))
+    assert loader.dataset[3][1] == client.dataset("shapes")[3][1]
+
+
+def test_a_stream_checks_the_certificate_too(guarded):
+    connection = Connection(guarded.url, ConnectionSettings(TOKEN, 60, True))
+    with (
+        pytest.raises(batchwell.BatchwellError, match="verify=CA_FILE"),
+        connection.ask("/datasets/tiny/stream", {}, None),
+    ):
+        pass
 
 
 def test_the_health_check(guarded, service):

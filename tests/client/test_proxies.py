@@ -13,6 +13,7 @@ import torch
 
 import batchwell
 from batchwell_service.ingest.files.http_download import FetchFailed, fetch
+from tests.support.data import digests
 
 FILE = b"an archive"
 
@@ -81,7 +82,7 @@ def proxy(service, monkeypatch):
 
 @pytest.fixture
 def read(origin, stored):
-    """Plans with httpx, and reads an item, which takes the short cut where there is no proxy."""
+    """Plans with httpx, and reads an item, which takes the fast path where there is no proxy."""
 
     def read(host):
         with batchwell.Client(f"http://{host}:{origin.port}", retry_for=0) as client:
@@ -173,3 +174,19 @@ def test_every_request_names_its_protocol(origin, read):
     read("127.0.0.1")
     assert {"positions" in path for path, _ in origin.requests} == {True, False}
     assert {headers["Batchwell-Protocol"] for _, headers in origin.requests} == {"1"}
+
+
+def test_a_stream_through_a_proxy_is_the_same(origin, proxy, client):
+    options = {"recipe": "realnvp", "limit": 100, "batch_size": 15, "wire": "values"}
+    with batchwell.Client(f"http://lab.test:{origin.port}", retry_for=0) as proxied:
+        seen = digests(proxied.loader("shapes", **options))
+    assert seen == digests(client.loader("shapes", **options))
+    assert any("/stream?" in path for path, _ in proxy.requests)
+    assert not origin.requests
+
+
+def test_a_login_in_the_url_goes_with_every_request(origin, read):
+    read("Aladdin:open%20sesame@127.0.0.1")
+    assert {"positions" in path for path, _ in origin.requests} == {True, False}
+    sent = {headers["Authorization"] for _, headers in origin.requests}
+    assert sent == {"Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="}  # the example in RFC 7617

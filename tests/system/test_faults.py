@@ -21,7 +21,7 @@ from tests.support.processes import ServiceProcess, environment, run_python, wai
 
 pytestmark = pytest.mark.slow
 
-# The first is a long body, which the client reads from the socket itself; the second is httpx's.
+# Frames of 1.2 MB and of 62 kB.
 LONG = {"recipe": "realnvp", "limit": 2000, "batch_size": 100, "wire": "values"}
 SHORT = {"recipe": "crown-ibp", "limit": 400, "batch_size": 20}
 
@@ -118,7 +118,7 @@ def test_giving_up_names_the_urls_and_the_next_pass_continues(service, client):
         loader = batchwell.Client([one.url, other.url], retry_for=0.3).loader("shapes", **SHORT)
         one.faults = other.faults = faults = [(200_000, cut)] + [(0, cut)] * 1000
         seen = []
-        with pytest.raises(batchwell.Unreachable, match=f"{one.url}, {other.url}.*disconnected"):
+        with pytest.raises(batchwell.Unreachable, match=f"{one.url}, {other.url}.*Disconnected"):
             seen.extend(digests([batch])[0] for batch in loader)
         assert (len(seen), len(faults) > 970) == (3, True)  # it backed off
         faults.clear()

@@ -1,17 +1,17 @@
-"""HTTP, one attempt at a time. httpx's errors stop here, and become batchwell's."""
+"""HTTP, one attempt at a time. The libraries' errors stop here, and become batchwell's."""
 
 import json
-import logging
 import os
 import socket
 import ssl
 import struct
 import weakref
+from base64 import b64encode
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from http.client import HTTPException
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -33,10 +33,7 @@ from batchwell.errors import (
 from batchwell.version import __version__
 
 _CONNECT_SECONDS = 5.0
-
-# httpx logs every URL at INFO. The filter drops ours, and leaves the program's other requests.
-_sending = ContextVar("sending", default=False)
-logging.getLogger("httpx").addFilter(lambda _record: not _sending.get())
+_BATCH_ROUTES = ("/stream", "/batch")
 
 
 @dataclass(frozen=True)
@@ -69,28 +66,17 @@ class Connection:
         self._url = url
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._interrupted = False
-        headers = {
-            "User-Agent": AGENT + __version__,
-            PROTOCOL_HEADER: str(PROTOCOL),
-            "Accept-Encoding": "identity",
-        }
-        if settings.job:
-            headers[JOB_HEADER] = quote(settings.job, errors="replace")
-        if settings.token:
-            headers["Authorization"] = f"Bearer {settings.token}"
-        connect_seconds, parsed = min(settings.timeout, _CONNECT_SECONDS), httpx.URL(url)
-        verify = _tls_context(settings.verify) if parsed.scheme == "https" else False
-        self._direct = None
-        if parsed.scheme == "http" and not (proxy_for(parsed) or parsed.userinfo):
-            timeouts = connect_seconds, settings.timeout
-            self._direct = DirectConnections(str(parsed), headers, timeouts)
-        self._http = httpx.Client(
-            headers=headers,
-            timeout=httpx.Timeout(settings.timeout, connect=connect_seconds),
-            transport=transport_for(parsed, verify),
-        )
+        parsed = httpx.URL(url)
+        self._headers = _headers(parsed, settings)
+        connect_seconds = min(settings.timeout, _CONNECT_SECONDS)
+        self._timeouts = httpx.Timeout(settings.timeout, connect=connect_seconds).as_dict()
+        tls = _tls_context(settings.verify) if parsed.scheme == "https" else None
+        # A transport, since an `httpx.Client` logs every URL, and keeps each body until a GC.
+        self._transport = transport_for(parsed, tls or False)
+        self._direct = DirectConnections(str(parsed), tls, connect_seconds, settings.timeout)
+        self._has_proxy = bool(proxy_for(parsed))
         self.close = weakref.finalize(
-            self, _close, self._http, self._direct, self._sockets, os.getpid()
+            self, _close, self._transport, self._direct, self._sockets, os.getpid()
         )
 
     @contextmanager
@@ -107,8 +93,12 @@ class Connection:
                 return
         spelled = {name: spell(value) for name, value in query.items()}
         target = f"{path}?{urlencode(spelled, safe=',()[]')}"
-        direct = self._direct if "positions" in query and body is None else None
-        with direct.get(target) if direct else self._ask(target, body, wait_share) as response:
+        waiting = {} if wait_share is None else {WAITING_HEADER: f"{wait_share:.3f}"}
+        if path.endswith(_BATCH_ROUTES) and body is None and not self._has_proxy:
+            exchange = self._direct.get(target, self._headers | waiting, self._note_socket)
+        else:
+            exchange = self._send(target, self._headers | waiting, body)
+        with self._checked(exchange) as response:
             if response.headers.get(PROTOCOL_HEADER) == str(PROTOCOL):
                 yield response
                 return
@@ -117,7 +107,7 @@ class Connection:
     def _what_answered(self) -> BatchwellError:
         """Something without our protocol did: another version, or a proxy with its own page."""
         with (
-            self._ask("/health", None, None) as response,
+            self._checked(self._send("/health", self._headers, None)) as response,
             suppress(ValueError, LookupError, TypeError),
         ):
             health = json.loads(response.read())
@@ -129,29 +119,30 @@ class Connection:
         )
 
     @contextmanager
-    def _ask(self, target: str, body: bytes | None, wait_share: float | None) -> Iterator[Response]:
-        response = None
+    def _checked(self, exchange: AbstractContextManager[Response]) -> Iterator[Response]:
         try:
-            request = self._http.build_request(
-                "GET" if body is None else "POST",
-                self._url + target,  # with `params`, httpx would parse it three times
-                content=body,
-                headers=None if wait_share is None else {WAITING_HEADER: f"{wait_share:.3f}"},
-                extensions={"trace": self._note_socket},
-            )
-            with closing(response := self._send(request)):
-                if response.status_code != 200:
-                    raise refusal(response.status_code, response.reason_phrase, response.read())
-                yield HttpxResponse(response)
+            with exchange as response:
+                if response.status != 200:
+                    raise refusal(response)
+                yield response
         except httpx.InvalidURL as error:
             raise InvalidInput(f"the options do not fit in a URL: {error}") from None
-        except httpx.RequestError as error:
+        except (httpx.RequestError, HTTPException, OSError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise BatchwellError(f"{self._url}: {error}; give verify=CA_FILE") from None
             raise NetworkFault(f"{type(error).__name__}: {error}") from error
-        finally:
-            if response:  # breaks a reference cycle that would keep both bodies until a GC
-                response.stream = httpx.ByteStream(b"")
+
+    @contextmanager
+    def _send(self, target: str, headers: dict[str, str], body: bytes | None) -> Iterator[Response]:
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            self._url + target,  # with `params`, httpx would parse it three times
+            content=body,
+            headers=headers,
+            extensions={"timeout": self._timeouts, "trace": self._trace},
+        )
+        with closing(self._transport.handle_request(request)) as response:
+            yield HttpxResponse(response)
 
     def interrupt(self) -> None:
         """From any thread, make a blocked read fail now. Closing a socket would not wake it."""
@@ -164,30 +155,41 @@ class Connection:
             with suppress(OSError):
                 socket.socket.shutdown(each, socket.SHUT_RDWR)  # beneath TLS, if there is any
 
-    def _send(self, request: httpx.Request) -> httpx.Response:
-        token = _sending.set(True)
-        try:
-            return self._http.send(request, stream=True)
-        finally:
-            _sending.reset(token)
-
-    def _note_socket(self, event: str, details: dict[str, Any]) -> None:
+    def _trace(self, event: str, details: dict[str, Any]) -> None:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            self._sockets.add(details["return_value"].get_extra_info("socket"))
-            if self._interrupted:
-                self.interrupt()
+            self._note_socket(details["return_value"].get_extra_info("socket"))
+
+    def _note_socket(self, opened: socket.socket) -> None:
+        self._sockets.add(opened)
+        if self._interrupted:
+            self.interrupt()
+
+
+def _headers(url: httpx.URL, settings: ConnectionSettings) -> dict[str, str]:
+    headers = {
+        "User-Agent": AGENT + __version__,
+        PROTOCOL_HEADER: str(PROTOCOL),
+        "Accept-Encoding": "identity",
+    }
+    if settings.job:
+        headers[JOB_HEADER] = quote(settings.job, errors="replace")
+    if url.username or url.password:
+        login = b64encode(f"{url.username}:{url.password}".encode()).decode()
+        headers["Authorization"] = f"Basic {login}"
+    elif settings.token:
+        headers["Authorization"] = f"Bearer {settings.token}"
+    return headers
 
 
 def _close(
-    http: httpx.Client,
-    direct: DirectConnections | None,
+    transport: httpx.HTTPTransport,
+    direct: DirectConnections,
     sockets: "weakref.WeakSet[socket.socket]",
     owner: int,
 ) -> None:
-    if direct:
-        direct.close()
+    direct.close()
     if os.getpid() == owner:
-        http.close()
+        transport.close()
     else:  # httpx's locks may have been held at the fork, so only the descriptors are let go
         for each in list(sockets):
             each.close()

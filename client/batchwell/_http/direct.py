@@ -1,28 +1,31 @@
-"""A short cut for a dataset's requests, each of which a trainer waits for.
+"""The fast path for batches where there is no proxy: `http.client` reads into a frame's buffer.
 
-With httpx, half of a trainer's time for a CIFAR batch went on HTTP. This serves only plain HTTP
-without a proxy.
+httpx reads 64 KiB at a time and copies it three times. With it, a trainer's CPU time for a CIFAR-10
+image was 1.8 times as long in a stream of pixels, 3.4 in one of values, and 1.5 in a dataset.
 """
 
-import http.client
-from collections.abc import Iterator, Mapping
+import socket
+import ssl
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
 from urllib.parse import urlsplit
 
-from batchwell._http.response import NetworkFault, refusal
+from batchwell._http.response import NetworkFault, Response
 
 
 class DirectResponse:
-    """A 200 response whose body has not been read."""
+    """A `Response` that `http.client` has begun to read."""
 
-    def __init__(self, response: http.client.HTTPResponse) -> None:
-        self._response, self.headers = response, response.headers
+    def __init__(self, response: HTTPResponse) -> None:
+        self.status, self.reason = response.status, response.reason
+        self.headers, self._response = response.headers, response
 
     def read(self) -> bytes:
         return self._response.read()
 
     def fill(self, target: memoryview) -> int:
-        """Fill a buffer from the body, unless it ends first."""
         filled = self._response.readinto(target)
         if filled < len(target) and self._response.length:
             raise NetworkFault(f"the connection closed {self._response.length} bytes early")
@@ -33,50 +36,46 @@ class DirectConnections:
     """Keep-alive connections to one replica: one for each thread that asks at the same time."""
 
     def __init__(
-        self,
-        url: str,
-        headers: Mapping[str, str],
-        timeouts: tuple[float, float],
+        self, url: str, tls: ssl.SSLContext | None, connect_seconds: float, read_seconds: float
     ) -> None:
-        """`timeouts` are for connecting and for reading."""
-        self._url, self._headers, self._timeouts = urlsplit(url), headers, timeouts
-        self._idle: list[http.client.HTTPConnection] = []
+        parts = urlsplit(url)
+        kind = partial(HTTPSConnection, context=tls) if tls else HTTPConnection
+        self._new = partial(kind, parts.netloc.rpartition("@")[2], timeout=connect_seconds)
+        self._root, self._read_seconds = parts.path, read_seconds
+        self._idle: list[HTTPConnection] = []
 
     @contextmanager
-    def get(self, target: str) -> Iterator[DirectResponse]:
+    def get(
+        self, target: str, headers: dict[str, str], on_connect: Callable[[socket.socket], None]
+    ) -> Iterator[Response]:
+        response = None
+        # None is idle, or the service has closed it.
+        with suppress(IndexError, ConnectionError, ssl.SSLError):
+            response = self._send(connection := self._idle.pop(), target, headers)
+        if response is None:
+            (connection := self._new()).connect()
+            connection.sock.settimeout(self._read_seconds)
+            on_connect(connection.sock)
+            response = self._send(connection, target, headers)
         try:
-            connection, response = self._send(self._url.path + target)
-            try:
-                if response.status != 200:
-                    raise refusal(response.status, response.reason, response.read())
-                yield DirectResponse(response)
-            finally:
-                if response.isclosed() and not response.length and connection.sock:
-                    self._idle.append(connection)  # read to its end, and kept alive
-                else:
-                    response.close()
-                    connection.close()
-        except (OSError, http.client.HTTPException) as error:
-            raise NetworkFault(f"{type(error).__name__}: {error}") from error
+            yield DirectResponse(response)
+        finally:
+            if response.isclosed() and not response.length and connection.sock:
+                self._idle.append(connection)  # read to its end, and kept alive
+            else:
+                response.close()
+                connection.close()
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
-    def _send(self, target: str) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse]:
-        with suppress(IndexError, ConnectionError):  # none is idle, or the service has closed it
-            return self._send_on(self._idle.pop(), target)
-        connection = http.client.HTTPConnection(self._url.netloc, timeout=self._timeouts[0])
-        connection.connect()
-        connection.sock.settimeout(self._timeouts[1])
-        return self._send_on(connection, target)
-
-    def _send_on(
-        self, connection: http.client.HTTPConnection, target: str
-    ) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse]:
+    def _send(
+        self, connection: HTTPConnection, target: str, headers: dict[str, str]
+    ) -> HTTPResponse:
         try:
-            connection.request("GET", target, headers=self._headers)
-            return connection, connection.getresponse()
+            connection.request("GET", self._root + target, headers=headers)
+            return connection.getresponse()
         except BaseException:
             connection.close()
             raise
