@@ -137,7 +137,13 @@ def take_in(tmp_path):
         store = Store(tmp_path / "home")
         warnings = import_dataset(store, name, path, replace=True, **flags).warnings
         dataset = store.open(name)
-        return SimpleNamespace(**dataset.splits, **vars(dataset.manifest), warnings=warnings)
+        splits = {
+            name: SimpleNamespace(
+                images=getattr(each.columns["image"], "values", None), labels=each.labels
+            )
+            for name, each in dataset.splits.items()
+        }
+        return SimpleNamespace(**splits, **vars(dataset.manifest), warnings=warnings)
 
     return take_in
 

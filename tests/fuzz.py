@@ -18,11 +18,14 @@ with atheris.instrument_imports(
 ):
     from batchwell import BatchwellError
     from batchwell._core.protocol import wire
+    from batchwell._core.protocol.specs import class_specs, image_specs
     from batchwell_service.engine.ops.pipeline import Pipeline
     from batchwell_service.engine.ops.shapes import Shapes
     from batchwell_service.ingest.layouts import idx
 
-HEADER = wire.batch_header(1, (1, 2, 2), "float16", (), "values")
+HEADER = wire.batch_header(
+    1, class_specs(1, None) + image_specs(1, (1, 2, 2), "values", "float16", 0, False)
+)
 DOCUMENT = HEADER.encoded.ljust(HEADER.document_bytes, b"\1")
 LABELS = bytes([0, 0, 8, 1, 0, 0, 0, 2, 7, 9])
 

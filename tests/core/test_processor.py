@@ -99,5 +99,5 @@ def test_logit_equals_the_original_realnvp(engine, real_data):
         x, y, log_det = (torch.tensor(reference[f"realnvp_{k}"]) for k in ("x", "y", "log_det"))
     recipe = make_job(
         engine, dataset_of(LEVELS.numpy()), "realnvp", dequantize="none"
-    ).finish.recipe
+    ).image.finish.recipe
     torch.testing.assert_close(Processor(recipe)(x), (y, log_det), rtol=1e-6, atol=2e-6)

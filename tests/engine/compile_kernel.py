@@ -38,7 +38,9 @@ for preset, dtype, wire, fields, channels in itertools.product(
     dataset = dataset_of(random_split(2, (channels, 5, 5))[0])
     job = make_job(engine, dataset, preset, wire, **fields, **({"dtype": dtype} if dtype else {}))
     images, rows = torch.zeros(64, dtype=torch.uint8), torch.arange(2)
-    arguments = Launch(job.finish, torch.device("cpu")).arguments(job.finish, images, rows, rows)
+    arguments = Launch(job.image.finish, torch.device("cpu")).arguments(
+        job.image.finish, images, rows, rows
+    )
     variants[tuple(bind(**arguments)[1])] = arguments["kind"]
 
 for (key, kind), target in itertools.product(variants.items(), TARGETS):

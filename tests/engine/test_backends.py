@@ -51,7 +51,7 @@ def backends(request, engine):
 
 def assert_follows_the_definition(backend, images, recipe, seed=0, epoch=0):
     dataset = dataset_of(images)
-    recipe = make_job(backend, dataset, recipe).finish.recipe
+    recipe = make_job(backend, dataset, recipe).image.finish.recipe
     batch = make_batch(backend, dataset, recipe, seed=seed, epoch=epoch)
     samples = [(index, seed, epoch) for index in batch["indices"].tolist()]
     levels = np.stack([spec.augmented(images[each[0]], recipe, *each) for each in samples])

@@ -63,7 +63,9 @@ def test_offsets_are_64_bit(engine, device):
     images = torch.empty((row + 1, 192), dtype=torch.uint8, device=device)  # never touched
     images[row] = torch.arange(192)
     rows = torch.tensor([row], device=device)
-    out, _ = Launch(job.finish, torch.device(device)).run(job.finish, images, rows, rows)
+    out, _ = Launch(job.image.finish, torch.device(device)).run(
+        job.image.finish, images, rows, rows
+    )
     assert out.flatten().tolist() == list(range(192))
 
 

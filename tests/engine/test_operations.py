@@ -147,7 +147,7 @@ def golden_hash(engine, name):
             dataset_of(textured(40, shape)),
             {"ops": ops, "seed": 2**40 + 7, "epoch": 3},
         )
-        digest.update(make_job(engine, dataset, **options).finish.recipe.ops.encode())
+        digest.update(make_job(engine, dataset, **options).image.finish.recipe.ops.encode())
         digest.update(make_batch(engine, dataset, "raw", **options)["images"].numpy().tobytes())
     return digest.hexdigest()
 

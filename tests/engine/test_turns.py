@@ -83,8 +83,8 @@ def test_choosing_a_huge_batch_takes_turns(engine, monkeypatch, options, least):
 
 def test_drawing_takes_turns(engine, monkeypatch):
     job = make_job(engine, dataset_of(*random_split(5)), ops="RandAugment(16)")
-    (run,) = job.sampler.runs(0)
-    assert count_turns(monkeypatch, lambda: job.transformer.draw(run)) > 16
+    (run,) = job.sampler.each_run(0)
+    assert count_turns(monkeypatch, lambda: job.draw(run)) > 16
 
 
 def test_describing_draws_takes_turns_even_where_nothing_is_done(engine, monkeypatch):
@@ -99,7 +99,9 @@ def test_sizing_an_endless_stream_does_not_go_through_its_epochs(engine, folder,
     import_dataset(store := Store(folder.with_name("home")), "mixed", folder)
     job = make_job(engine, store.open("mixed"), ops="CenterCrop(1)", endless=True, batch_size=999)
     monkeypatch.delattr(type(job.sampler), "indices")
-    assert job.sample_bytes(range(16)) > 3 * 30 * 20
+    before = job.scratch_bytes()
+    job.narrow(range(16))
+    assert job.scratch_bytes() == before > 3 * 30 * 20
 
 
 def test_work_stops_if_the_server_cancels_its_request():

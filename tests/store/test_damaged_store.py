@@ -112,7 +112,7 @@ def test_any_damaged_byte_of_a_header_is_harmless_or_named(tmp_path):
             path.write_bytes(whole[:at] + bytes([byte]) + whole[at + 1 :])
             if library.info("data").state != "failed":
                 assert np.array_equal(
-                    Store(tmp_path).open("data").split("train").images, expected[0]
+                    Store(tmp_path).open("data").split("train").columns["image"].values, expected[0]
                 )
 
 
@@ -231,7 +231,7 @@ def test_importing_uses_nothing_that_windows_lacks(tmp_path):
 import os, pathlib, sys
 import numpy as np, PIL.Image, filelock, numba, torch
 del os.sysconf, os.preadv, os.posix_fadvise, os.sched_getaffinity
-from batchwell import _disk
+from batchwell._core import disk as _disk
 from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.upkeep.verifying import verify_versions
 from batchwell_service.store import files

@@ -34,7 +34,7 @@ from batchwell_service.engine.load import files
 from batchwell_service.ingest import decoding
 from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store import packed
-from batchwell_service.store import version as stored_dataset
+from batchwell_service.store.fixed import FixedColumn
 from batchwell_service.store.store import Store
 from tests.support.data import digests, make_batch, make_job, random_split, snapshot
 from tests.support.files import layouts
@@ -104,7 +104,7 @@ def test_kept_files_of_every_kind_give_pillows_levels(tmp_path, kinds, pictures,
 
 
 def test_libjpeg_turbo_takes_every_jpeg_that_it_can_match(tmp_path, kinds):
-    decoders = imported(tmp_path, kinds).split("train").index[:, packed.DECODER]
+    decoders = imported(tmp_path, kinds).split("train").columns["image"].index[:, packed.DECODER]
     names = [Path(path).name for path, _ in ImageFolder(kinds).samples]
     assert dict(zip(names, decoders, strict=True)) == {
         name: each[0] for name, each in KINDS.items()
@@ -220,7 +220,7 @@ def test_ops_and_kept_files_leave_celeba_its_size(tmp_path, folder):
 def test_arrays_take_ops_and_have_no_files_to_keep(tmp_path, folder):
     images, _ = split = random_split(5)
     layouts.npz(folder, {"train": split})
-    cropped = imported(tmp_path, folder, ops="CenterCrop(4)").split("train").images
+    cropped = imported(tmp_path, folder, ops="CenterCrop(4)").split("train").columns["image"].values
     assert np.array_equal(cropped, images[..., 2:6, 2:6])
     with pytest.raises(InvalidInput, match="--keep-files: numpy arrays holds arrays"):
         imported(tmp_path, folder, keep_files=True)
@@ -406,8 +406,8 @@ def test_the_disk_is_asked_for_this_step_and_the_next_two(
         next(tmp_path.glob("datasets/mine/*/train-images.npy")).read_bytes(),
         dataset.split("train"),
     )
-    if isinstance(split, stored_dataset.Split):
-        expected = [split.images[index].tobytes() for index in order[2:8]]
+    if isinstance(column := split.columns["image"], FixedColumn):
+        expected = [column.values[index].tobytes() for index in order[2:8]]
     else:
         paths = ImageFolder(kinds).samples
         expected = [(kinds / paths[index][0]).read_bytes() for index in order[2:8]]

@@ -70,7 +70,9 @@ def test_a_moved_store_with_unknown_keys_opens_and_a_newer_format_does_not(tmp_p
     (path,) = home.glob("datasets/data/*/manifest.json")
     manifest = json.loads(path.read_text())
     path.write_text(json.dumps({**manifest, "newer": 1}))
-    assert np.array_equal(Store(home).open("data").split("test").images, SPLITS["test"][0])
+    assert np.array_equal(
+        Store(home).open("data").split("test").columns["image"].values, SPLITS["test"][0]
+    )
     path.write_text(json.dumps({**manifest, "format_version": 3}))
     with pytest.raises(DatasetUnavailable, match="upgrade batchwell"):
         Store(home).open("data")
@@ -99,12 +101,14 @@ def test_a_store_of_format_1_opens_whole():
     )
     current, levels = store.open("pets"), np.arange(144, dtype=np.uint8).reshape(4, 3, 3, 4)
     assert (store.names(), current.manifest.class_names) == (["pets"], ["cat", "dog"])
-    assert np.array_equal(current.split("train").images, levels[:3])
-    assert np.array_equal(current.split("test").images, levels[3:])
+    assert np.array_equal(current.split("train").columns["image"].values, levels[:3])
+    assert np.array_equal(current.split("test").columns["image"].values, levels[3:])
     assert current.split("train").labels.tolist() == [0, 1, 1]
     assert current.split("test").stats.mean[0] == pytest.approx(113.5 / 255)
     assert current.manifest.provenance["layout"] == "image folders"
-    assert np.array_equal(store.open("pets", old).split("train").images, levels[:3])
+    assert np.array_equal(
+        store.open("pets", old).split("train").columns["image"].values, levels[:3]
+    )
 
 
 @pytest.mark.parametrize("listing", [None, "", "{", '{"versions": []}', "older"])

@@ -13,7 +13,8 @@ from batchwell._core.buffers import buffers
 from batchwell._core.protocol.lists import pack_lists
 from batchwell._core.protocol.plan import Plan, Wire
 from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
-from batchwell._core.protocol.wire import Header, batch_header, parse, ragged_header, read_frames
+from batchwell._core.protocol.specs import class_specs, image_specs, ragged_image_specs
+from batchwell._core.protocol.wire import Header, batch_header, parse, read_frames
 from batchwell._http.connection import Connection, OnDemand
 from batchwell._http.pace import Pace
 from batchwell._http.replicas import Replicas
@@ -114,11 +115,12 @@ class BatchFetcher:
 
     def _header(self, count: int, ragged_levels: int = 0) -> Header:
         plan = self.plan
-        labels = (len(plan.class_names),) if plan.recipe.one_hot else ()
-        if plan.image_shape is None:
-            return ragged_header(count, ragged_levels, labels)
-        dtype, erasures, noisy = plan.recipe.dtype, len(plan.erased_values), plan.tables is None
-        return batch_header(count, plan.image_shape, dtype, labels, self.wire, erasures, noisy)
+        if (shape := plan.image_shape) is None:
+            images = ragged_image_specs(count, ragged_levels)
+        else:
+            erasures, noisy = len(plan.erased_values), plan.tables is None
+            images = image_specs(count, shape, self.wire, plan.recipe.dtype, erasures, noisy)
+        return batch_header(count, images + class_specs(count, plan.class_count))
 
     def _checked(self, tensors: Arrays, count: int) -> Arrays:
         """Return the tensors that the plan calls for."""

@@ -87,11 +87,10 @@ class Service:
         samples = sum(map(job.sampler.count, steps))
         self.jobs.note_samples(Caller.of(request), job.dataset.name, samples)
 
-    async def sample_bytes(self, job: Job, steps: range) -> int | None:
-        """Return the most scratch memory that one sample of these steps needs."""
-        if job.dataset.manifest.image_shape:  # all cost about the same, so the job's bound will do
-            return None
-        return await self.check(job.sample_bytes, steps)
+    async def narrow(self, job: Job, steps: range) -> None:
+        """Have a job count only the scratch memory that these steps need."""
+        if not job.dataset.manifest.image_shape:  # or all samples cost about the same
+            await self.check(job.narrow, steps)
 
     async def dataset(self, name: str, given: Mapping[str, str]) -> StoredVersion:
         return await self._with_dataset(name, given, lambda dataset: dataset)

@@ -8,7 +8,9 @@ way, and otherwise as small copies.
 
 import asyncio
 import logging
+import operator
 import time
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
@@ -39,7 +41,7 @@ _SLOW_READERS_PATIENCE = 1.0
 class FrameSource(NamedTuple):
     """What a stream needs to know of its job."""
 
-    frame_bytes: int
+    ends: list[int]  # for each step, the bytes of the body up to the end of its frame
     scratch_bytes: Callable[[int], int]  # to make a number of frames together
     render: Callable[[range], "asyncio.Future[list[Bytes]]"]
     before_sending: Callable[[range], None]  # it may raise, to cut the stream
@@ -60,7 +62,9 @@ class Stream(Response):
     ) -> None:
         super().__init__(media_type="application/octet-stream", headers=headers)
         self._source, self._lease, self._work = source, lease, work
-        self._group_steps = max(1, min(_GROUP_BYTES // source.frame_bytes, _GROUP_STEPS))
+        self._first, self._offsets = steps.start, [0, *source.ends]
+        largest = max(map(operator.sub, source.ends, self._offsets))
+        self._room = largest + source.scratch_bytes(1)  # to make any one frame
         self._step, self._stop = steps.start, steps.stop
         self._sent_bytes = 0  # of the frame of `_step`
         self._groups: deque[_Group] = deque()  # they follow each other, from `_step` on
@@ -70,7 +74,7 @@ class Stream(Response):
 
     async def begin(self) -> "Stream":
         """Make the first batch before the status is sent, so that a failure can be an error."""
-        await self._lease.reserve(self._memory(1))
+        await self._lease.reserve(self._memory(self._step, 1))
         await self._make(1).frames  # alone, since a trainer is waiting for it
         return self
 
@@ -98,13 +102,13 @@ class Stream(Response):
 
     async def _send_some(self, send: Send) -> None:
         if not (self._groups or self._make_if_spare(share=1)):
-            await self._lease.reserve(self._memory(1), mid_stream=True)
+            await self._lease.reserve(self._memory(self._step, 1), mid_stream=True)
             self._make(1)
         frames = await self._groups[0].frames
         while len(self._groups) <= _GROUPS_AHEAD and self._make_if_spare(_READ_AHEAD_SHARE):
             pass
         self._sending_since = time.monotonic()
-        if self._lease.pin(len(frames) * self._source.frame_bytes, room_for=self._memory(1)):
+        if self._lease.pin(self._frame_bytes(self._step, len(frames)), room_for=self._room):
             await self._send_whole(frames, send)
         else:
             await _send_body(self._take_copy(frames), send)
@@ -119,7 +123,7 @@ class Stream(Response):
             await _send_body(frames.pop(0).data, send)
         await _send_body(b"", send)  # waits for the last frame
         self._lease.unpin()
-        self._lease.release(len(steps) * self._source.frame_bytes)
+        self._lease.release(self._frame_bytes(steps.start, len(steps)))
 
     def _take_copy(self, frames: list[Bytes]) -> bytes:
         if not self._sent_bytes:
@@ -131,7 +135,7 @@ class Stream(Response):
             self._step, self._sent_bytes = self._step + 1, 0
             if not frames:
                 self._groups.popleft()
-            self._lease.release(self._source.frame_bytes)
+            self._lease.release(self._frame_bytes(self._step - 1, 1))
         return piece
 
     def _drop_if_paused(self) -> None:
@@ -139,18 +143,22 @@ class Stream(Response):
         if self._sending_since is None or time.monotonic() - self._sending_since < patience:
             return
         while self._groups and (made := self._groups[-1].frames).done() and not made.exception():
-            self._groups.pop()
+            stop = self._groups.pop().stop
             if not self._groups:
                 if self._dropped_step == self._step:  # twice in one frame: it is slow, not paused
                     self._least_patience = min(4 * patience, _SLOW_READERS_PATIENCE)
                 self._dropped_step = self._step
             count = len(made.result())
             made.result().clear()
-            self._lease.release(count * self._source.frame_bytes)
+            self._lease.release(self._frame_bytes(stop - count, count))
 
     def _make_if_spare(self, share: float) -> bool:
-        count = min(self._group_steps, self._stop - self._first_unmade())
-        if spare := bool(count) and self._lease.reserve_if_spare(self._memory(count), share):
+        if (first := self._first_unmade()) == self._stop:
+            return False
+        at = first - self._first
+        fitting = bisect_right(self._offsets, self._offsets[at] + _GROUP_BYTES) - 1 - at
+        count = max(1, min(fitting, _GROUP_STEPS))
+        if spare := self._lease.reserve_if_spare(self._memory(first, count), share):
             self._make(count)
         return spare
 
@@ -170,8 +178,12 @@ class Stream(Response):
     def _first_unmade(self) -> int:
         return self._groups[-1].stop if self._groups else self._step
 
-    def _memory(self, count: int) -> int:
-        return count * self._source.frame_bytes + self._source.scratch_bytes(count)
+    def _frame_bytes(self, step: int, count: int) -> int:
+        """Return the size of `count` frames, from this step's on."""
+        return self._offsets[step - self._first + count] - self._offsets[step - self._first]
+
+    def _memory(self, step: int, count: int) -> int:
+        return self._frame_bytes(step, count) + self._source.scratch_bytes(count)
 
 
 async def _send_body(body: bytes | memoryview, send: Send) -> None:

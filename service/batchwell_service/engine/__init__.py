@@ -5,6 +5,6 @@
     ops      torchvision's operations, from levels to levels
     finish   flip and shift, then levels to values, on the CPU or on CUDA
 
-`engine` checks a request, makes a `job` of it, and runs the stages.
-`kernels` holds the compiled pieces that they share.
+A `job` has one of the `producers` for each column, and `engine` has them fill its frames. An
+image's producer runs the last three stages. `kernels` holds the compiled pieces that they share.
 """

@@ -27,7 +27,7 @@ def describe_draws(job: Job, step: int) -> list[SampleDraws]:
 
 
 def _calls(job: Job, run: Run) -> Iterator[NamedCall]:
-    finish, draws = job.finish, job.transformer.draw(run) if job.transformer else None
+    finish, draws = job.image.finish, job.draw(run)
     if draws:
         for call in draws.calls:
             for at, row in enumerate(call.rows.tolist()):

@@ -22,7 +22,7 @@ def preview_png(engine: Engine, job: Job, grid: Grid) -> bytes:
     """Return a PNG of a job on `wire=values`."""
     (document,) = engine.render(job, [job.selection.step])
     images = as_tensor(parse(document)["images"])
-    return grid.png(invert(images, Processor(job.finish.recipe), "cpu").images.numpy())
+    return grid.png(invert(images, Processor(job.image.finish.recipe), "cpu").images.numpy())
 
 
 def preview_preset(

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, model_validator
 
 from batchwell._core.protocol.descriptions import DatasetInfo, Stats
+from batchwell._core.schema import IMAGE, LABEL, Class, Image, Schema
 
 DENSE_FORMAT, PACKED_FORMAT = 1, 2
 FORMAT_VERSION = PACKED_FORMAT  # the newest that this release reads
@@ -41,6 +42,12 @@ class Manifest(BaseModel):
             if fields.get("image_shape")
             else fields
         )
+
+    def kinds(self) -> Schema:
+        return {
+            IMAGE: Image(self.channels, self.image_shape),
+            LABEL: Class(tuple(self.class_names)),
+        }
 
     def info(self, name: str) -> DatasetInfo:
         return DatasetInfo(

@@ -1,4 +1,4 @@
-"""A split of format 2: images of any shapes, end to end in one file, as levels or as kept files."""
+"""A column whose rows lie end to end in one file: images of any shapes, as levels or kept files."""
 
 import itertools
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.protocol.descriptions import Stats
+from batchwell._core.schema import Image
 from batchwell.errors import DatasetUnavailable
 from batchwell_service.store.files import advise_reading
 from batchwell_service.system.shortages import raise_if_shortage
@@ -27,22 +27,16 @@ class Decoder(IntEnum):
     NONE, PILLOW, JPEG, PROGRESSIVE_JPEG = range(4)
 
 
-class PackedSplit:
-    """One split. Its images are read, not mapped, so a file that is cut short is only an error."""
+class PackedColumn:
+    """Its rows are read, not mapped, so a file that is cut short is only an error."""
 
+    row_bytes = None  # they differ
     wants_read_ahead = True
 
     def __init__(
-        self,
-        name: str,
-        labels: NDArray,
-        stats: Stats,
-        channels: int,
-        images: Path,
-        index: Path,
-        names: Path | None,
+        self, kind: Image, split: str, images: Path, index: Path, names: Path | None
     ) -> None:
-        self.name, self.labels, self.stats, self.channels = name, labels, stats, channels
+        self.kind, self.channels, self._split = kind, kind.channels, split
         self.holds_files = names is not None
         self._images_path, self._names_path = images, names
         self._descriptor = os.open(images, os.O_RDONLY | getattr(os, "O_BINARY", 0))
@@ -53,7 +47,7 @@ class PackedSplit:
             self._data_start = file.tell()
         self.index: NDArray = np.load(index)
         self._check_index(nbytes, index.name)
-        self.level_count = channels * int(self.index[:, HEIGHT] @ self.index[:, WIDTH])
+        self.level_count = self.channels * int(self.index[:, HEIGHT] @ self.index[:, WIDTH])
 
     def shapes(self, indices: NDArray | slice) -> NDArray:
         """Return the (N,3) shapes of these samples."""
@@ -90,8 +84,8 @@ class PackedSplit:
     def damage(self, sample: int, cause: str) -> DatasetUnavailable:
         path, dataset = self._images_path, self._images_path.parents[1].name
         return DatasetUnavailable(
-            f"sample {sample} of {dataset}'s {self.name}{self._source_name(sample)} is damaged in "
-            f"{path.parent.name}/{path.name} ({cause}): import {dataset} again, with --replace"
+            f"sample {sample} of {dataset}'s {self._split}{self._source_name(sample)} is damaged "
+            f"in {path.parent.name}/{path.name} ({cause}): import {dataset} again, with --replace"
         )
 
     def _source_name(self, sample: int) -> str:

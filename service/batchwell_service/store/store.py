@@ -12,7 +12,6 @@ If the writer is killed, the next one deletes what the note names. It leaves eve
 folder, which may be someone's only copy, with a list that is damaged or not yet copied in.
 """
 
-import dataclasses
 import os
 import re
 import threading
@@ -83,8 +82,7 @@ class Store:
             pinned = next((each for each in older if len(each.class_names) >= least_classes), None)
         if pinned is None or pinned.class_names == dataset.manifest.class_names:
             return dataset
-        manifest = dataset.manifest.model_copy(update={"class_names": pinned.class_names})
-        return dataclasses.replace(dataset, manifest=manifest)
+        return dataset.with_class_names(pinned.class_names)
 
     def manifest(self, name: str) -> Manifest | None:
         """Return the current version's manifest, without mapping its files."""

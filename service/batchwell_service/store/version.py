@@ -1,62 +1,44 @@
 """One version of a dataset, open for reading."""
 
-import itertools
 import json
 import math
-import os
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.descriptions import Stats
+from batchwell._core.schema import IMAGE, LABEL, Class
 from batchwell.errors import Busy, DatasetUnavailable, InvalidInput
 from batchwell_service.store.changes import FileWatch
-from batchwell_service.store.files import advise_reading
-from batchwell_service.store.manifest import FORMAT_VERSION, Manifest
-from batchwell_service.store.packed import INDEX_COLUMNS, PackedSplit
+from batchwell_service.store.fixed import FixedColumn
+from batchwell_service.store.manifest import FORMAT_VERSION, Manifest, SplitManifest
+from batchwell_service.store.packed import INDEX_COLUMNS, PackedColumn
 from batchwell_service.store.summary import SplitSummary, build_manifest
 
-LARGE_IMAGE_BYTES = 1 << 16
 _HEADER_ALIGNMENT = 64
-_MEMORY_BYTES = (
-    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-)
+
+# Both have a `kind`, `row_bytes`, `shapes`, and `read_ahead` if they want it.
+Column = FixedColumn[Any] | PackedColumn
 
 
 @dataclass(frozen=True)
 class Split:
-    """One split of format 1: images of one shape, in an array."""
+    """A number of rows, as named columns."""
 
     name: str
-    images: NDArray  # read-only uint8 (N,C,H,W)
-    labels: NDArray  # read-only int64 (N,)
+    count: int
+    columns: Mapping[str, Column]
     stats: Stats
-    path: Path | None = None  # of the file that `images` maps
-
-    def shapes(self, indices: NDArray) -> NDArray:
-        """Return the (N,3) shapes of these samples."""
-        return np.broadcast_to(self.images.shape[1:], (len(indices), 3))
 
     @property
-    def wants_read_ahead(self) -> bool:
-        """It costs a call for each sample, so small images that fit in memory go without."""
-        large = (
-            self.images.strides[0] >= LARGE_IMAGE_BYTES or self.images.nbytes > _MEMORY_BYTES // 2
-        )
-        return large and self.path is not None
-
-    def read_ahead(self, indices: NDArray) -> None:
-        assert self.path
-        image_bytes = self.images.strides[0]
-        with suppress(OSError), self.path.open("rb", buffering=0) as file:  # it is only advice
-            starts = os.fstat(file.fileno()).st_size - self.images.nbytes + indices * image_bytes
-            advise_reading(file.fileno(), starts.tolist(), itertools.repeat(image_bytes))
+    def labels(self) -> NDArray:
+        """The class ids that a selection goes by."""
+        return cast(FixedColumn[Class], self.columns[LABEL]).values
 
 
 @dataclass(frozen=True)
@@ -65,7 +47,7 @@ class StoredVersion:
 
     name: str
     manifest: Manifest
-    splits: Mapping[str, Split | PackedSplit]
+    splits: Mapping[str, Split]
     folder: Path | None = None
     watch: FileWatch = field(default_factory=FileWatch)
     kept_files_watch: FileWatch = field(default_factory=FileWatch)  # apart, since those have CRCs
@@ -84,7 +66,11 @@ class StoredVersion:
         }
         watch.add(folder / file for file in files - kept)
         kept_files_watch = FileWatch(folder / file for file in kept)
-        splits = {split: _open_split(folder, split, manifest) for split in manifest.splits}
+        kinds = manifest.kinds()
+        splits = {
+            split: _open_split(folder, split, entry, kinds)
+            for split, entry in manifest.splits.items()
+        }
         return cls(name, manifest, splits, folder, watch, kept_files_watch)
 
     @classmethod
@@ -98,10 +84,23 @@ class StoredVersion:
         """Make a dataset of `{split: (images, labels)}` that is stored nowhere."""
         summaries, splits = {}, {}
         for split, (images, labels) in arrays.items():
-            summary = summaries[split] = SplitSummary(images.shape[1:])
-            summary.add(images, labels)
-            splits[split] = Split(split, read_only(images), read_only(labels), summary.stats())
-        return cls(name, build_manifest(summaries, class_names, provenance or {}), splits)
+            summaries[split] = SplitSummary(images.shape[1:])
+            summaries[split].add(images, labels)
+        manifest = build_manifest(summaries, class_names, provenance or {})
+        for split, given in arrays.items():
+            entry, pairs = manifest.splits[split], zip(manifest.kinds().items(), given, strict=True)
+            columns = {column: FixedColumn(kind, read_only(each)) for (column, kind), each in pairs}
+            splits[split] = Split(split, entry.count, columns, entry.stats)
+        return cls(name, manifest, splits)
+
+    def with_class_names(self, names: list[str]) -> "StoredVersion":
+        """Return the same files under the names that another version gives their classes."""
+        kind, splits = Class(tuple(names)), {}
+        for name, split in self.splits.items():
+            columns = {**split.columns, LABEL: FixedColumn(kind, split.labels)}
+            splits[name] = replace(split, columns=columns)
+        manifest = self.manifest.model_copy(update={"class_names": names})
+        return replace(self, manifest=manifest, splits=splits)
 
     @cached_property
     def largest_label(self) -> int:
@@ -124,7 +123,7 @@ class StoredVersion:
             for split, entry in self.manifest.splits.items()
         }
 
-    def split(self, name: str) -> Split | PackedSplit:
+    def split(self, name: str) -> Split:
         if name not in self.splits:
             raise InvalidInput(
                 f"split={name!r:.80}: {self.name} has the splits {', '.join(self.splits)}"
@@ -171,17 +170,17 @@ def _check_npy(path: Path, dtype: str, shape: tuple[int, ...] | None) -> None:
             raise ValueError(f"{path.name} is cut short")
 
 
-def _open_split(folder: Path, name: str, manifest: Manifest) -> Split | PackedSplit:
-    entry = manifest.splits[name]
-    images, labels = folder / entry.images, _map(folder / entry.labels)
-    if not -1 <= labels.min() <= labels.max() < len(manifest.class_names):
+def _open_split(folder: Path, name: str, entry: SplitManifest, kinds: Mapping[str, Any]) -> Split:
+    path, labels = folder / entry.images, FixedColumn(kinds[LABEL], _map(folder / entry.labels))
+    if not -1 <= labels.values.min() <= labels.values.max() < len(labels.kind.names):
         raise ValueError(f"{entry.labels} holds labels that are not among its classes")
-    if not entry.index:
-        return Split(name, _map(images), labels, entry.stats, images)
-    names = folder / entry.names if entry.names else None
-    return PackedSplit(
-        name, labels, entry.stats, manifest.channels, images, folder / entry.index, names
-    )
+    images: Column
+    if entry.index:
+        names = folder / entry.names if entry.names else None
+        images = PackedColumn(kinds[IMAGE], name, path, folder / entry.index, names)
+    else:
+        images = FixedColumn(kinds[IMAGE], _map(path), path)
+    return Split(name, entry.count, {IMAGE: images, LABEL: labels}, entry.stats)
 
 
 def _map(path: Path) -> NDArray:

@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.schema import IMAGE
 from batchwell.errors import DatasetUnavailable, InvalidInput
 from batchwell_service.decoders.kept import decode_jpeg, decode_with_pillow, decoder_fault
-from batchwell_service.store.packed import LENGTH, Decoder, PackedSplit
+from batchwell_service.store.packed import LENGTH, Decoder, PackedColumn
 from batchwell_service.store.store import Store
 from batchwell_service.store.summary import SplitSummary, build_manifest
-from batchwell_service.store.version import Split, StoredVersion
+from batchwell_service.store.version import Column, StoredVersion
 from batchwell_service.system.cores import usable_cores
 from batchwell_service.system.progress import Report
 
@@ -51,7 +52,7 @@ def verify(dataset: StoredVersion, fingerprint: str, report: Report) -> None:
         total = sum(path.stat().st_size for path in paths.values())
         for name, split in dataset.splits.items():
             labels, start = np.load(dataset.folder / manifest.splits[name].labels), 0
-            for images, nbytes in _chunks(split, paths[name]):
+            for images, nbytes in _chunks(split.columns[IMAGE], paths[name]):
                 summary = summaries.get(name) or SplitSummary(images.shape[1:])
                 summary.add(images, labels[start : (start := start + len(images))])
                 summaries[name] = summary
@@ -86,19 +87,19 @@ def _close(ours: dict[str, list[float]], theirs: dict[str, list[float]]) -> bool
     )
 
 
-def _chunks(split: Split | PackedSplit, path: Path) -> Iterator[tuple[NDArray, int]]:
+def _chunks(column: Column, path: Path) -> Iterator[tuple[NDArray, int]]:
     """Yield NCHW images, and how many stored bytes they took."""
-    if isinstance(split, PackedSplit):
-        if split.holds_files and (fault := decoder_fault()):
+    if isinstance(column, PackedColumn):
+        if column.holds_files and (fault := decoder_fault()):
             raise DatasetUnavailable(f"kept files cannot be checked, since {fault}")
-        samples, cores = range(len(split.index)), usable_cores()
+        samples, cores = range(len(column.index)), usable_cores()
         with ThreadPoolExecutor(cores) as threads:
             for start in samples[:: 4 * cores]:
                 some = samples[start : start + 4 * cores]
-                images = threads.map(partial(_read_image, split), some)
-                yield from zip(images, split.index[some, LENGTH].tolist(), strict=True)
+                images = threads.map(partial(_read_image, column), some)
+                yield from zip(images, column.index[some, LENGTH].tolist(), strict=True)
         return
-    count, *shape = split.images.shape
+    count, *shape = column.values.shape
     rows = max(1, _CHUNK_BYTES // math.prod(shape))
     with path.open("rb") as file:
         np.lib.format.read_magic(file)
@@ -110,17 +111,17 @@ def _chunks(split: Split | PackedSplit, path: Path) -> Iterator[tuple[NDArray, i
             yield chunk, chunk.nbytes
 
 
-def _read_image(split: PackedSplit, sample: int) -> NDArray:
-    _, length, height, width, decoder, _, levels_crc = split.index[sample].tolist()
-    if not split.holds_files:
-        split.read(sample, pixels := np.empty(length, np.uint8))
-        return pixels.reshape(1, split.channels, height, width)
-    data = split.read_file(sample)
+def _read_image(column: PackedColumn, sample: int) -> NDArray:
+    _, length, height, width, decoder, _, levels_crc = column.index[sample].tolist()
+    if not column.holds_files:
+        column.read(sample, pixels := np.empty(length, np.uint8))
+        return pixels.reshape(1, column.channels, height, width)
+    data = column.read_file(sample)
     decode = decode_with_pillow if decoder == Decoder.PILLOW else decode_jpeg
     try:
-        levels = decode(data.tobytes(), split.channels)
+        levels = decode(data.tobytes(), column.channels)
     except (ValueError, InvalidInput) as error:
-        raise split.damage(sample, f"{error!s:.200}") from None
+        raise column.damage(sample, f"{error!s:.200}") from None
     if levels.shape[:2] != (height, width) or zlib.crc32(levels.data) != levels_crc:
-        raise split.damage(sample, "it no longer decodes to the levels that were imported")
+        raise column.damage(sample, "it no longer decodes to the levels that were imported")
     return np.ascontiguousarray(levels.transpose(2, 0, 1))[None]

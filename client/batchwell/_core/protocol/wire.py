@@ -16,11 +16,12 @@ import numpy as np
 from batchwell._core.arrays import Arrays, Bytes
 from batchwell.errors import ProtocolError
 
-TensorSpec = tuple[str, str, tuple[int, ...]]  # name, dtype, shape
+TensorSpecs = tuple[tuple[str, str, tuple[int, ...]], ...]  # each has a name, a dtype and a shape
 
 LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 1 << 16
 _ALIGNMENT = 64
+_LEADING = ("labels", "indices")  # a URL's bytes never change, and they have these first
 
 # dtype: (safetensors' name, how numpy holds it). bfloat16 is held as its bits.
 DTYPES: dict[str, tuple[str, np.dtype[Any]]] = {
@@ -54,43 +55,10 @@ def pack_length(length: int) -> bytes:
 
 
 @lru_cache(maxsize=256)
-def batch_header(
-    count: int,
-    image_shape: tuple[int, ...],
-    dtype: str,
-    label_shape: tuple[int, ...],
-    wire: str,
-    erasures: int = 0,
-    noisy: bool = False,
-) -> Header:
+def batch_header(count: int, of_columns: TensorSpecs) -> Header:
     """Return a batch's header. The widest types come first, so that every tensor is aligned."""
-    specs: list[TensorSpec] = [
-        ("labels", "int64", (count, *label_shape)),
-        ("indices", "int64", (count,)),
-    ]
-    if wire == "pixels":
-        specs += [("erased", "int64", (count, erasures, 4))] if erasures else []
-        specs += [("counters", "int64", (count, 2))] if noisy else []
-        specs.append(("pixels", "uint8", (count, *image_shape)))
-    else:
-        specs += [("log_det", "float32", (count,)), ("images", dtype, (count, *image_shape))]
-    return _write_header([*specs, ("mask", "bool", (count,))])
-
-
-def ragged_header(count: int, levels: int, label_shape: tuple[int, ...]) -> Header:
-    """Return the header of a batch whose images have their own shapes, and lie end to end."""
-    return _write_header(
-        [
-            ("labels", "int64", (count, *label_shape)),
-            ("indices", "int64", (count,)),
-            ("shapes", "int64", (count, 3)),
-            ("pixels", "uint8", (levels,)),
-            ("mask", "bool", (count,)),
-        ]
-    )
-
-
-def _write_header(specs: list[TensorSpec]) -> Header:
+    specs = [*of_columns, ("indices", "int64", (count,)), ("mask", "bool", (count,))]
+    specs.sort(key=lambda spec: (spec[0] not in _LEADING, -DTYPES[spec[1]][1].itemsize))
     entries, end = {}, 0
     for name, tensor_dtype, shape in specs:
         tag, held_as = DTYPES[tensor_dtype]

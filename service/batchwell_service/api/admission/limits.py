@@ -19,12 +19,13 @@ def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) ->
 
 def check_batch(job: Job, settings: Settings) -> None:
     cause = "positions" if job.selection.positions else f"batch_size={job.selection.batch_size}"
-    if job.finish.wire == "ragged" and job.transformer:  # to know its size, it has to be drawn
-        count = job.sampler.count(job.selection.step)
-        if count > (most := _MAX_RAGGED_DRAW_BYTES // job.transformer.pipeline.draw_bytes):
+    if job.is_ragged:  # to know its size, it has to be drawn
+        most = _MAX_RAGGED_DRAW_BYTES // job.image.draw_bytes
+        if job.sampler.count(job.selection.step) > most:
             raise TooLarge(f"{cause}: with wire=ragged and these ops, ask for up to {most:,}")
-    check_response(job.frame_bytes, settings, cause, "ask for fewer or smaller images")
-    needed = job.frame_bytes + job.scratch_bytes()
+    frame_bytes = job.frame_bytes(job.selection.step)
+    check_response(frame_bytes, settings, cause, "ask for fewer or smaller images")
+    needed = frame_bytes + job.scratch_bytes()
     if needed > settings.max_in_flight_bytes:
         raise TooLarge(
             f"decoding, size and ops need up to {needed:,} bytes of memory for a batch, past the "

@@ -1,6 +1,7 @@
 """Routes that serve a selection under a recipe."""
 
 from functools import cache, partial
+from itertools import accumulate, takewhile
 from urllib.parse import urlencode
 
 import safetensors.numpy
@@ -10,7 +11,6 @@ from pydantic_core import to_json
 from batchwell._core.protocol.descriptions import SampleDraws
 from batchwell._core.protocol.plan import Plan
 from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
-from batchwell._core.protocol.wire import LENGTH_BYTES
 from batchwell._core.recipe import Recipe
 from batchwell.errors import InvalidInput
 from batchwell_service.api.admission.budget import Lease
@@ -47,7 +47,6 @@ _OF_A_BATCH = (
 _BATCH, _STREAM = Query(*_OF_A_BATCH), Query(*_OF_A_BATCH, StreamOptions)
 _LABELS = Query(Selection, VersionOption, only=(*MEMBER_FIELDS, "fingerprint"))
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
-_CALLS_BYTES = 256  # of JSON for a sample's resize, flip and shift
 _OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON
 
 
@@ -70,8 +69,9 @@ async def batch(name: str, request: Request) -> Response:
     service, given = Service.of(request), _BATCH.read(request)
     job = await service.job(request, name, given)
     step, lease = job.selection.step, Lease.of(request)
-    scratch_bytes = job.scratch_bytes(1, await service.sample_bytes(job, range(step, step + 1)))
-    await lease.reserve(job.frame_bytes + scratch_bytes)
+    await service.narrow(job, range(step, step + 1))
+    scratch_bytes = job.scratch_bytes()
+    await lease.reserve(job.frame_bytes(step) + scratch_bytes)
     (document,) = await service.render(request, job, [step])
     lease.release(scratch_bytes)
     service.note_sending(request, job, [step])
@@ -86,18 +86,17 @@ async def stream(name: str, request: Request) -> Response:
     job = await service.job(request, name, given)
     if job.selection.positions:
         raise InvalidInput("positions makes a single batch: ask /batch for it")
-    if job.finish.wire == "ragged":
+    if job.is_ragged:
         raise InvalidInput("wire=ragged makes batches of unequal sizes: ask /batch for each")
-    frame_bytes = job.frame_bytes
+    steps = range(job.selection.step, job.sampler.steps)[: min(count, _MAX_COUNT)]
     room = min(service.settings.max_response_bytes, service.settings.max_stream_bytes)
-    steps = range(job.selection.step, job.sampler.steps)[
-        : min(count, _MAX_COUNT, room // frame_bytes or 1)
-    ]
-    length = frame_bytes * (len(steps) - 1) + LENGTH_BYTES + job.header(steps[-1]).document_bytes
-    headers = {**_headers(service, job, given, steps[-1]), "Content-Length": str(length)}
+    room = max(room, job.frame_bytes(steps[0]))
+    ends = list(takewhile(lambda end: end <= room, accumulate(map(job.frame_bytes, steps))))
+    await service.narrow(job, steps := steps[: len(ends)])
+    headers = {**_headers(service, job, given, steps[-1]), "Content-Length": str(ends[-1])}
     source = FrameSource(
-        frame_bytes,
-        cache(partial(job.scratch_bytes, sample_bytes=await service.sample_bytes(job, steps))),
+        ends,
+        cache(job.scratch_bytes),
         partial(service.render, request, job, framed=True),
         partial(service.note_sending, request, job),
     )
@@ -112,9 +111,7 @@ async def draws(name: str, request: Request) -> Response:
     service = Service.of(request)
     job = await service.job(request, name, _BATCH.read(request))
     step = job.selection.step
-    nbytes = job.sampler.count(step) * (
-        job.transformer.pipeline.draw_bytes if job.transformer else _CALLS_BYTES
-    )
+    nbytes = job.sampler.count(step) * job.image.draw_bytes
     check_response(nbytes, service.settings, "/draws", "ask for fewer samples")
     await Lease.of(request).reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
     text = await Work.of(request).start(lambda: to_json(describe_draws(job, step)))
@@ -145,8 +142,8 @@ def _headers(service: Service, job: Job, given: dict[str, str], last_step: int) 
     headers = {"Batchwell-Backend": service.engine.backend.name}
     if last_step + 1 < job.sampler.steps:
         pins = {"fingerprint": fingerprint}
-        if job.label_shape:
-            pins["class_count"] = str(job.label_shape[0])
+        for producer in job.producers:
+            pins |= producer.pins()
         query = urlencode({**given, "step": last_step + 1, **pins}, safe=",")
         headers["Link"] = f'<?{query}>; rel="next"'
     return headers

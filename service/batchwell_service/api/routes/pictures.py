@@ -52,9 +52,9 @@ async def preview(name: str, request: Request) -> Response:
     service, given = Service.of(request), _PREVIEW.read(request)
     grid = Grid(**GridOptions.pick(given).model_dump())
     job = await service.job(request, name, given)
-    count = job.sampler.count(job.selection.step)
-    pixels = checked_grid_pixels(grid, count, *job.finish.image_shape[1:], service.settings)
-    nbytes = job.frame_bytes + job.scratch_bytes() + _WORKING_COPIES * 3 * pixels
+    count = job.sampler.count(step := job.selection.step)
+    pixels = checked_grid_pixels(grid, count, *job.image.finish.image_shape[1:], service.settings)
+    nbytes = job.frame_bytes(step) + job.scratch_bytes() + _WORKING_COPIES * 3 * pixels
     await Lease.of(request).reserve(nbytes, for_pictures=True)
     png = await Work.of(request).start(preview_png, service.engine, job, grid)
     headers = {"Batchwell-Backend": service.engine.backend.name}

@@ -1,4 +1,4 @@
-"""Decodes a split's kept files. If all their levels fit in the cache, each is decoded once."""
+"""Decodes a column's kept files. If all their levels fit in the cache, each is decoded once."""
 
 import zlib
 from collections.abc import Hashable
@@ -18,14 +18,14 @@ from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Images, copy_in, copy_out, split_channels
 from batchwell_service.engine.ops.scratch import buffers
 from batchwell_service.engine.scheduler import take_turns
-from batchwell_service.store.packed import DECODER, HEIGHT, LENGTH, WIDTH, Decoder, PackedSplit
+from batchwell_service.store.packed import DECODER, HEIGHT, LENGTH, WIDTH, Decoder, PackedColumn
 from batchwell_service.store.version import read_only
 
 _WORKING_BYTES = np.array([WORKING_BYTES[each] for each in Decoder])
 
 
-class _DecodedSplit(NamedTuple):
-    """Room for all of a split's levels, filled as its samples are first asked for."""
+class _DecodedColumn(NamedTuple):
+    """Room for all of a column's levels, filled as its samples are first asked for."""
 
     levels: NDArray
     starts: NDArray
@@ -35,15 +35,15 @@ class _DecodedSplit(NamedTuple):
 class FileReader:
     """Checks each file against its CRC as it reads it, so damage is never served."""
 
-    def __init__(self, split: PackedSplit, split_key: Hashable, cache: ByteCache) -> None:
+    def __init__(self, column: PackedColumn, split_key: Hashable, cache: ByteCache) -> None:
         if fault := decoder_fault():
             raise DatasetUnavailable(f"kept files cannot be served, since {fault}")
-        self._split, self._key, self._cache = split, ("decoded", split_key), cache
+        self._column, self._key, self._cache = column, ("decoded", split_key), cache
 
     def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
-        split = self._split
+        column = self._column
         cached = self._cache.get_if_room(
-            self._key, split.level_count + 9 * len(split.index), self._make_room
+            self._key, column.level_count + 9 * len(column.index), self._make_room
         )
         done = cached.done[indices] if cached else np.zeros(len(indices), bool)
         (hits,), (misses,) = done.nonzero(), (~done).nonzero()
@@ -58,20 +58,20 @@ class FileReader:
             cached.done[indices] = True
 
     def loading_bytes(self, indices: NDArray) -> NDArray:
-        lengths, heights, widths, decoders = self._split.index[indices, LENGTH : DECODER + 1].T
+        lengths, heights, widths, decoders = self._column.index[indices, LENGTH : DECODER + 1].T
         working: NDArray = 2 * lengths + heights * widths * _WORKING_BYTES[decoders]
         return working
 
-    def _make_room(self) -> _DecodedSplit:
-        split = self._split
-        sizes = split.channels * split.index[:, HEIGHT] * split.index[:, WIDTH]
-        levels = np.empty(split.level_count, np.uint8)
-        return _DecodedSplit(levels, np.cumsum(sizes) - sizes, np.zeros(len(sizes), bool))
+    def _make_room(self) -> _DecodedColumn:
+        column = self._column
+        sizes = column.channels * column.index[:, HEIGHT] * column.index[:, WIDTH]
+        levels = np.empty(column.level_count, np.uint8)
+        return _DecodedColumn(levels, np.cumsum(sizes) - sizes, np.zeros(len(sizes), bool))
 
     def _decode(self, index: int, images: Images, row: int, top: int, bottom: int) -> None:
-        split, channels = self._split, self._split.channels
-        _, _, height, width, decoder, _, levels_crc = split.index[index].tolist()
-        data = split.read_file(index)
+        column, channels = self._column, self._column.channels
+        _, _, height, width, decoder, _, levels_crc = column.index[index].tolist()
+        data = column.read_file(index)
         image = images.slot(row, channels * height * width)
         try:
             if decoder == Decoder.PILLOW:
@@ -79,11 +79,11 @@ class FileReader:
             else:
                 pixels = decode_jpeg_down_to(bottom, data, channels, buffers.take(len(image)))
         except (ValueError, InvalidInput) as error:
-            raise split.damage(index, f"{error!s:.200}") from None
+            raise column.damage(index, f"{error!s:.200}") from None
         # Only JPEG is probed at start-up, and another release of Pillow may read others otherwise.
         changed = decoder == Decoder.PILLOW and zlib.crc32(pixels.data) != levels_crc
         if changed or pixels.shape[1:] != (width, channels) or not bottom <= len(pixels) <= height:
-            raise split.damage(index, "it no longer decodes to the levels that were imported")
+            raise column.damage(index, "it no longer decodes to the levels that were imported")
         if channels == 1:
             image[top * width : bottom * width] = pixels[top:bottom].reshape(-1)
         else:

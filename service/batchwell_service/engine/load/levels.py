@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.schema import Image
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Shape, copy_out
 from batchwell_service.engine.load.readers import ArrayReader
 from batchwell_service.engine.ops.pipeline import NO_KEY, pipeline_for
 from batchwell_service.engine.ops.scratch import apply_calls, buffers, sample_bytes, scratch_bytes
 from batchwell_service.engine.ops.shapes import Shapes
-from batchwell_service.store.version import Split, StoredVersion, read_only
+from batchwell_service.store.fixed import FixedColumn
+from batchwell_service.store.version import read_only
 
 
 class Levels(NamedTuple):
@@ -30,14 +32,14 @@ class Levels(NamedTuple):
 
 
 def load_levels(
-    dataset: StoredVersion,
-    split: Split,
+    column: FixedColumn[Image],
+    split_key: Hashable,
     indices: NDArray,
-    shape: tuple[int, int, int],
+    shape: Shape,
     cache: ByteCache,
 ) -> Levels:
     """Return these stored samples, resized to `shape`."""
-    stored, split_key = split.images, (dataset.key, split.name)
+    stored = column.values
     if shape == stored.shape[1:]:
         return Levels(stored, indices, split_key)
 
@@ -51,12 +53,12 @@ def load_levels(
     if cached:
         (resized, done), rows = cached, indices
         if len(missing := indices[~done[indices]]):
-            _resize(split, missing, resized, missing)
+            _resize(column, missing, resized, missing)
             done[missing] = True
     else:
         resized = buffers.take(len(indices) * math.prod(shape)).reshape(-1, *shape)
         rows = np.arange(len(indices))
-        _resize(split, indices, resized, rows)
+        _resize(column, indices, resized, rows)
     return Levels(read_only(resized), rows)
 
 
@@ -71,8 +73,8 @@ def resizing_bytes(samples: int, stored_shape: Shape, shape: Shape) -> int:
     return samples * (math.prod(shape) + pipeline.draw_bytes) + scratch_bytes(samples, each_bytes)
 
 
-def _resize(split: Split, indices: NDArray, out: NDArray, rows: NDArray) -> None:
-    shapes, reader = split.shapes(indices), ArrayReader(split)
+def _resize(column: FixedColumn[Image], indices: NDArray, out: NDArray, rows: NDArray) -> None:
+    shapes, reader = column.shapes(indices), ArrayReader(column)
     draws = pipeline_for(f"Resize({out.shape[2:]})").draw(NO_KEY, indices, shapes)
     apply_calls(
         draws,

@@ -1,18 +1,18 @@
-"""Readers put a split's images into scratch memory. These read pixels."""
+"""Readers put a column's images into scratch memory. These read pixels."""
 
-import math
 from typing import Protocol
 
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.schema import Image
 from batchwell_service.engine.kernels.images import Images, copy_in
-from batchwell_service.store.packed import PackedSplit
-from batchwell_service.store.version import Split
+from batchwell_service.store.fixed import FixedColumn
+from batchwell_service.store.packed import PackedColumn
 
 
 class Reader(Protocol):
-    """Reads one split. Many threads may use it at once."""
+    """Reads one column. Many threads may use it at once."""
 
     def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         """Fill the images, which have the shapes of these stored samples.
@@ -25,11 +25,11 @@ class Reader(Protocol):
 
 
 class ArrayReader:
-    """Copies images from a split's array."""
+    """Copies images from a column's array."""
 
-    def __init__(self, split: Split) -> None:
-        self._levels = split.images.reshape(-1)
-        self._image_bytes = math.prod(split.images.shape[1:])
+    def __init__(self, column: FixedColumn[Image]) -> None:
+        self._levels = column.values.reshape(-1)
+        self._image_bytes = column.row_bytes
 
     def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         copy_in(images, self._levels, indices * self._image_bytes)
@@ -41,15 +41,15 @@ class ArrayReader:
 class PixelReader:
     """Reads images of mixed shapes from their file, straight into their slots."""
 
-    def __init__(self, split: PackedSplit) -> None:
-        self._split = split
+    def __init__(self, column: PackedColumn) -> None:
+        self._column = column
 
     def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         samples = zip(indices.tolist(), images.shapes.tolist(), rows_read.tolist(), strict=True)
         for row, (index, (channels, height, width), (top, bottom)) in enumerate(samples):
             # One read, from the first plane's top to the last one's bottom, beats one for each.
             image = images.slot(row, ((channels - 1) * height + bottom) * width)
-            self._split.read(index, image[top * width :], skip=top * width)
+            self._column.read(index, image[top * width :], skip=top * width)
 
     def loading_bytes(self, indices: NDArray) -> NDArray:
         return np.zeros(len(indices), np.int64)

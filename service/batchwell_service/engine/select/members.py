@@ -14,11 +14,10 @@ from batchwell._core.protocol.selection import Selection
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.select.permutation import permute
-from batchwell_service.store.packed import PackedSplit
 from batchwell_service.store.version import Split, StoredVersion
 
 
-def source_split(dataset: StoredVersion, selection: Selection) -> Split | PackedSplit:
+def source_split(dataset: StoredVersion, selection: Selection) -> Split:
     if selection.split == "holdout" and selection.holdout:
         return dataset.split("train")
     if selection.split == "holdout" and "holdout" not in dataset.splits:
@@ -58,10 +57,10 @@ def class_ids(dataset: StoredVersion, classes: Sequence[int | str]) -> tuple[int
 
 
 def find_members(
-    dataset: StoredVersion, split: Split | PackedSplit, selection: Selection, cache: ByteCache
+    dataset: StoredVersion, split: Split, selection: Selection, cache: ByteCache
 ) -> tuple[NDArray | None, int]:
     """Return the kept stored indices in order (None for 0, 1, 2, ...), and how many count."""
-    stored = len(split.labels)
+    stored = split.count
     holdout = selection.holdout if split.name == "train" else 0
     if holdout >= stored:
         raise InvalidInput(f"holdout={holdout} must be less than the {stored} samples of train")

@@ -40,6 +40,7 @@ class Sampler:
         cache: ByteCache,
         posted: Lists | None = None,
     ) -> None:
+        self.asked_for_no_augment = selection.augment is False  # as against a split's default
         selection = selection.resolved()
         if selection.classes:
             selection = selection.model_copy(
@@ -89,9 +90,6 @@ class Sampler:
             indices[run.rows] = run.indices
         return indices
 
-    def runs(self, step: int) -> list[Run]:
-        return list(self.each_run(step))
-
     def each_run(self, step: int) -> Iterator[Run]:
         """An endless batch of a tiny selection has a run for each row, so they come one by one."""
         selection, count = self.selection, self.count(step)
@@ -138,7 +136,7 @@ class Sampler:
     ) -> tuple[NDArray | None, int]:
         if not (digest := self.selection.indices_hash):
             return find_members(dataset, self.split, self.selection, cache)
-        listed, stored = find_list("indices", digest, posted, cache), len(self.split.labels)
+        listed, stored = find_list("indices", digest, posted, cache), self.split.count
         if listed.largest >= stored:
             raise InvalidInput(
                 f"indices[{listed.entries.argmax()}] is {listed.largest}, and {self.split.name} "

@@ -1,0 +1,131 @@
+"""Produces a column of images. `image_ops` has the producers that run a recipe's `ops`."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.axes import channels_last
+from batchwell._core.protocol.specs import image_specs
+from batchwell._core.protocol.wire import TensorSpecs
+from batchwell._core.schema import Image
+from batchwell._core.values.arguments import FinishArguments
+from batchwell._core.values.cpu.launch import erase
+from batchwell.errors import TooLarge
+from batchwell_service.engine.backends.backend import Unfinished
+from batchwell_service.engine.backends.erasing import checked_erased_values
+from batchwell_service.engine.backends.lookup_tables import checked_tables
+from batchwell_service.engine.kernels.images import Shape
+from batchwell_service.engine.load.levels import Levels, load_levels, resized_shape, resizing_bytes
+from batchwell_service.engine.ops.draws import Draws
+from batchwell_service.engine.ops.pipeline import pipeline_for
+from batchwell_service.engine.producers.producer import Context, Parts, Producer
+from batchwell_service.engine.scheduler import parts_in_turns
+from batchwell_service.engine.select.sampler import Run
+from batchwell_service.store.fixed import FixedColumn
+
+_MOVED_BYTES = 256 << 10  # at a time, so that the copy stays in the CPU's cache
+_ERASED_BYTES = 32 << 20  # in one turn
+
+
+class ImageProducer(Producer):
+    """Finishes levels of one shape into a frame. Its subclasses say where the levels come from."""
+
+    pipeline = pipeline_for(None)
+    draw_bytes = 256  # for each sample: here the JSON of its resize, flip and shift
+
+    def __init__(self, context: Context, shape: Shape) -> None:
+        self._context, recipe, sampler = context, context.recipe, context.sampler
+        if max(shape[1:]) > context.max_side and not self.is_ragged:
+            cause = "ops give" if recipe.ops else f"size={recipe.size} gives"
+            raise TooLarge(
+                f"{cause} images of {shape[1]}x{shape[2]}, past the limit of "
+                f"{context.max_side} px a side: give a smaller size"
+            )
+        erased = checked_erased_values(self.pipeline.erased_values, shape[0], recipe.dtype)
+        tables, augment = checked_tables(recipe, shape[0]), bool(sampler.selection.augment)
+        self.finish = FinishArguments(
+            recipe, shape, context.wire, augment, sampler.key, tables, erased
+        )
+
+    def draw(self, run: Run) -> Draws | None:
+        return None
+
+    def specs(self, step: int, count: int) -> TensorSpecs:
+        finish, shape = self.finish, self.finish.image_shape
+        if self._context.axes == "NHWC":
+            shape = (*shape[1:], shape[0])
+        erasures, noisy = len(finish.erased_values), finish.tables is None
+        return image_specs(count, shape, finish.wire, finish.recipe.dtype, erasures, noisy)
+
+    def fill(self, run: Run, draws: Draws | None, parts: Parts) -> None:
+        finish, moves_channels = self.finish, self._context.axes == "NHWC"
+        images = [out[finish.images_name] for _, out in parts]
+        if moves_channels:  # the stages write C,H,W into the same bytes
+            images = [each.reshape(-1, *finish.image_shape) for each in images]
+        self._write(run, draws, parts, images)
+        boxes = np.stack(draws.erasures, 1) if draws and draws.erasures else None
+        for (rows, out), written in zip(parts, images, strict=True):
+            if "counters" in out:
+                out["counters"][:, 0], out["counters"][:, 1] = run.counters[rows], run.key.epoch
+            if boxes is not None and "erased" in out:  # the trainer makes the values, and erases
+                out["erased"][:] = boxes[rows]
+            elif boxes is not None:
+                _erase(finish, boxes[rows], written)
+            if moves_channels:
+                _move_channels_last(written)
+
+    def plan_fields(self) -> dict[str, Any]:
+        finish, key = self.finish, self.finish.key
+        return {
+            "recipe": finish.recipe,
+            "image_shape": None if self.is_ragged else finish.image_shape,
+            "tables": finish.tables.as_lists if finish.tables else None,
+            "random_ops": self.pipeline.random,
+            "erased_values": finish.erased_values,
+            "noise_key": None if finish.tables else (key.seed_low, key.seed_high, key.split_id),
+        }
+
+    @abstractmethod
+    def _write(self, run: Run, draws: Any, parts: Parts, images: list[NDArray]) -> None:
+        """Write each part's images, and any log-det."""
+
+    def _finish(self, levels: Levels, run: Run, parts: Parts, images: list[NDArray]) -> None:
+        self._context.backend.finish(
+            self.finish if run.key == self.finish.key else replace(self.finish, key=run.key),
+            [
+                Unfinished(levels.part(rows), run.counters[rows], each, out.get("log_det"))
+                for (rows, out), each in zip(parts, images, strict=True)
+            ],
+        )
+
+
+class ArrayImageProducer(ImageProducer):
+    """Serves an array as it is, or at the recipe's `size`. It draws nothing."""
+
+    column: FixedColumn[Image]
+
+    def __init__(self, column: FixedColumn[Image], context: Context) -> None:
+        self.column, self._key = column, (context.dataset.key, context.sampler.split.name)
+        super().__init__(context, resized_shape(column.values.shape[1:], context.recipe.size))
+
+    def scratch_bytes(self, samples: int) -> int:
+        return resizing_bytes(samples, self.column.values.shape[1:], self.finish.image_shape)
+
+    def _write(self, run: Run, draws: None, parts: Parts, images: list[NDArray]) -> None:
+        shape, cache = self.finish.image_shape, self._context.cache
+        levels = load_levels(self.column, self._key, run.indices, shape, cache)
+        self._finish(levels, run, parts, images)
+
+
+def _erase(finish: FinishArguments, boxes: NDArray, images: NDArray) -> None:
+    for part in parts_in_turns(len(images), _ERASED_BYTES // (boxes.shape[1] * images[0].nbytes)):
+        erase(finish, boxes[part], images[part])
+
+
+def _move_channels_last(images: NDArray) -> None:
+    for rows in parts_in_turns(len(images), _MOVED_BYTES // images[0].nbytes):
+        part = images[rows]
+        part[:] = channels_last(part).reshape(part.shape)

@@ -1,0 +1,166 @@
+"""Produces images through the load and ops stages, where an array cannot be served as it is."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.specs import ragged_image_specs
+from batchwell._core.protocol.wire import TensorSpecs
+from batchwell.errors import InvalidInput
+from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.kernels.images import Images, Shape, copy_out
+from batchwell_service.engine.load.files import FileReader
+from batchwell_service.engine.load.levels import Levels
+from batchwell_service.engine.load.readers import ArrayReader, PixelReader, Reader
+from batchwell_service.engine.ops.draws import Draws
+from batchwell_service.engine.ops.pipeline import pipeline_for
+from batchwell_service.engine.ops.scratch import apply_calls, buffers, sample_bytes, scratch_bytes
+from batchwell_service.engine.ops.shapes import Shapes, image_bytes
+from batchwell_service.engine.producers.image import ImageProducer
+from batchwell_service.engine.producers.producer import Context, Parts
+from batchwell_service.engine.select.sampler import Run
+from batchwell_service.store.fixed import LARGE_ROW_BYTES, FixedColumn
+from batchwell_service.store.version import Column, read_only
+
+# Checking a list against all of ImageNet's shapes takes too long to do for every request.
+_bounds = ByteCache(1024)
+
+
+class Bounds(NamedTuple):
+    """What holds for some samples, whatever is drawn for them."""
+
+    outputs: Shapes  # up to three of the shapes that they may end in, the largest last
+    sample_bytes: int  # the most scratch memory that one needs
+
+
+class OpsImageProducer(ImageProducer):
+    """Reads a selection's images, and applies the recipe's `ops` or `size` to them."""
+
+    def __init__(self, column: Column, context: Context) -> None:
+        self.column, recipe, sampler = column, context.recipe, context.sampler
+        self.pipeline = pipeline_for(f"Resize({recipe.size})" if recipe.size else recipe.ops)
+        self.draw_bytes = self.pipeline.draw_bytes
+        split_key = context.dataset.key, sampler.split.name
+        self._reader = _open_reader(column, split_key, context.cache)
+        small = column.row_bytes is not None and column.row_bytes < LARGE_ROW_BYTES
+        self._threads = 1 if small else context.threads  # small ones are not worth the hand-over
+        key = split_key, type(self._reader), self.pipeline.text, sampler.members_key
+        outputs, self._sample_bytes = _bounds.get(key, 1, lambda: self._measure(sampler.selected()))
+        if sampler.asked_for_no_augment and self.pipeline.random:
+            raise InvalidInput(
+                f"augment=false cannot switch off random steps: {recipe.ops}. Give ops or a "
+                "transform without them, or leave augment out"
+            )
+        super().__init__(context, self._checked_shape(outputs, context))
+
+    def draw(self, run: Run) -> Draws:
+        return self.pipeline.draw(run.key, run.counters, self.column.shapes(run.indices))
+
+    def scratch_bytes(self, samples: int) -> int:
+        levels = 0 if self.is_ragged else math.prod(self.finish.image_shape)
+        working = scratch_bytes(samples, self._sample_bytes, self._threads)
+        return samples * (levels + self.draw_bytes) + working
+
+    def narrow(self, steps: range) -> None:
+        """One huge image then costs only the requests that hold it."""
+        sampler, selection = self._context.sampler, self._context.sampler.selection
+        # A check does not take turns, so it never goes through more than the selection holds.
+        repeats = len(steps) * sampler.count(steps[0]) > sampler.member_count or (
+            selection.endless and len(steps) * selection.global_batch_size > sampler.samples
+        )
+        if not repeats:
+            indices = np.concatenate([sampler.indices(step) for step in steps])
+            self._sample_bytes = self._measure(indices).sample_bytes
+
+    def _checked_shape(self, outputs: Shapes, context: Context) -> Shape:
+        """Return the one shape that all samples end in, or refuse."""
+        if len(outputs) == 1:
+            return tuple(outputs.table[0].tolist())
+        some = ", ".join(map(outputs.describe, range(len(outputs))))
+        if context.recipe.ops is None:
+            raise InvalidInput(
+                f"ops: a batch has one shape, and {context.dataset.name}'s images would have "
+                f"several, such as {some}: give "
+                'recipe="imagenet", or ops that end in one, such as "Resize(256), CenterCrop(224)"'
+            )
+        settle = "Grayscale(3)" if np.ptp(outputs.channels) else "a crop, or Resize((H, W))"
+        raise InvalidInput(
+            f"ops: a batch has one shape, and the list may end in {some}: add {settle}"
+        )
+
+    def _write(self, run: Run, draws: Draws, parts: Parts, images: list[NDArray]) -> None:
+        finish, count = self.finish, len(run.indices)
+        if finish.wire == "pixels" and not any(finish.flip_and_shift):  # nothing is left to finish
+            self._apply(run, draws, [rows for rows, _ in parts], images)
+            return
+        made = buffers.take(count * math.prod(finish.image_shape)).reshape(-1, *finish.image_shape)
+        self._apply(run, draws, [slice(0, count)], [made])
+        self._finish(Levels(read_only(made), np.arange(count)), run, parts, images)
+
+    def _apply(self, run: Run, draws: Draws, shares: list[slice], outs: list[NDArray]) -> None:
+        """Write the images of each share of the run end to end into its array."""
+        indices, sizes = run.indices, image_bytes(draws.shapes)
+        starts = np.cumsum(sizes) - sizes
+
+        def store(images: Images, part: slice) -> None:
+            for share, out in zip(shares, outs, strict=True):
+                first, stop = max(part.start, share.start), min(part.stop, share.stop)
+                if first < stop:
+                    held = images.only(np.arange(first, stop) - part.start, images.shapes)
+                    copy_out(held, out.reshape(-1), starts[first:stop] - starts[share.start])
+
+        apply_calls(
+            draws,
+            self.column.shapes(indices),
+            lambda images, part: self._reader.load(images, indices[part], draws.rows_read[part]),
+            store,
+            self._threads,
+            self._reader.loading_bytes(indices),
+        )
+
+    def _measure(self, indices: NDArray) -> Bounds:
+        indices = indices[:1] if self.column.row_bytes else indices
+        stored = Shapes.union(Shapes(self.column.shapes(indices)))
+        outputs, made_bytes, kernel_bytes = self.pipeline.trace(stored)
+        working_bytes = max(kernel_bytes, int(self._reader.loading_bytes(indices).max()))
+        by_size = image_bytes(outputs.table).argsort(kind="stable")
+        some = list(dict.fromkeys(by_size[[0, len(by_size) // 2, -1]].tolist()))
+        stored_bytes = int(image_bytes(stored.table).max())
+        return Bounds(outputs[some], sample_bytes(stored_bytes, made_bytes, working_bytes))
+
+
+class RaggedImageProducer(OpsImageProducer):
+    """Serves the levels of images that keep their own shapes."""
+
+    is_ragged = True
+
+    def specs(self, step: int, count: int) -> TensorSpecs:
+        (run,) = self._context.sampler.each_run(step)
+        return ragged_image_specs(count, int(image_bytes(self.draw(run).shapes).sum()))
+
+    def fill(self, run: Run, draws: Any, parts: Parts) -> None:
+        self._apply(run, draws, [rows for rows, _ in parts], [out["pixels"] for _, out in parts])
+        for rows, out in parts:
+            out["shapes"][:] = draws.shapes[rows]
+
+    def _checked_shape(self, outputs: Shapes, context: Context) -> Shape:
+        """Return the largest shape."""
+        others = context.recipe.changed().keys() - {"size", "ops", "dtype", "one_hot"}
+        if context.recipe.dtype != "uint8" or others or self.pipeline.erased_values:
+            raise InvalidInput(
+                "wire=ragged carries only levels: give recipe=raw, with at most size, one_hot, or "
+                "ops that do not erase"
+            )
+        if context.axes != "NCHW" or context.sampler.selection.endless:
+            other = "endless" if context.axes == "NCHW" else "axes"
+            raise InvalidInput(f"wire=ragged and {other} exclude each other: give only one")
+        return tuple(outputs.table[-1].tolist())
+
+
+def _open_reader(column: Column, split_key: Hashable, cache: ByteCache) -> Reader:
+    if isinstance(column, FixedColumn):
+        return ArrayReader(column)
+    return FileReader(column, split_key, cache) if column.holds_files else PixelReader(column)
