@@ -256,7 +256,7 @@ def test_a_phone_needs_no_sideways_scroll_and_dark_is_dark(browser, page, servic
 
 def test_photographs_of_mixed_sizes_and_the_lines_for_ops(page, tmp_path):
     import_dataset(Store(tmp_path / "home"), "photos", write_kinds(tmp_path / "photos"))
-    split = Store(tmp_path / "home").open("photos").split("train")
+    column = Store(tmp_path / "home").open("photos").split("train").columns["image"]
     with ServiceProcess(tmp_path / "home") as service:
         for query, side in (
             ("", 128),
@@ -272,7 +272,7 @@ def test_photographs_of_mixed_sizes_and_the_lines_for_ops(page, tmp_path):
             assert sizes[1::2] == [[side, side]] * len(KINDS)
             exec(page.inner_text("#python"), ran := {})
             ran["loader"].set_epoch(0)
-            stored = split.shapes(next(iter(ran["loader"])).indices.numpy())[:, 1:]
+            stored = column.shapes(next(iter(ran["loader"])).indices.numpy())[:, 1:]
             assert np.allclose(sizes[::2], 192 * stored / stored.max(1, keepdims=True), atol=1.5)
             assert ran["images"].shape == (len(KINDS), 3, side, side)
 
