@@ -139,7 +139,10 @@ def take_in(tmp_path):
         dataset = store.open(name)
         splits = {
             name: SimpleNamespace(
-                images=getattr(each.columns["image"], "values", None), labels=each.labels
+                images=getattr(each.columns["image"], "values", None),
+                shapes=each.columns["image"].shapes,
+                labels=each.labels,
+                stats=each.stats,
             )
             for name, each in dataset.splits.items()
         }
