@@ -105,7 +105,7 @@ class Served:
         `key` names the model's weights. Without one, a few samples are made again and compared.
         """
         if rank is None and world_size is None:
-            rank, world_size = self._planner.option("rank"), self._planner.option("world_size")
+            rank, world_size = map(self._planner.options.get, ("rank", "world_size"))
         rank, world_size = rank_of_process(rank, world_size)
         about = {"dataset": self.name, "total": total, **self.recipe.changed()}
         about |= {"fingerprint": self.fingerprint, "key": checked_key(key)}
@@ -135,7 +135,7 @@ class Served:
 
         if isinstance(samples, str | os.PathLike):
             samples = Path(samples).resolve()
-        device = self._planner.option("device") if device is None else device
+        device = self._planner.options.get("device") if device is None else device
         converters = self._converters()
         return score(samples, self._reference(), converters, device, timeout, options)
 

@@ -21,7 +21,7 @@ from batchwell._frameworks.attributes import (
 from batchwell._frameworks.items import Item, Items, collate, position_of
 from batchwell._frameworks.single_fetches import SingleFetchWatch
 from batchwell._planning.planner import Planner
-from batchwell._planning.transforms.steps import flatten
+from batchwell._planning.transforms.steps import flatten, no_steps
 from batchwell._planning.views import View, Views
 from batchwell._position.agreement import compare_dataset
 from batchwell._position.group import Group
@@ -68,8 +68,8 @@ class Dataset(Served):
         self._targets: Any = None  # once a script holds them, they are the labels
         self._single_fetches = SingleFetchWatch()
         fetcher = views.each[0].fetcher
-        self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.option("holdout"))
-        self._compares = not (of_loader or planner.option("fingerprint"))
+        self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.options.get("holdout"))
+        self._compares = not (of_loader or planner.options.get("fingerprint"))
         self._compare_ranks()
         self.classes = list(self.class_names)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
@@ -141,17 +141,19 @@ class Dataset(Served):
     @property
     def transform(self) -> Any:
         """The transform that was given, or a stand-in for the recipe. Assigning replaces either."""
-        return self._planner.transform if self._planner.has_transform else _TheRecipe(self._planner)
+        given = self._planner.options.get("transform") is not None
+        return self._planner.transform if given else _TheRecipe(self._planner)
 
     @transform.setter
     def transform(self, transform: Any) -> None:
         one_hot = self._planned.each[0].fetcher.plan.recipe.one_hot
         if isinstance(transform, _TheRecipe):
-            planner = self._planner.with_recipe_of(transform.planner)
+            planner = self._planner.with_recipe(transform.planner.options)
         elif any(isinstance(step, _TheRecipe) for step in flatten(transform)):
             raise InvalidInput(_TheRecipe.ADVICE)
         else:
-            planner = self._planner.with_transform(transform, one_hot)
+            steps = no_steps if transform is None else transform
+            planner = self._planner.with_recipe({"transform": steps, "one_hot": one_hot})
         self._planner, self._planned = planner, planner.dataset_views()
 
     @property

@@ -87,15 +87,7 @@ class Incomplete(BatchwellError, TimeoutError):
 
 def error_for(status: int, detail: str) -> BatchwellError:
     """Return the error that an HTTP status stands for."""
-    for kind in (
-        Unauthorized,
-        NotFound,
-        FingerprintMismatch,
-        TooLarge,
-        DatasetUnavailable,
-        VersionMismatch,
-        ListNeeded,
-    ):
-        if kind.status == status:
+    for kind in BatchwellError.__subclasses__():
+        if kind.__module__ == __name__ and kind.status == status < 500:
             return kind(detail)
-    return InvalidInput(detail) if status == 422 else BatchwellError(f"HTTP {status}: {detail}")
+    return BatchwellError(f"HTTP {status}: {detail}")

@@ -85,11 +85,11 @@ class Loader(Served):
         self._sharding, self._depth, self._advance = sharding, depth, advance
         selection = self._plan.selection
         self._cursor = Cursor([view.fetcher.plan for view in views.each], advance)
-        given = None if planner.option("seed") is None else selection.seed
+        given = None if planner.options.get("seed") is None else selection.seed
         described = f"{self.name} {self.recipe.changed()} {selection.identity()} {sharding.shares}"
         self._seed = Seed(given, selection.is_training, described)
         fetcher = views.each[0].fetcher
-        self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.option("holdout"))
+        self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.options.get("holdout"))
         self.stats, self._pace = LoaderStats(), Pace()
         self._expected()
 
@@ -178,7 +178,7 @@ class Loader(Served):
         self._holdout.note_reading()
         if (group := group_of(sharded)) or sharded.world_size == 1:
             return sharded.model_copy(update={"seed": self._seed.read(group)})
-        if not self._planner.option("fingerprint"):
+        if not self._planner.options.get("fingerprint"):
             refuse_a_new_version(self._plan)
         return sharded.model_copy(update={"seed": self._seed.read_without_group()})
 

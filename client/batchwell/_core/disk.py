@@ -1,9 +1,18 @@
-"""Writes that survive a power cut, for the store and for collected samples."""
+"""Writes that survive a power cut, and the hashes of files."""
 
 import errno
+import hashlib
 import os
 import sys
 from pathlib import Path
+
+
+def file_digest(path: Path, algorithm: str) -> str:
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def sync(path: Path) -> None:

@@ -39,10 +39,9 @@ def refuse_accelerate(caller: FrameType) -> None:
 
 def refuse_lightning(steps: int | None, advances: bool) -> None:
     """`steps` is the loader's length, or None if it is endless."""
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    fetching = (each for each in frames if _module(each).endswith(".loops.fetchers"))
-    if (fetcher := next((each.f_locals.get("self") for each in fetching), None)) is None:
+    if not (fetching := frame_of(".loops.fetchers")):
         return
+    fetcher = fetching.f_locals["self"]
     if fetcher.length is None and getattr(fetcher, "prefetch_batches", False):
         raise InvalidInput(
             "Lightning reads a batch ahead when its loaders have no length, so resuming from its "
@@ -58,5 +57,9 @@ def refuse_lightning(steps: int | None, advances: bool) -> None:
         )
 
 
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+def frame_of(module: str) -> FrameType | None:
+    """Return the innermost caller whose module's name ends so."""
+    for frame, _ in traceback.walk_stack(None):
+        if str(frame.f_globals.get("__name__")).endswith(module):
+            return frame
+    return None

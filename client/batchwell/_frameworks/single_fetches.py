@@ -1,9 +1,10 @@
 """Notices a dataset that is read one image to a request."""
 
 import mmap
-import traceback
 import warnings
 from typing import Any
+
+from batchwell._frameworks.callers import frame_of
 
 _FEW = 4  # enough to tell, if a DataLoader is asking
 _MANY = 500  # more than anyone fetches to look at
@@ -25,7 +26,7 @@ class SingleFetchWatch:
         self._in_a_row += 1
         if self._said[0] or self._in_a_row < _FEW:
             return
-        if self._in_a_row >= _MANY or _is_inside_a_dataloader():
+        if self._in_a_row >= _MANY or frame_of("torch.utils.data._utils.fetch"):
             self._said[0] = 1
             warnings.warn(
                 "this dataset is being read with one request for each image, which is slow. Give "
@@ -34,8 +35,3 @@ class SingleFetchWatch:
                 "for views",
                 stacklevel=3,
             )
-
-
-def _is_inside_a_dataloader() -> bool:
-    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    return "torch.utils.data._utils.fetch" in modules

@@ -1,6 +1,5 @@
 """What stored rows record about how they were made."""
 
-import hashlib
 import json
 import os
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from batchwell._core.disk import file_digest
 from batchwell._core.messages import differences
 from batchwell.errors import InvalidInput, StateMismatch
 
@@ -56,13 +56,5 @@ def checked_key(key: Any) -> str | None:
             f"{MAX_KEY_CHARACTERS:,} characters, which names the model's weights"
         )
     if isinstance(key, str | os.PathLike) and os.path.isfile(key):  # noqa: PTH113
-        return f"{key} ({_digest(Path(key))})"  # last.pt has other weights each time
+        return f"{key} ({file_digest(Path(key), 'sha256')[:16]})"  # last.pt changes
     return str(key)
-
-
-def _digest(file: Path) -> str:
-    digest = hashlib.sha256()
-    with file.open("rb") as weights:
-        while piece := weights.read(1 << 20):
-            digest.update(piece)
-    return digest.hexdigest()[:16]

@@ -73,40 +73,24 @@ class Planner:
         self.replicas, self._name = replicas, name
         self._lists, self._fingerprint = pack_lists(options), options.get("fingerprint")
         # A dataset keeps its planner, and is pickled for workers.
-        self._options = {key: value for key, value in options.items() if key not in _NOT_KEPT}
+        self.options = {key: value for key, value in options.items() if key not in _NOT_KEPT}
         fields = selection.changed().items()
         self._selection = {key: value for key, value in fields if value != _LIST_NOT_YET_HASHED}
 
     @property
     def transform(self) -> Any:
-        given = self._options.get("transform")
+        given = self.options.get("transform")
         return None if given is no_steps else given
-
-    def option(self, name: str) -> Any:
-        """Return what the user gave, or None."""
-        return self._options.get(name)
-
-    @property
-    def has_transform(self) -> bool:
-        return self._options.get("transform") is not None
 
     @property
     def axes(self) -> Axes:
-        return self._options.get("axes") or "NCHW"
-
-    def with_transform(self, transform: Any, one_hot: bool) -> "Planner":
-        """Return one for the same samples and labels, with a transform in place of the recipe."""
-        transform = no_steps if transform is None else transform
-        return self.with_recipe({"transform": transform, "one_hot": one_hot})
-
-    def with_recipe_of(self, other: "Planner") -> "Planner":
-        return self.with_recipe(other._options)
+        return self.options.get("axes") or "NCHW"
 
     def with_recipe(self, options: Options) -> "Planner":
         """Return one for the same samples, with the recipe or transform among these options."""
         planner, replaced = copy(self), {"recipe", "transform", *Recipe.model_fields}
-        planner._options = {
-            **{name: value for name, value in self._options.items() if name not in replaced},
+        planner.options = {
+            **{name: value for name, value in self.options.items() if name not in replaced},
             **{name: value for name, value in options.items() if name in replaced},
         }
         return planner
@@ -163,7 +147,7 @@ class Planner:
         try:
             return self._divide(view).whole(self.plan)
         except InvalidInput as error:
-            if not isinstance(self._options["transform"], list | tuple):
+            if not isinstance(self.options["transform"], list | tuple):
                 raise
             raise InvalidInput(
                 f"view {view['view']}: {error}. A list of transforms gives a view for each; "
@@ -172,9 +156,9 @@ class Planner:
 
     def _checked(self, views: list[View]) -> Views:
         for view in views:
-            refuse_unwanted_randomness(self._options, view, self.replicas)
-        refuse_equal_views(self._options, views, self.replicas)
-        return Views(views, has_views(self._options))
+            refuse_unwanted_randomness(self.options, view, self.replicas)
+        refuse_equal_views(self.options, views, self.replicas)
+        return Views(views, has_views(self.options))
 
     def _dataset_view(self, options: Options) -> View:
         if options.get("transform") is None:
@@ -189,9 +173,9 @@ class Planner:
         return View(fetcher, destination, local, _watch(options, local))
 
     def _destination(self, fetcher: BatchFetcher, axes: Axes) -> Destination:
-        framework, device = self._options.get("framework", "torch"), self._options.get("device")
+        framework, device = self.options.get("framework", "torch"), self.options.get("device")
         # A GPU's noise differs from the CPU's in its last bits, so it has to be asked for.
-        gpu_may_finish = bool(fetcher.plan.tables) or self._options.get("wire") == "pixels"
+        gpu_may_finish = bool(fetcher.plan.tables) or self.options.get("wire") == "pixels"
         return Destination(fetcher.plan, fetcher.wire, framework, device, axes, gpu_may_finish)
 
     def _ask(self, query: Options, wire: str | None) -> Plan:
@@ -206,7 +190,7 @@ class Planner:
         return plan
 
     def _views(self) -> list[Options]:
-        options = self._options
+        options = self.options
         if not has_views(options):
             return [options]
         transforms, count = options.get("transform"), options.get("views")

@@ -10,7 +10,6 @@ from batchwell.errors import BatchwellError
 from batchwell.version import __version__
 from batchwell_service.api import errors
 from batchwell_service.api.gate import Gate
-from batchwell_service.api.handshake import Handshake
 from batchwell_service.api.openapi import complete_openapi
 from batchwell_service.api.routes import batches, datasets, health, page, pictures
 from batchwell_service.api.service import Service
@@ -34,7 +33,6 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.exception_handler(MemoryError)(errors.handle_no_memory)
     app.exception_handler(OSError)(errors.handle_system_error)
     app.add_middleware(Gate, service=app.state.service)
-    app.add_middleware(Handshake)
     for routes in (batches, datasets, pictures, health, page):
         app.include_router(routes.router)
     complete_openapi(app, app.state.service.settings)

@@ -1,4 +1,4 @@
-"""What happens round every request: access, its memory and work, metrics and a line of log."""
+"""What happens round every request: who may ask, its memory and work, metrics and a line of log."""
 
 import logging
 import time
@@ -6,16 +6,19 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from batchwell.errors import BatchwellError
+from batchwell._core.protocol.handshake import AGENT, PROTOCOL, PROTOCOL_HEADER, mismatch
+from batchwell.errors import BatchwellError, VersionMismatch
+from batchwell.version import __version__
 from batchwell_service.api.admission.budget import Lease
 from batchwell_service.api.admission.checks import asking_job
 from batchwell_service.api.admission.work import Work
 from batchwell_service.api.errors import problem
-from batchwell_service.api.service import Service
+from batchwell_service.api.service import Admitted, Service
 from batchwell_service.api.trainers import Caller
 
 log = logging.getLogger("batchwell.http")
 
+_PROTOCOL = PROTOCOL_HEADER.lower().encode(), str(PROTOCOL).encode()
 _PIECE_BYTES = 4 << 20  # TLS copies what it is given, and shows no progress until it is all sent
 
 
@@ -33,7 +36,7 @@ class Gate:
         async def metered_send(message: Message) -> None:
             if message["type"] == "http.response.start":
                 self._record(scope, message["status"], time.perf_counter() - arrived)
-                return await send(message)
+                return await send({**message, "headers": [*message["headers"], _PROTOCOL]})
             body, more = message.get("body", b""), message.get("more_body", False)
             metrics.sent_bytes.inc(len(body))
             # uvicorn's send waits until the previous one has drained. Ending with an empty send
@@ -46,13 +49,14 @@ class Gate:
 
         service, headers = self._service, Headers(scope=scope)
         try:
+            _check_protocol(headers)
             user = service.access.admit(scope, headers)
         except BatchwellError as refusal:
             return await problem(refusal)(scope, receive, metered_send)
-        caller = scope["batchwell.caller"] = Caller.read(user, headers, _address(scope))
-        lease = scope["batchwell.lease"] = Lease(service.budget)
+        caller, lease = Caller.read(user, headers, _address(scope)), Lease(service.budget)
         asking_job.set(job := (user, caller.job))
-        work = scope["batchwell.work"] = Work(service.scheduler.ticket(job), receive)
+        work = Work(service.scheduler.ticket(job), receive)
+        scope["batchwell"] = Admitted(caller, lease, work)
         try:
             await self._app(scope, receive, metered_send)
         except Exception:
@@ -61,7 +65,7 @@ class Gate:
         finally:
             work.close()
             lease.close()
-            del scope["batchwell.work"]  # it holds the job's lists, in a cycle through `receive`
+            del scope["batchwell"]  # `work` holds the job's lists, in a cycle through `receive`
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "path", "other")  # never the path, which is unbounded
@@ -70,6 +74,13 @@ class Gate:
         # The query is left out, in case someone puts a token there.
         level = logging.INFO if status >= 400 else logging.DEBUG
         log.log(level, "%s %s %.200s %d", _address(scope), scope["method"], scope["path"], status)
+
+
+def _check_protocol(headers: Headers) -> None:
+    """Other programs than batchwell's client, such as curl, need name none."""
+    agent = headers.get("user-agent", "")
+    if agent.startswith(AGENT) and headers.get(PROTOCOL_HEADER) != str(PROTOCOL):
+        raise VersionMismatch(mismatch(agent.removeprefix(AGENT), __version__))
 
 
 def _address(scope: Scope) -> str:

@@ -1,6 +1,7 @@
 """Query strings, read and documented from the same models that the client uses."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 from fastapi import APIRouter, Request
@@ -9,6 +10,7 @@ from pydantic import Field
 from batchwell._core.parameters import Parameters, refuse_unknown
 from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Wire
+from batchwell._core.protocol.selection import Selection
 from batchwell.errors import InvalidInput
 from batchwell_service.api.errors import ERROR_RESPONSES
 from batchwell_service.store.writer import MAX_CLASSES
@@ -16,45 +18,20 @@ from batchwell_service.store.writer import MAX_CLASSES
 Route = TypeVar("Route", bound=Callable[..., Any])
 
 
-class VersionOption(Parameters):
-    """Pins a request to one version of a dataset."""
-
-    fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
-    """Serve the oldest version of the dataset that has this fingerprint, or answer 409."""
-
-
-class ClassCountOption(Parameters):
-    """Pins the width of one-hot labels."""
-
-    class_count: int | None = Field(default=None, ge=0, le=MAX_CLASSES)
-    """With one_hot, the width of a label. The default is the dataset's number of classes."""
-
-
-class PresetOption(Parameters):
-    """Names a preset."""
+class Options(Parameters):
+    """The parameters beside a recipe's and a selection's. A route names those that it takes."""
 
     recipe: str = "plain"
     """The preset that the recipe's fields are laid over. See /recipes."""
-
-
-class WireOption(Parameters):
-    """Chooses what a batch carries."""
-
     wire: Wire = "values"
     """pixels sends augmented uint8 levels, for the client to make the values from.
     ragged sends levels of any shapes."""
-
-
-class AxesOption(Parameters):
-    """Chooses where images have their channels."""
-
     axes: Axes = "NCHW"
     """NHWC has the channels last. The plan's image_shape stays C,H,W."""
-
-
-class StreamOptions(Parameters):
-    """How long a stream is."""
-
+    fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    """Serve the oldest version of the dataset that has this fingerprint, or answer 409."""
+    class_count: int | None = Field(default=None, ge=0, le=MAX_CLASSES)
+    """With one_hot, the width of a label. The default is the dataset's number of classes."""
     count: int = Field(default=16, ge=1)
     """Send up to this many batches."""
 
@@ -64,17 +41,6 @@ class SplitOption(Parameters):
 
     split: str = "train"
     """A stored split."""
-
-
-class GridOptions(Parameters):
-    """How images are arranged in a grid."""
-
-    nrow: int = Field(default=8, ge=1)
-    """Images in each row of the grid."""
-    padding: int = Field(default=2, ge=0, le=1024)
-    """Black pixels between the images."""
-    zoom: int = Field(default=1, ge=1, le=1024)
-    """Enlarge the grid by this factor, without smoothing."""
 
 
 class PostprocessOptions(Parameters):
@@ -89,16 +55,20 @@ class PostprocessOptions(Parameters):
 
 
 class Query:
-    """The groups of parameters that a route takes.
+    """The parameters that a route takes.
 
     FastAPI's own query models cannot be combined, fill in defaults that a preset must be able to
     tell from given values, and keep the last of a repeated parameter without a word.
     """
 
-    def __init__(self, *groups: type[Parameters], only: Collection[str] | None = None) -> None:
-        self._groups = groups
-        self._names = [name for group in groups for name in group.model_fields]
-        self._names = [name for name in self._names if only is None or name in only]
+    def __init__(self, *taken: type[Parameters] | str) -> None:
+        """Each is a whole group, or the name of one of the `Options` or of a selection."""
+        self._groups: dict[str, type[Parameters]] = {}  # by the parameter's name
+        for each in taken:
+            if isinstance(each, str):
+                self._groups[each] = Options if each in Options.model_fields else Selection
+            else:
+                self._groups |= dict.fromkeys(each.model_fields, each)
 
     def read(self, request: Request) -> dict[str, str]:
         given: dict[str, str] = {}
@@ -108,17 +78,12 @@ class Query:
                     f"{name:.80} is given as both {given[name]!r:.80} and {value!r:.80}: "
                     "give it once, and separate a list with commas"
                 )
-        refuse_unknown(given, self._names)
+        refuse_unknown(given, self._groups)
         return given
 
     def documented(self, *media_types: str) -> dict[str, Any]:
         """Return the arguments of a route's decorator that describe it in OpenAPI."""
-        parameters = [
-            each
-            for group in self._groups
-            for each in _describe(group)
-            if each["name"] in self._names
-        ]
+        parameters = [_described(group)[name] for name, group in self._groups.items()]
         responses = dict(ERROR_RESPONSES)
         if media_types:
             responses[200] = {"content": {kind: {"schema": BINARY} for kind in media_types}}
@@ -128,22 +93,20 @@ class Query:
 BINARY = {"type": "string", "format": "binary"}
 
 
-def _describe(group: type[Parameters]) -> list[dict[str, Any]]:
-    model = group.model_json_schema()
-    parameters = []
+@cache
+def _described(group: type[Parameters]) -> dict[str, dict[str, Any]]:
+    model, parameters = group.model_json_schema(), {}
     for name, schema in model["properties"].items():
         if "anyOf" in schema:  # a URL has no null: an optional parameter is left out
             schema = {"description": schema["description"], **schema["anyOf"][0]}
-        parameters.append(
-            {
-                "name": name,
-                "in": "query",
-                "required": name in model.get("required", ()),
-                "description": schema.pop("description"),
-                "explode": False,
-                "schema": schema,
-            }
-        )
+        parameters[name] = {
+            "name": name,
+            "in": "query",
+            "required": name in model.get("required", ()),
+            "description": schema.pop("description"),
+            "explode": False,
+            "schema": schema,
+        }
     return parameters
 
 

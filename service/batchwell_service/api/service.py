@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from fastapi import Request
@@ -15,19 +15,13 @@ from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe, check_ops_length
 from batchwell.errors import Busy
 from batchwell_service.api.admission.access import Access
-from batchwell_service.api.admission.budget import Budget
+from batchwell_service.api.admission.budget import Budget, Lease
 from batchwell_service.api.admission.checks import Checks
 from batchwell_service.api.admission.limits import check_batch
 from batchwell_service.api.admission.uploads import read_body
 from batchwell_service.api.admission.work import Work
 from batchwell_service.api.metrics import Metrics
-from batchwell_service.api.query import (
-    AxesOption,
-    ClassCountOption,
-    PresetOption,
-    VersionOption,
-    WireOption,
-)
+from batchwell_service.api.query import Options
 from batchwell_service.api.trainers import Caller, TrainerTable
 from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.engine.cache import ByteCache
@@ -46,6 +40,18 @@ Result = TypeVar("Result")
 log = logging.getLogger("batchwell")
 
 _POLL_SECONDS = 0.1
+
+
+class Admitted(NamedTuple):
+    """What the gate gives a request that it lets in."""
+
+    caller: Caller
+    lease: Lease
+    work: Work
+
+
+def admitted(request: Request) -> Admitted:
+    return cast(Admitted, request.scope["batchwell"])
 
 
 class Service:
@@ -79,13 +85,13 @@ class Service:
         self, request: Request, job: Job, steps: Sequence[int], framed: bool = False
     ) -> asyncio.Future[list[Bytes]]:
         self.metrics.samples.labels(job.dataset.name).inc(sum(map(job.sampler.count, steps)))
-        return Work.of(request).start(self.engine.render, job, steps, framed)
+        return admitted(request).work.start(self.engine.render, job, steps, framed)
 
     def note_sending(self, request: Request, job: Job, steps: Sequence[int]) -> None:
         if self.access.token_file:  # a stream must not outlast its token
             self.access.admit(request.scope, request.headers)
         samples = sum(map(job.sampler.count, steps))
-        self.jobs.note_samples(Caller.of(request), job.dataset.name, samples)
+        self.jobs.note_samples(admitted(request).caller, job.dataset.name, samples)
 
     async def narrow(self, job: Job, steps: range) -> None:
         """Have a job count only the scratch memory that these steps need."""
@@ -99,7 +105,7 @@ class Service:
         self, name: str, given: Mapping[str, str], work: Callable[[StoredVersion], Result]
     ) -> Result:
         """Open a dataset and work on it, after a short wait if it is being prepared."""
-        fingerprint = VersionOption.pick(given).fingerprint
+        fingerprint = Options.pick(given).fingerprint
         least_classes = _least_classes(given) if fingerprint else 0
 
         def in_one_trip() -> Result:
@@ -115,7 +121,7 @@ class Service:
         """Return the lists that a POST brings, and add their hashes to its parameters."""
         if request.method != "POST":
             return {}
-        body = await read_body(request, self.settings)
+        body = await read_body(request, admitted(request).lease, self.settings)
         lists = await self.check(read_lists, body, self.engine.cache)
         for name, each in lists.items():
             given.setdefault(f"{name}_hash", each.hash)
@@ -124,8 +130,8 @@ class Service:
     async def job(self, request: Request, name: str, given: dict[str, str]) -> Job:
         check_ops_length(given.get("ops", ""))  # before any wait for the dataset or a thread
         lists = await self.lists(request, given)
-        selection, wire = Selection.pick(given), WireOption.pick(given).wire
-        axes, class_count = AxesOption.pick(given).axes, ClassCountOption.pick(given).class_count
+        selection, options = Selection.pick(given), Options.pick(given)
+        wire, axes, class_count = options.wire, options.axes, options.class_count
 
         def build(dataset: StoredVersion) -> Job:
             recipe = recipe_for(dataset, given, bool(selection.resolved().augment))
@@ -136,8 +142,8 @@ class Service:
         job = await self._with_dataset(name, given, build)
         if job.selection.classes:  # `Link` pins the fingerprint, under which names may differ
             given["classes"] = spell(job.selection.classes)
-        Work.of(request).guard_with(job.check_unchanged)
-        self.jobs.note_request(Caller.of(request), job.dataset.name)
+        admitted(request).work.guard_with(job.check_unchanged)
+        self.jobs.note_request(admitted(request).caller, job.dataset.name)
         return job
 
 
@@ -151,4 +157,4 @@ def _least_classes(given: Mapping[str, str]) -> int:
 
 
 def recipe_for(dataset: StoredVersion, given: Mapping[str, str], augment: bool = False) -> Recipe:
-    return resolve(PresetOption.pick(given).recipe, Recipe.among(given), dataset, augment)
+    return resolve(Options.pick(given).recipe, Recipe.among(given), dataset, augment)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fastapi import Request
 from starlette.datastructures import Headers
 
 from batchwell._core.protocol.descriptions import (
@@ -37,11 +36,6 @@ class Caller(NamedTuple):
             share = float(headers.get(WAITING_HEADER, ""))
             waiting = share if 0 <= share <= 1 else None
         return cls(user, job or address, waiting)
-
-    @staticmethod
-    def of(request: Request) -> "Caller":
-        caller: Caller = request.scope["batchwell.caller"]
-        return caller
 
 
 @dataclass

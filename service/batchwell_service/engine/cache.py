@@ -33,15 +33,20 @@ class ByteCache:
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, nbytes: int, build: Callable[[], Value]) -> Value:
-        found = self._get(key, nbytes, build, spare_seconds=0)
+        found = self.get_if_room(key, nbytes, build, evicts=True)
         return build() if found is None else found
 
-    def get_if_room(self, key: Hashable, nbytes: int, build: Callable[[], Value]) -> Value | None:
-        """Return None rather than drop a value that is in use.
+    def get_if_room(
+        self, key: Hashable, nbytes: int, build: Callable[[], Value], evicts: bool = False
+    ) -> Value | None:
+        """Return None rather than drop a value that is in use, unless it `evicts` those too.
 
         Two jobs whose values do not fit together would otherwise rebuild them for every batch.
         """
-        return self._get(key, nbytes, build, self._in_use_seconds)
+        entry, missing = self._claim(key, nbytes, 0 if evicts else self._in_use_seconds)
+        if entry and missing:
+            self._build(key, entry, build)
+        return cast(Value, entry.promise.result()) if entry else None
 
     def get_later(self, key: Hashable, nbytes: int, build: Callable[[], Value]) -> Value | None:
         """As `get_if_room`, but return None while a thread of its own builds the value."""
@@ -64,14 +69,6 @@ class ByteCache:
         with self._lock:
             self._entries.clear()
             self.used_bytes = 0
-
-    def _get(
-        self, key: Hashable, nbytes: int, build: Callable[[], Value], spare_seconds: float
-    ) -> Value | None:
-        entry, missing = self._claim(key, nbytes, spare_seconds)
-        if entry and missing:
-            self._build(key, entry, build)
-        return cast(Value, entry.promise.result()) if entry else None
 
     def _claim(
         self, key: Hashable, nbytes: int, spare_seconds: float

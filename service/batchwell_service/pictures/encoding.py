@@ -2,21 +2,26 @@
 
 import io
 import zipfile
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
+from pydantic import Field
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.parameters import Parameters
 from batchwell_service.engine.scheduler import take_turns
 
 
-class Grid(NamedTuple):
+class Grid(Parameters):
     """torchvision's `make_grid`: always RGB, black between the images, and no border for one."""
 
-    nrow: int
-    padding: int
-    zoom: int
+    nrow: int = Field(default=8, ge=1)
+    """Images in each row of the grid."""
+    padding: int = Field(default=2, ge=0, le=1024)
+    """Black pixels between the images."""
+    zoom: int = Field(default=1, ge=1, le=1024)
+    """Enlarge the grid by this factor, without smoothing."""
 
     def shape(self, count: int, height: int, width: int) -> tuple[int, int]:
         """Return the picture's height and width."""

@@ -40,4 +40,4 @@ def preview_preset(
         selection,
         "values",
     )
-    return preview_png(engine, job, Grid(nrow=8, padding=2, zoom=zoom))
+    return preview_png(engine, job, Grid(zoom=zoom))

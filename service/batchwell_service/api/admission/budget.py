@@ -7,8 +7,6 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fastapi import Request
-
 from batchwell.errors import Busy, TooLarge
 
 _PICTURE_SHARE = 0.75  # uploads and previews can never shut the trainers out
@@ -91,11 +89,6 @@ class Lease:
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self._bytes = self._picture_bytes = self._pinned_bytes = 0
-
-    @staticmethod
-    def of(request: Request) -> "Lease":
-        lease: Lease = request.scope["batchwell.lease"]
-        return lease
 
     async def reserve(
         self, nbytes: int, for_pictures: bool = False, mid_stream: bool = False

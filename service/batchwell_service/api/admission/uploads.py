@@ -20,9 +20,8 @@ class SlowUpload(BatchwellError):
     status = 408
 
 
-async def read_body(request: Request, settings: Settings) -> bytes:
-    lease, body, parts = Lease.of(request), io.BytesIO(), request.stream()
-    reserved = 0
+async def read_body(request: Request, lease: Lease, settings: Settings) -> bytes:
+    body, parts, reserved = io.BytesIO(), request.stream(), 0
 
     async def make_room(nbytes: int) -> None:
         nonlocal reserved

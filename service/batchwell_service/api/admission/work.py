@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from fastapi import Request
 from starlette.types import Receive
 
 from batchwell_service.engine.scheduler import Ticket
@@ -22,11 +21,6 @@ class Work:
     def __init__(self, ticket: Ticket, receive: Receive) -> None:
         self._ticket, self._receive = ticket, receive
         self._watching: asyncio.TimerHandle | asyncio.Future[None] | None = None
-
-    @staticmethod
-    def of(request: Request) -> "Work":
-        work: Work = request.scope["batchwell.work"]
-        return work
 
     @property
     def abandoned(self) -> bool:

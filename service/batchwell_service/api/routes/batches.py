@@ -13,20 +13,9 @@ from batchwell._core.protocol.plan import Plan
 from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
 from batchwell._core.recipe import Recipe
 from batchwell.errors import InvalidInput
-from batchwell_service.api.admission.budget import Lease
 from batchwell_service.api.admission.limits import check_response
-from batchwell_service.api.admission.work import Work
-from batchwell_service.api.query import (
-    AxesOption,
-    ClassCountOption,
-    PresetOption,
-    Query,
-    StreamOptions,
-    VersionOption,
-    WireOption,
-    takes_lists,
-)
-from batchwell_service.api.service import Service
+from batchwell_service.api.query import Options, Query, takes_lists
+from batchwell_service.api.service import Service, admitted
 from batchwell_service.api.stream import FrameSource, Stream
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.replay import describe_draws
@@ -35,26 +24,14 @@ from batchwell_service.engine.select.sampler import Sampler
 router = APIRouter(tags=["batches"])
 
 OCTETS = "application/octet-stream"
-_OF_A_BATCH = (
-    PresetOption,
-    Recipe,
-    Selection,
-    WireOption,
-    AxesOption,
-    VersionOption,
-    ClassCountOption,
-)
-_BATCH, _STREAM = Query(*_OF_A_BATCH), Query(*_OF_A_BATCH, StreamOptions)
-_LABELS = Query(Selection, VersionOption, only=(*MEMBER_FIELDS, "fingerprint"))
+_OF_A_BATCH = "recipe", Recipe, Selection, "wire", "axes", "fingerprint", "class_count"
+_BATCH, _STREAM = Query(*_OF_A_BATCH), Query(*_OF_A_BATCH, "count")
+_LABELS = Query(*MEMBER_FIELDS, "fingerprint")
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
 _OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON
 
 
-@takes_lists(
-    router,
-    "/datasets/{name}/plan",
-    _BATCH.documented(),
-)
+@takes_lists(router, "/datasets/{name}/plan", _BATCH.documented())
 async def plan(name: str, request: Request) -> Plan:
     """The request with everything resolved. It refuses what /batch would."""
     service = Service.of(request)
@@ -68,7 +45,7 @@ async def batch(name: str, request: Request) -> Response:
     """One safetensors document: images, labels, indices, mask and log_det."""
     service, given = Service.of(request), _BATCH.read(request)
     job = await service.job(request, name, given)
-    step, lease = job.selection.step, Lease.of(request)
+    step, lease = job.selection.step, admitted(request).lease
     await service.narrow(job, range(step, step + 1))
     scratch_bytes = job.scratch_bytes()
     await lease.reserve(job.frame_bytes(step) + scratch_bytes)
@@ -82,7 +59,7 @@ async def batch(name: str, request: Request) -> Response:
 async def stream(name: str, request: Request) -> Response:
     """Batches from step on, each after its length as 8 little-endian bytes."""
     service, given = Service.of(request), _STREAM.read(request)
-    count = StreamOptions.pick(given).count
+    count = Options.pick(given).count
     job = await service.job(request, name, given)
     if job.selection.positions:
         raise InvalidInput("positions makes a single batch: ask /batch for it")
@@ -100,7 +77,8 @@ async def stream(name: str, request: Request) -> Response:
         partial(service.render, request, job, framed=True),
         partial(service.note_sending, request, job),
     )
-    return await Stream(steps, source, Lease.of(request), Work.of(request), headers).begin()
+    _, lease, work = admitted(request)
+    return await Stream(steps, source, lease, work, headers).begin()
 
 
 @takes_lists(
@@ -113,8 +91,8 @@ async def draws(name: str, request: Request) -> Response:
     step = job.selection.step
     nbytes = job.sampler.count(step) * job.image.draw_bytes
     check_response(nbytes, service.settings, "/draws", "ask for fewer samples")
-    await Lease.of(request).reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
-    text = await Work.of(request).start(lambda: to_json(describe_draws(job, step)))
+    await admitted(request).lease.reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
+    text = await admitted(request).work.start(lambda: to_json(describe_draws(job, step)))
     return Response(text, media_type="application/json")
 
 
@@ -127,14 +105,14 @@ async def labels(name: str, request: Request) -> Response:
     sampler = await service.check(Sampler, dataset, selection, service.engine.cache, lists)
     nbytes = 16 * sampler.member_count
     check_response(nbytes, service.settings, "/labels", "give a limit")
-    await Lease.of(request).reserve(3 * nbytes)  # the arrays, and the library's two copies
+    await admitted(request).lease.reserve(3 * nbytes)  # the arrays, and the library's two copies
 
     def document() -> bytes:
         dataset.check_unchanged(sampler.split.name)
         indices = sampler.selected()
         return safetensors.numpy.save({"labels": sampler.split.labels[indices], "indices": indices})
 
-    return Response(await Work.of(request).start(document), media_type=OCTETS)
+    return Response(await admitted(request).work.start(document), media_type=OCTETS)
 
 
 def _headers(service: Service, job: Job, given: dict[str, str], last_step: int) -> dict[str, str]:

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 
 from batchwell._core.protocol.descriptions import DatasetInfo, OperationInfo, Stats
 from batchwell._core.recipe import Recipe
-from batchwell_service.api.query import Query, SplitOption, VersionOption
+from batchwell_service.api.query import Query, SplitOption
 from batchwell_service.api.service import Service
 from batchwell_service.engine.ops.registry import OPERATIONS, describe
 from batchwell_service.engine.presets import PRESETS
@@ -12,7 +12,7 @@ from batchwell_service.engine.presets import PRESETS
 router = APIRouter(tags=["datasets"])
 
 _NOTHING = Query()
-_STATS = Query(SplitOption, VersionOption)
+_STATS = Query(SplitOption, "fingerprint")
 
 
 @router.get("/datasets", **_NOTHING.documented())

@@ -9,21 +9,11 @@ from batchwell._core.protocol.axes import Axes, channels_last
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.api.admission.budget import Lease
 from batchwell_service.api.admission.limits import check_response, checked_grid_pixels
 from batchwell_service.api.admission.uploads import read_body
-from batchwell_service.api.admission.work import Work
-from batchwell_service.api.query import (
-    AxesOption,
-    GridOptions,
-    PostprocessOptions,
-    PresetOption,
-    Query,
-    VersionOption,
-    takes_lists,
-)
+from batchwell_service.api.query import Options, PostprocessOptions, Query, takes_lists
 from batchwell_service.api.routes.batches import OCTETS
-from batchwell_service.api.service import Service, recipe_for
+from batchwell_service.api.service import Service, admitted, recipe_for
 from batchwell_service.engine.backends.backend import Backend
 from batchwell_service.engine.backends.lookup_tables import checked_tables
 from batchwell_service.pictures.encoding import Grid, as_npz, as_zip
@@ -34,10 +24,8 @@ from batchwell_service.settings import Settings
 
 router = APIRouter(tags=["pictures"])
 
-_PREVIEW = Query(PresetOption, Recipe, Selection, GridOptions, VersionOption)
-_POSTPROCESS = Query(
-    PostprocessOptions, PresetOption, Recipe, GridOptions, AxesOption, VersionOption
-)
+_PREVIEW = Query("recipe", Recipe, Selection, Grid, "fingerprint")
+_POSTPROCESS = Query(PostprocessOptions, "recipe", Recipe, Grid, "axes", "fingerprint")
 _MEDIA_TYPES = {"png": "image/png", "npz": OCTETS, "zip": "application/zip", "safetensors": OCTETS}
 _WORKING_COPIES = 4  # of a picture: the levels, the sheet, Pillow's copy and the file
 _MAX_ZIP_IMAGES = 100_000  # each costs a call to the PNG encoder, however small it is
@@ -50,13 +38,13 @@ _ZIP_BYTES_PER_IMAGE = 200  # the headers of a PNG and of a zip member
 async def preview(name: str, request: Request) -> Response:
     """A batch through the inverse of its recipe, as a PNG grid."""
     service, given = Service.of(request), _PREVIEW.read(request)
-    grid = Grid(**GridOptions.pick(given).model_dump())
+    grid = Grid.pick(given)
     job = await service.job(request, name, given)
     count = job.sampler.count(step := job.selection.step)
     pixels = checked_grid_pixels(grid, count, *job.image.finish.image_shape[1:], service.settings)
     nbytes = job.frame_bytes(step) + job.scratch_bytes() + _WORKING_COPIES * 3 * pixels
-    await Lease.of(request).reserve(nbytes, for_pictures=True)
-    png = await Work.of(request).start(preview_png, service.engine, job, grid)
+    await admitted(request).lease.reserve(nbytes, for_pictures=True)
+    png = await admitted(request).work.start(preview_png, service.engine, job, grid)
     headers = {"Batchwell-Backend": service.engine.backend.name}
     return Response(png, media_type="image/png", headers=headers)
 
@@ -71,16 +59,16 @@ async def postprocess(request: Request) -> Response:
     service, given = Service.of(request), _POSTPROCESS.read(request)
     if "dataset" not in given:
         raise InvalidInput("dataset is missing: add ?dataset=NAME, so that the recipe can resolve")
-    options, grid = PostprocessOptions.pick(given), Grid(**GridOptions.pick(given).model_dump())
-    axes, dataset = AxesOption.pick(given).axes, await service.dataset(options.dataset, given)
+    options, grid = PostprocessOptions.pick(given), Grid.pick(given)
+    axes, dataset = Options.pick(given).axes, await service.dataset(options.dataset, given)
     recipe = await service.check(recipe_for, dataset, given)
     await service.check(checked_tables, recipe, len(recipe.mean or [0]))
-    body = await read_body(request, service.settings)
+    body = await read_body(request, admitted(request).lease, service.settings)
     samples = await service.check(read_samples, body, service.settings.max_side, axes)
     del body
     nbytes = _checked_response_bytes(samples, options, grid, service.settings)
-    await Lease.of(request).reserve(_WORKING_COPIES * nbytes, for_pictures=True)
-    return await Work.of(request).start(
+    await admitted(request).lease.reserve(_WORKING_COPIES * nbytes, for_pictures=True)
+    return await admitted(request).work.start(
         _respond, service.engine.backend, samples, recipe, options, grid, axes
     )
 

@@ -23,7 +23,7 @@ def look_up(images: Images, tables: NDArray) -> None:
 
 
 @kernel
-def stretch_range(images: Images) -> None:
+def autocontrast(images: Images) -> None:
     """Pillow's autocontrast: a plane's darkest level becomes 0, and its brightest about 255."""
     table = np.empty(256, np.uint8)
     for i in range(len(images.rows)):
@@ -40,7 +40,7 @@ def stretch_range(images: Images) -> None:
 
 
 @kernel
-def flatten_histogram(images: Images) -> None:
+def equalize(images: Images) -> None:
     """Pillow's equalize: a level becomes the count of darker pixels, scaled to 0..255."""
     table, counts = np.empty(256, np.uint8), np.empty(256, np.uint32)
     for i in range(len(images.rows)):

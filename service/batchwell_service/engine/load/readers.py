@@ -22,9 +22,10 @@ class Reader(Protocol):
 
     def loading_bytes(self, indices: NDArray) -> NDArray:
         """Return the memory that loading each of these takes, besides its image."""
+        return np.zeros(len(indices), np.int64)
 
 
-class ArrayReader:
+class ArrayReader(Reader):
     """Copies images from a column's array."""
 
     def __init__(self, column: FixedColumn[Image]) -> None:
@@ -34,11 +35,8 @@ class ArrayReader:
     def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         copy_in(images, self._levels, indices * self._image_bytes)
 
-    def loading_bytes(self, indices: NDArray) -> NDArray:
-        return np.zeros(len(indices), np.int64)
 
-
-class PixelReader:
+class PixelReader(Reader):
     """Reads images of mixed shapes from their file, straight into their slots."""
 
     def __init__(self, column: PackedColumn) -> None:
@@ -50,6 +48,3 @@ class PixelReader:
             # One read, from the first plane's top to the last one's bottom, beats one for each.
             image = images.slot(row, ((channels - 1) * height + bottom) * width)
             self._column.read(index, image[top * width :], skip=top * width)
-
-    def loading_bytes(self, indices: NDArray) -> NDArray:
-        return np.zeros(len(indices), np.int64)

@@ -1,10 +1,10 @@
 """Fetches one file over HTTP, and goes on with Range from wherever it was cut."""
 
-import hashlib
 from pathlib import Path
 
 import httpx
 
+from batchwell._core.disk import file_digest
 from batchwell._core.proxies import AnyHost
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.addresses import split_login
@@ -28,10 +28,10 @@ def fetch(address: str, md5: str, part: Path, timeout: float, report: Report) ->
         auth=login, timeout=timeout, follow_redirects=True, transport=AnyHost()
     ) as client:
         _complete(client, url, part, report)
-        if resumed and _md5(part) != md5:  # the start may be from a mirror that has another file
+        if resumed and file_digest(part, "md5") != md5:  # its start may be another mirror's
             part.unlink()
             _complete(client, url, part, report)
-    if (found := _md5(part)) != md5:
+    if (found := file_digest(part, "md5")) != md5:
         part.unlink()
         raise FetchFailed(f"its MD5 is {found}, not {md5}")
 
@@ -91,11 +91,3 @@ def _check_size(nbytes: int, part: Path) -> None:
 
 def _size(part: Path) -> int:
     return part.stat().st_size if part.exists() else 0
-
-
-def _md5(path: Path) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()

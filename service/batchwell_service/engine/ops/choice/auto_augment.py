@@ -6,11 +6,7 @@ from typing import Literal
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell_service.engine.ops.arguments import (
-    Fill,
-    WarpFilter,
-    default,
-)
+from batchwell_service.engine.ops.arguments import Fill, WarpFilter, default
 from batchwell_service.engine.ops.choice.policy import Policy, Primitive
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import below

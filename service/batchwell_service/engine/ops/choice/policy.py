@@ -10,6 +10,7 @@ from pydantic import Field
 
 from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels import math64
+from batchwell_service.engine.kernels.table import autocontrast, equalize
 from batchwell_service.engine.ops.arguments import Numeric, check_per_channel
 from batchwell_service.engine.ops.colour.color_jitter import (
     adjust_brightness,
@@ -17,8 +18,6 @@ from batchwell_service.engine.ops.colour.color_jitter import (
     adjust_saturation,
 )
 from batchwell_service.engine.ops.colour.random_adjust_sharpness import adjust_sharpness
-from batchwell_service.engine.ops.colour.random_autocontrast import autocontrast
-from batchwell_service.engine.ops.colour.random_equalize import equalize
 from batchwell_service.engine.ops.colour.random_invert import invert
 from batchwell_service.engine.ops.colour.random_posterize import posterize
 from batchwell_service.engine.ops.colour.random_solarize import solarize

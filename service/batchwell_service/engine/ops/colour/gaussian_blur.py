@@ -7,12 +7,7 @@ from pydantic import AfterValidator
 from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.blur import blur
 from batchwell_service.engine.kernels.images import Images
-from batchwell_service.engine.ops.arguments import (
-    Ascending,
-    Positive,
-    Size,
-    Twice,
-)
+from batchwell_service.engine.ops.arguments import Ascending, Positive, Size, Twice
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation, between
 from batchwell_service.engine.ops.shapes import Shapes

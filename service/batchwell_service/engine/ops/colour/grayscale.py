@@ -4,10 +4,7 @@ from typing import Annotated, Literal
 
 from batchwell_service.engine.kernels import blend
 from batchwell_service.engine.kernels.images import Images
-from batchwell_service.engine.ops.arguments import (
-    Numeric,
-    Probability,
-)
+from batchwell_service.engine.ops.arguments import Numeric, Probability
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
 from batchwell_service.engine.ops.shapes import Shapes

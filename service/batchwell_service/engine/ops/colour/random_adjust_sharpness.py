@@ -6,10 +6,7 @@ import numpy as np
 
 from batchwell_service.engine.kernels import blend
 from batchwell_service.engine.kernels.images import Images
-from batchwell_service.engine.ops.arguments import (
-    NotNegative,
-    Probability,
-)
+from batchwell_service.engine.ops.arguments import NotNegative, Probability
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
 

@@ -1,14 +1,9 @@
 """RandomAutocontrast."""
 
-from batchwell_service.engine.kernels import table
-from batchwell_service.engine.kernels.images import Images
+from batchwell_service.engine.kernels.table import autocontrast
 from batchwell_service.engine.ops.arguments import Probability
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
-
-
-def autocontrast(images: Images) -> None:
-    table.stretch_range(images)
 
 
 class RandomAutocontrast(Operation):

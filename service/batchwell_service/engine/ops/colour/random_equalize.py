@@ -1,14 +1,9 @@
 """RandomEqualize."""
 
-from batchwell_service.engine.kernels import table
-from batchwell_service.engine.kernels.images import Images
+from batchwell_service.engine.kernels.table import equalize
 from batchwell_service.engine.ops.arguments import Probability
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
-
-
-def equalize(images: Images) -> None:
-    table.flatten_histogram(images)
 
 
 class RandomEqualize(Operation):

@@ -7,10 +7,7 @@ from pydantic import Field
 
 from batchwell_service.engine.kernels import table
 from batchwell_service.engine.kernels.images import Images
-from batchwell_service.engine.ops.arguments import (
-    Numeric,
-    Probability,
-)
+from batchwell_service.engine.ops.arguments import Numeric, Probability
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
 

@@ -8,12 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.kernels.resample import FILTERS, resample, resample_nearest
-from batchwell_service.engine.ops.arguments import (
-    Antialias,
-    ResizeFilter,
-    Side,
-    listed,
-)
+from batchwell_service.engine.ops.arguments import Antialias, ResizeFilter, Side, listed
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import Operation
 from batchwell_service.engine.ops.shapes import Shapes
