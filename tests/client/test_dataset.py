@@ -57,6 +57,7 @@ def test_augmentation_follows_torchs_generator(client):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:This DataLoader will")
 @pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.slow
 def test_workers(client, stored, start):
     dataset = client.dataset("tiny", dequantize="uniform")
     dataset[0]  # the parent now has a connection

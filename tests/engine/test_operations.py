@@ -161,6 +161,7 @@ def test_replaying_its_draws_gives_its_pixels(engine, name):
 
 
 @every_operation
+@pytest.mark.slow
 def test_its_draws_follow_torchvisions_distribution(engine, name):
     assert_follows_torchvision(engine, lists_of(name)[0])
 
@@ -217,6 +218,7 @@ def test_it_has_torchvisions_arguments_and_defaults(http, name):
         "Cutout(8, True)",
     ],
 )
+@pytest.mark.slow
 def test_more_distributions(engine, ops):
     assert_follows_torchvision(engine, ops)
 

@@ -17,6 +17,7 @@ from PIL import Image
 
 import batchwell
 from tests.support.data import snapshot
+from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -357,9 +358,7 @@ def test_a_result_of_another_dataset_or_recipe_is_refused(client, loader, tmp_pa
 
 @pytest.mark.parametrize("name", ["out.npz", "out.zip", "out", "half.npz"])
 def test_what_version_0_2_collected_goes_on_with_its_own_model(loader, tmp_path, name):
-    shutil.copytree(
-        Path(__file__).parent / "fixtures/collected-0.2.0", tmp_path, dirs_exist_ok=True
-    )
+    shutil.copytree(ROOT / "tests/fixtures/collected-0.2.0", tmp_path, dirs_exist_ok=True)
     with pytest.raises(batchwell.StateMismatch, match="key="):
         collect(loader, tmp_path / name, other_model, 1, 2)
     collect(loader, tmp_path / name, model)

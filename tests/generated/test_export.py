@@ -60,6 +60,7 @@ def test_a_failed_export_leaves_nothing(loader, tmp_path, samples, name, cause):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_50000_samples_take_bounded_memory(loader, tmp_path):
     batches = (np.full((1000, 3, 32, 32), n / 256 - 0.5, np.float32) for n in range(50))
     tracemalloc.start()

@@ -218,6 +218,7 @@ for fatal in itertools.count():
 """
 
 
+@pytest.mark.slow
 def test_sigkill_at_any_point_leaves_the_old_or_the_new(take_in, folder, tmp_path):
     layouts.npz(folder, COLOUR)
     source = shutil.make_archive(tmp_path / "data", "zip", folder)

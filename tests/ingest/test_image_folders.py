@@ -118,6 +118,7 @@ def test_mixed_sizes_are_kept_unless_a_flag_gives_one(take_in, folder):
 
 
 @pytest.mark.parametrize("count", [3, 900])  # the second needs the pool of processes
+@pytest.mark.slow
 def test_half_a_jpeg(take_in, folder, count):
     images, labels = random_split(count, (3, 4, 4))
     layouts.image_folders(folder, {"train": (images, labels)}, "{number:04}.png")
