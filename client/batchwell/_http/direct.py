@@ -9,7 +9,7 @@ import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from urllib.parse import urlsplit
 
 from batchwell._http.response import NetworkFault, Response
@@ -59,6 +59,9 @@ class DirectConnections:
             response = self._send(connection, target, headers)
         try:
             yield DirectResponse(response)
+        except HTTPException:  # after a broken chunk, it would seem to have been read to its end
+            connection.close()
+            raise
         finally:
             if response.isclosed() and not response.length and connection.sock:
                 self._idle.append(connection)  # read to its end, and kept alive

@@ -19,7 +19,7 @@ def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) ->
 
 def check_batch(job: Job, settings: Settings) -> None:
     cause = "positions" if job.selection.positions else f"batch_size={job.selection.batch_size}"
-    if job.is_ragged:  # to know its size, it has to be drawn
+    if job.image.is_ragged:  # to know its size, it has to be drawn
         most = _MAX_RAGGED_DRAW_BYTES // job.image.draw_bytes
         if job.sampler.count(job.selection.step) > most:
             raise TooLarge(f"{cause}: with wire=ragged and these ops, ask for up to {most:,}")

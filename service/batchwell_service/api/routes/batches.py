@@ -63,7 +63,7 @@ async def stream(name: str, request: Request) -> Response:
     job = await service.job(request, name, given)
     if job.selection.positions:
         raise InvalidInput("positions makes a single batch: ask /batch for it")
-    if job.is_ragged:
+    if job.image.is_ragged:
         raise InvalidInput("wire=ragged makes batches of unequal sizes: ask /batch for each")
     steps = range(job.selection.step, job.sampler.steps)[: min(count, _MAX_COUNT)]
     room = min(service.settings.max_response_bytes, service.settings.max_stream_bytes)
