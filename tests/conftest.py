@@ -20,6 +20,7 @@ from batchwell_service.store.store import Store
 from tests.support.data import put, random_split
 from tests.support.processes import ServiceProcess
 
+gc.set_threshold(50_000)  # imports make many objects, and few of them are garbage
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,5 +1,6 @@
 """Requests generated from the OpenAPI document, valid and not, never get a 500."""
 
+import os
 import re
 import subprocess
 import sys
@@ -14,7 +15,10 @@ pytestmark = pytest.mark.slow
 
 # Nearly every random name would end at a 404, so most requests are given a real one.
 HOOKS = """
-import schemathesis
+import gc, schemathesis
+
+gc.freeze()
+gc.set_threshold(100_000)
 
 @schemathesis.hook
 def before_call(context, case, **_):
@@ -40,7 +44,10 @@ def test_schemathesis_finds_no_server_error(home, tmp_path):
         ]
         command += ["--checks=not_a_server_error", "--seed=1", "--max-examples=40", "--no-shrink"]
         command += ["--phases=coverage,fuzzing", "--suppress-health-check=all"]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=400)
+        bare = {"PATH": os.defpath}  # requests searches the whole environment for each request
+        result = subprocess.run(
+            command, cwd=tmp_path, env=bare, capture_output=True, text=True, timeout=400
+        )
         assert result.returncode == 0, result.stdout[-4000:]
         assert service.log.count("/datasets/tiny/batch 200") > 5
         assert "Traceback" not in service.log

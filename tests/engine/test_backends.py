@@ -15,7 +15,7 @@ from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.presets import PRESETS
 from tests.support.data import dataset_of, make_batch, make_job, random_split
-from tests.support.gpu import TRITON_DEVICES, triton_engine
+from tests.support.gpu import TRITON_DEVICES, philox_in_numpy, triton_engine
 from tests.support.references import spec
 from tests.support.references.replay import draws_of
 from tests.support.strategies import epochs, recipes, seeds, shapes
@@ -39,13 +39,14 @@ def backend(request, engine):
 
 
 @pytest.fixture(
-    scope="module",
     params=["numba", *(pytest.param(each, marks=mark) for each, mark in TRITON_DEVICES.items())],
 )
-def backends(request, engine):
-    """Draws a kernel's ways to reach a split. A launch takes the interpreter 0.1 s an image."""
+def backends(request, engine, monkeypatch):
+    """Draws a kernel's ways to reach a split."""
     if request.param == "numba":
         return st.just(engine)
+    if request.param == "cpu":
+        monkeypatch.setattr("triton.language.philox", philox_in_numpy)
     return st.sampled_from([triton_engine(request.param, room) for room in (1 << 30, 0)])
 
 

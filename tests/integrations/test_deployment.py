@@ -106,6 +106,7 @@ def test_ray_serve_hides_a_killed_replica(client, home, tmp_path):
         tmp_path / "report",
     ]
     variables = {**environment(home=home, token="for-ray"), "RAY_USAGE_STATS_ENABLED": "0"}
+    variables["RAY_worker_niceness"] = "0"  # or the other tests starve its replicas
     result = subprocess.run(
         command, env=variables, cwd=ROOT, capture_output=True, text=True, timeout=400
     )

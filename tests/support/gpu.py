@@ -3,11 +3,13 @@
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.engine import Engine
+from tests.support.references import spec
 
 TRITON_DEVICES = {"cpu": pytest.mark.triton, "cuda:0": pytest.mark.gpu}
 on_each_device = pytest.mark.parametrize(
@@ -45,3 +47,14 @@ def _hasten_interpreter():
             return patch(function)
 
     interpreter._patch_lang = once_for_each_module
+
+
+def philox_in_numpy(seed, *counter):
+    """Triton's own takes half of the interpreter's time. The tests of fixed cases run that one."""
+    from triton.language import tensor, uint32
+    from triton.runtime.interpreter import TensorHandle
+
+    key = divmod(int(seed.handle.data.item()), 2**32)[::-1]
+    words = spec.philox([each.handle.data.astype(np.uint64) for each in counter], key)
+    handles = (TensorHandle(each.astype(np.uint32), uint32) for each in words)
+    return [tensor(handle, counter[0].type) for handle in handles]
