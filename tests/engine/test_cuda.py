@@ -16,7 +16,7 @@ from batchwell._delivery import gpu_stage
 from batchwell_service.engine import devices
 from batchwell_service.engine.cache import ByteCache
 from tests.support.data import dataset_of, make_batch, make_job, random_split
-from tests.support.gpu import on_each_device, triton_engine
+from tests.support.gpu import on_each_device, philox_in_numpy, triton_engine
 from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python, wait_until
 
 DATASETS = [dataset_of(random_split(5, seed=seed)[0]) for seed in range(3)]  # 960 bytes each
@@ -148,6 +148,8 @@ def test_the_kernels_division_is_exact():
 @pytest.mark.parametrize("fault", [None, "disagrees with the CPU on images", "no C compiler"])
 def test_a_gpu_is_used_only_if_it_passes_its_probes(device, fault, monkeypatch, caplog):
     backend = triton_engine(device, 1 << 20).backend
+    if device == "cpu":
+        monkeypatch.setattr("triton.language.philox", philox_in_numpy)
 
     def faulty_finish(arguments, batches, finish=backend.finish):
         if fault == "no C compiler":
