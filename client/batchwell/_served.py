@@ -18,6 +18,7 @@ from batchwell._generated.scoring.reference import Reference
 from batchwell._numbered.provenance import checked_key
 from batchwell._planning.planner import Planner
 from batchwell._planning.views import Views
+from batchwell._position.holdout import HoldoutGuard
 from batchwell._position.sharding import rank_of_process
 from batchwell.collection import Collection
 from batchwell.errors import InvalidInput
@@ -32,10 +33,14 @@ class Served:
 
     def __init__(self, planner: Planner, views: Views) -> None:
         self._planner, self._replicas, self._planned = planner, planner.replicas, views
-        plan = views.each[0].fetcher.plan
-        self.name, self.fingerprint = plan.dataset, plan.fingerprint
-        self.class_names = plan.class_names
+        fetcher = views.each[0].fetcher
+        self.name, self.class_names = fetcher.plan.dataset, fetcher.plan.class_names
+        self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.options.get("holdout"))
         real_images.splits.add(self)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._planned.each[0].fetcher.plan.fingerprint
 
     @property
     def _views(self) -> Views:

@@ -25,7 +25,6 @@ from batchwell._planning.transforms.steps import flatten, no_steps
 from batchwell._planning.views import View, Views
 from batchwell._position.agreement import compare_dataset
 from batchwell._position.group import Group
-from batchwell._position.holdout import HoldoutGuard
 from batchwell._served import Served
 from batchwell.batch import Batch
 from batchwell.errors import InvalidInput, TooLarge
@@ -67,8 +66,6 @@ class Dataset(Served):
         self._log_det, self._samples_count = log_det, views.each[0].fetcher.plan.samples
         self._targets: Any = None  # once a script holds them, they are the labels
         self._single_fetches = SingleFetchWatch()
-        fetcher = views.each[0].fetcher
-        self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.options.get("holdout"))
         self._compares = not (of_loader or planner.options.get("fingerprint"))
         self._compare_ranks()
         self.classes = list(self.class_names)

@@ -19,7 +19,6 @@ from batchwell._planning.planner import Planner
 from batchwell._planning.views import View, Views
 from batchwell._position.agreement import compare_pass, group_of, refuse_a_new_version
 from batchwell._position.cursor import Cursor, Pass
-from batchwell._position.holdout import HoldoutGuard
 from batchwell._position.position import Position
 from batchwell._position.seed import Seed
 from batchwell._position.sharding import Sharding
@@ -88,8 +87,6 @@ class Loader(Served):
         given = None if planner.options.get("seed") is None else selection.seed
         described = f"{self.name} {self.recipe.changed()} {selection.identity()} {sharding.shares}"
         self._seed = Seed(given, selection.is_training, described)
-        fetcher = views.each[0].fetcher
-        self._holdout = HoldoutGuard(fetcher, planner.replicas, planner.options.get("holdout"))
         self.stats, self._pace = LoaderStats(), Pace()
         self._expected()
 

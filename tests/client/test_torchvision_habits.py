@@ -118,11 +118,12 @@ def test_every_attribute_of_torchs_own_is_honoured_or_refused(client, pair):
     stock, ours = pair
     loader = client.loader("tiny", batch_size=5, drop_last=True)
     of_dataset = {*vars(stock), "samples", "imgs", "labels", "root", "train", "transforms"}
+    of_dataset.add("fingerprint")
     of_loader = {name for name in vars(DataLoader(stock)) if not name.startswith("_")}
     for thing, names in (
         (ours, of_dataset - {"transform", "target_transform"}),
         (loader.dataset, of_dataset),
-        (loader, of_loader | of_dataset | {"multiprocessing_context"}),
+        (loader, of_loader | of_dataset | {"multiprocessing_context", "classes"}),
         (ours + ours, of_dataset),
     ):
         for name in names:

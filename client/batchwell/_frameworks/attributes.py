@@ -20,7 +20,7 @@ def advice_by_name(advice_by_names: Mapping[str, str]) -> dict[str, str]:
 
 _MAKE_A_LOADER = "a loader is fixed when it is made. Make another, or use dataset.dataloader()"
 # As attributes, these are honoured, or are where scripts keep notes of their own.
-_NOT_AS_OPTIONS = {"transform", "target_transform", "classes", "mean", "std", "fingerprint"}
+_NOT_AS_OPTIONS = {"transform", "target_transform", "classes", "mean", "std"}
 
 
 def _as_options(*groups: type) -> dict[str, str]:
@@ -53,6 +53,7 @@ REFUSED_BY_LOADER |= advice_by_name(
         "multiprocessing_context in_order": _MAKE_A_LOADER,
         "batch_size": "make another loader, and load this one's state_dict() to go on from there",
         "epoch": "call set_epoch",
+        "classes": "make another, with classes=",
     }
 )
 REFUSED_BY_SAMPLER = advice_by_name(
