@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-PROGRAMS = {"chromium": "chromium", "firefox": "firefox-esr"}
+PROGRAMS = {"chromium": "chromium-headless-shell", "firefox": "firefox-esr"}
 
 _CHROMIUM_FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -19,6 +19,13 @@ _FIREFOX_PREFERENCES = {
     "network.proxy.type": 0,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
+    # These spare each new window processes, pages and paints that no test looks at.
+    "dom.ipc.processPrelaunch.enabled": False,
+    "browser.newtab.preload": False,
+    "ui.prefersReducedMotion": 1,
+    "fission.webContentIsolationStrategy": 0,
+    "dom.ipc.processCount": 1,
+    "dom.ipc.keepProcessesAlive.web": 1,
 }
 
 
