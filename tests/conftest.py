@@ -3,8 +3,8 @@ import os
 import platform
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -18,6 +18,7 @@ from batchwell_service.engine.engine import Engine
 from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.support.data import put, random_split
+from tests.support.importing import read_back, refuse_then_settle
 from tests.support.processes import ServiceProcess
 
 gc.set_threshold(50_000)  # imports make many objects, and few of them are garbage
@@ -132,24 +133,19 @@ def client(service):
 
 @pytest.fixture
 def take_in(tmp_path):
-    """Import a path into a new store, and return the dataset and the warnings."""
+    """Import a path into a new store, and return the dataset."""
 
     def take_in(path, name="mine", **flags):
-        store = Store(tmp_path / "home")
-        warnings = import_dataset(store, name, path, replace=True, **flags).warnings
-        dataset = store.open(name)
-        splits = {
-            name: SimpleNamespace(
-                images=getattr(each.columns["image"], "values", None),
-                shapes=each.columns["image"].shapes,
-                labels=each.labels,
-                stats=each.stats,
-            )
-            for name, each in dataset.splits.items()
-        }
-        return SimpleNamespace(**splits, **vars(dataset.manifest), warnings=warnings)
+        import_dataset(Store(tmp_path / "home"), name, path, replace=True, **flags)
+        return read_back(tmp_path / "home", name)
 
     return take_in
+
+
+@pytest.fixture
+def settle(tmp_path):
+    """See the command refuse a path, take the way out that it names, and return the dataset."""
+    return partial(refuse_then_settle, tmp_path / "settled")
 
 
 @pytest.fixture

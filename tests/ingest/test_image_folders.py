@@ -55,8 +55,8 @@ def test_splits_share_class_ids_however_they_are_spelled(take_in, folder):
         [2],
         [1],
     ]
-    assert "cover.png" in stored.warnings[0]
-    assert "class b" in stored.warnings[1]
+    assert "cover.png" in stored.notes[0]
+    assert "class b" in stored.notes[1]
 
 
 def test_train_among_other_folders_is_a_class(take_in, folder):
@@ -184,7 +184,7 @@ def test_trees_as_people_publish_them(take_in, folder, files, labels, classes, w
     stored = take_in(folder)
     assert {split: getattr(stored, split).labels.tolist() for split in stored.splits} == labels
     assert stored.class_names == classes.split()
-    assert [warning in each for each in stored.warnings] == [True] * bool(warning)
+    assert [warning in each for each in stored.notes] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize("files", ["assets data/train/a data/test/a", "a b again/a again/b"])
@@ -199,7 +199,7 @@ def test_data_that_is_left_out_is_named(take_in, folder, name):
     fill(folder, *(f"train/{number}.png" for number in range(12)))
     write(folder / "train.zip", "already unpacked")
     write(folder / name, "data")
-    (warning,) = take_in(folder).warnings
+    (warning,) = take_in(folder).notes
     assert f"leaves out {name}: " in warning
 
 

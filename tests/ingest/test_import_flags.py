@@ -11,7 +11,7 @@ from batchwell import BatchwellError, InvalidInput
 from tests.support.data import random_split, snapshot
 from tests.support.files import layouts
 from tests.support.files.layouts import encode, write
-from tests.support.files.trees import assert_warnings, placed, plant
+from tests.support.files.trees import assert_notes, placed, plant
 from tests.support.processes import run_cli
 
 COLOUR = {"train": random_split(10, (3, 32, 32)), "test": random_split(5, (3, 32, 32), seed=1)}
@@ -28,7 +28,7 @@ def test_an_ordinary_folder_has_no_warning(take_in, folder):
         ".git/x",
     ):
         write(folder / name, "cat/1.png dog")
-    assert take_in(folder).warnings == []
+    assert take_in(folder).notes == []
 
 
 @pytest.mark.parametrize(
@@ -85,8 +85,8 @@ def test_a_doubtful_tree_is_told_of_until_a_flag_settles_it(
     take_in, folder, files, warning, flags, expected
 ):
     names = plant(folder / "wrapper", files)
-    assert_warnings(take_in(folder), warning)
-    assert (placed(stored := take_in(folder, **flags), names), stored.warnings) == (expected, [])
+    assert_notes(take_in(folder), warning)
+    assert (placed(stored := take_in(folder, **flags), names), stored.notes) == (expected, [])
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_a_doubtful_tree_is_told_of_until_a_flag_settles_it(
 )
 def test_trees_that_need_no_warning(take_in, folder, files, flags, expected):
     names = plant(folder, files)
-    assert (placed(stored := take_in(folder, **flags), names), stored.warnings) == (expected, [])
+    assert (placed(stored := take_in(folder, **flags), names), stored.notes) == (expected, [])
 
 
 def test_a_subpath_may_be_an_archive_or_lie_in_one(take_in, folder, tmp_path):
@@ -131,7 +131,7 @@ def test_a_subpath_may_be_an_archive_or_lie_in_one(take_in, folder, tmp_path):
     for source in (folder, type(folder)(shutil.make_archive(tmp_path / "all", "tar", folder))):
         stored = take_in(source, splits=["train=fit/", "test=more.zip"])
         assert placed(stored, names) == "train:a train:b test:b -"
-        assert_warnings(stored, "rest/a/0.png")
+        assert_notes(stored, "rest/a/0.png")
 
 
 def test_subpaths_choose_among_a_layouts_files(take_in, folder):
@@ -140,7 +140,7 @@ def test_subpaths_choose_among_a_layouts_files(take_in, folder):
     assert np.array_equal(stored.train.images, COLOUR["train"][0])
     stored = take_in(folder, splits=["val=data_batch_5"])
     assert np.array_equal(stored.val.labels, COLOUR["train"][1][8:])
-    assert_warnings(stored, "leaves out data_batch_1")
+    assert_notes(stored, "leaves out data_batch_1")
 
 
 def test_a_layout_is_chosen_among_two(take_in, folder):
@@ -148,7 +148,7 @@ def test_a_layout_is_chosen_among_two(take_in, folder):
     layouts.parquet(folder, {"train": COLOUR["test"]})
     with pytest.raises(InvalidInput, match="--layout numpy-arrays or --layout parquet"):
         take_in(folder)
-    assert_warnings(stored := take_in(folder, layout="parquet"), "leaves out train.npz")
+    assert_notes(stored := take_in(folder, layout="parquet"), "leaves out train.npz")
     assert np.array_equal(stored.train.images, COLOUR["test"][0])
 
 
@@ -196,7 +196,7 @@ def test_checks_of_the_result(take_in, folder):
         ({"images": images, "labels": np.array(["Cat", "cat"] * 6)}, "spelled alike"),
     ]:
         np.savez(folder / "all", **arrays)
-        assert_warnings(take_in(folder), warning)
+        assert_notes(take_in(folder), warning)
 
 
 @pytest.mark.slow
@@ -237,6 +237,6 @@ def test_the_published_layouts(take_in, real_data):
             case["splits"],
             case.get("classes", stored.class_names),
         )
-        assert right or (case["must"] != "read" and stored.warnings), name
+        assert right or (case["must"] != "read" and stored.notes), name
         for split, digest in case.get("pixels", {}).items():
             assert hashlib.sha256(getattr(stored, split).images.tobytes()).hexdigest() == digest

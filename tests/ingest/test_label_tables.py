@@ -12,7 +12,7 @@ from torchvision import datasets
 from batchwell import InvalidInput
 from tests.support.files import layouts
 from tests.support.files.layouts import write
-from tests.support.files.trees import assert_warnings, placed, plant
+from tests.support.files.trees import assert_notes, placed, plant
 
 PETS = ["images/a 1.png", "images/b2.png", "images/c3.png"]
 RIGHT = "train:dog train:cat train:dog"
@@ -46,7 +46,7 @@ def test_a_table_as_people_write_it(take_in, folder, text, name):
     plant(folder, PETS)
     write(folder / name, gzip.compress(text.encode()) if name.endswith("gz") else text)
     stored = take_in(folder)
-    assert (placed(stored, PETS), stored.class_names, stored.warnings) == (
+    assert (placed(stored, PETS), stored.class_names, stored.notes) == (
         RIGHT,
         ["cat", "dog"],
         [],
@@ -284,13 +284,13 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_what_tables_say(take_in, folder, case):
-    images, tables, expected, warnings = CASES[case]
+    images, tables, expected, notes = CASES[case]
     names = plant(folder, images)
     for name, text in tables.items():
         write(folder / name, text)
     stored = take_in(folder)
     assert placed(stored, names) == expected
-    assert_warnings(stored, *warnings)
+    assert_notes(stored, *notes)
 
 
 def test_a_name_that_every_class_has(take_in, folder):
@@ -358,7 +358,7 @@ def test_imagenets_own_tars_give_what_torchvision_makes_of_them(
     )
     for inner in [*folder.glob("*train/*"), *folder.iterdir()]:
         tar(inner)
-    assert "need the devkit" in take_in(folder).warnings[0]
+    assert "need the devkit" in take_in(folder).notes[0]
     kit = layouts.devkit(folder, ["n02", "n03", "n01"], [1, 3, 2, 1])
     kit = tar(kit, "gztar", kit.name)
     monkeypatch.setattr(
@@ -367,7 +367,7 @@ def test_imagenets_own_tars_give_what_torchvision_makes_of_them(
     shutil.copytree(folder, tmp_path / "theirs")
     flags = {"labels": [kit.rename(tmp_path / kit.name)]} if devkit_is == "given" else {}
     stored = take_in(folder, **flags)
-    assert (stored.warnings, stored.val.labels.tolist()) == ([], [1, 0, 2, 1])
+    assert (stored.notes, stored.val.labels.tolist()) == ([], [1, 0, 2, 1])
     for split in ("train", "val"):
         theirs, ours = datasets.ImageNet(tmp_path / "theirs", split), getattr(stored, split)
         pairs = [
@@ -385,4 +385,4 @@ def test_a_few_images_of_a_long_table(take_in, folder):
     write(folder / "labels.csv", "id,label\n" + "".join(f"img_{n},c{n % 2}\n" for n in range(5000)))
     stored = take_in(folder)
     assert placed(stored, names) == "train:c0 train:c1"
-    assert_warnings(stored, "4,998 row(s)")
+    assert_notes(stored, "4,998 row(s)")

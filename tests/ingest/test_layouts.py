@@ -125,7 +125,7 @@ def test_one_fingerprint(take_in, folder, name, splits, writer, packing):
     stored = take_in(pack(folder, packing) if packing else folder, name)
     assert stored.fingerprint == fingerprint(splits)
     assert bool(stored.class_names) == (next(iter(splits.values()))[1][0] >= 0)
-    assert not [warning for warning in stored.warnings if "leaves out" in warning]
+    assert not [warning for warning in stored.notes if "leaves out" in warning]
 
 
 @pytest.mark.parametrize(("name", "splits", "writer"), LAYOUTS)
@@ -136,7 +136,7 @@ def test_flags_and_the_account_work_in_every_layout(take_in, folder, name, split
     every = np.concatenate([images for images, _ in splits.values()])
     assert (list(stored.splits), stored.class_names) == (["all"], [])
     assert sorted(map(bytes, stored.all.images)) == sorted(map(bytes, every))
-    assert "leaves out notes/more.xyz" in " ".join(stored.warnings)
+    assert "leaves out notes/more.xyz" in " ".join(stored.notes)
 
 
 def test_a_name_picks_its_dataset_from_torchvisions_root(take_in, folder):
@@ -167,7 +167,7 @@ def test_torchvision_reads_our_svhn_as_we_do(take_in, folder, monkeypatch):
     stored = take_in(folder / "train_32x32.mat", "svhn")
     assert stored.train.labels.tolist() == [0, 1, 9]
     assert np.array_equal(stored.train.images, datasets.SVHN(folder).data)
-    assert stored.warnings[0].startswith("train has 3 images, and the official svhn has 73,257")
+    assert stored.notes[0].startswith("train has 3 images, and the official svhn has 73,257")
 
 
 def test_the_manifest_says_which_imagenet(take_in, folder):
@@ -277,7 +277,7 @@ def test_a_few_illustrations_do_not_replace_the_data(take_in, folder, writer):
     layouts.image_folders(folder / "assets", {"any": random_split(6)})
     stored = take_in(folder)
     assert stored.fingerprint == fingerprint(GREY)
-    assert "leaves out assets/" in stored.warnings[0]
+    assert "leaves out assets/" in stored.notes[0]
 
 
 def test_a_list_of_labels_is_not_mnist(take_in, folder):
@@ -303,6 +303,6 @@ def test_two_sets_of_shards_are_not_merged(take_in, folder, stale):
 def test_another_dataset_under_a_catalogue_name_is_pointed_out(take_in, folder):
     layouts.cifar100(folder / "cifar-100-python", FINE)
     layouts.chrabaszcz(folder / "small", IMAGENET)
-    classes, name = take_in(folder / "cifar-100-python", "cifar10").warnings[-2:]
+    classes, name = take_in(folder / "cifar-100-python", "cifar10").notes[-2:]
     assert ("100 classes" in classes, "(cifar100)" in name) == (True, True)
-    assert "(3, 64, 64)" in take_in(folder / "small", "imagenet64").warnings[-1]
+    assert "(3, 64, 64)" in take_in(folder / "small", "imagenet64").notes[-1]

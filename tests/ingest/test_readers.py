@@ -3,9 +3,9 @@
 import gzip
 import os
 import sys
-import warnings
 
 import h5py
+import notes
 import numpy as np
 import pyarrow
 import pyarrow.parquet
@@ -16,7 +16,7 @@ from batchwell import InvalidInput
 from tests.support.data import random_split
 from tests.support.files import layouts
 from tests.support.files.layouts import encode, nhwc, write
-from tests.support.files.trees import assert_warnings, plant
+from tests.support.files.trees import assert_notes, plant
 from tests.support.processes import run_cli
 
 IMAGES, LABELS = random_split(12)
@@ -131,7 +131,7 @@ def test_previews_do_not_replace_an_array_nor_features_the_images(take_in, folde
     assert len(take_in(folder).train.images) == 25
     (folder / "features.npy").unlink()
     np.save(folder / "samples", random_split(40)[0])
-    assert_warnings(stored := take_in(folder), "leaves out out/0.png")
+    assert_notes(stored := take_in(folder), "leaves out out/0.png")
     assert len(stored.train.images) == 40
 
 
@@ -154,14 +154,14 @@ def test_a_models_weights_are_not_data(take_in, folder):
     plant(folder, "a/0.png b/0.png")
     with h5py.File(folder / "model.h5", "w") as file:
         file["conv/kernel:0"] = np.ones((3, 3, 3, 64), "f4")
-    assert_warnings(take_in(folder), "leaves out model.h5")
+    assert_notes(take_in(folder), "leaves out model.h5")
 
 
 @pytest.mark.parametrize("suffix", ["npy", "npz", "h5"])
 def test_a_damaged_file_does_not_hide_the_images_beside_it(take_in, folder, suffix):
     plant(folder, [f"{name}/{n}.png" for name in ("cat", "dog") for n in range(11)])
     write(folder / f"notes.{suffix}", b"damaged")
-    assert_warnings(take_in(folder), f"leaves out notes.{suffix}")
+    assert_notes(take_in(folder), f"leaves out notes.{suffix}")
 
 
 @pytest.mark.parametrize("suffix", ["npz", "h5"])
@@ -214,8 +214,8 @@ def test_lsun_is_read_as_torchvision_reads_it_and_left_unchanged(
     )
     assert list(take_in(folder / "tower_val_lmdb").splits) == ["val"]
     monkeypatch.chdir(tmp_path)  # torchvision writes its list of keys here
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ResourceWarning)  # and leaves that file open
+    with notes.catch_warnings():
+        notes.simplefilter("ignore", ResourceWarning)  # and leaves that file open
         images, labels = zip(
             *datasets.LSUN(str(folder), ["church_outdoor_val", "tower_val"]), strict=True
         )
@@ -226,7 +226,7 @@ def test_stl10_is_read_as_torchvision_reads_it(take_in, folder, monkeypatch):
     splits = {split: random_split(3, (3, 96, 96)) for split in ("train", "unlabeled")}
     layouts.stl10(folder / "stl10_binary", splits)
     monkeypatch.setattr(datasets.STL10, "_check_integrity", lambda _: True)
-    assert_warnings(stored := take_in(folder))
+    assert_notes(stored := take_in(folder))
     for split in splits:
         theirs = datasets.STL10(folder, split)
         assert_holds(getattr(stored, split), theirs.data, theirs.labels)
@@ -275,7 +275,7 @@ def test_rows_of_levels(take_in, folder, name, header, order, warning):
     rows = np.column_stack([parts[part].reshape(6, -1) for part in order.split()]).tolist()
     text = "".join(",".join(map(str, row)) + "\n" for row in [header, *rows] if row).encode()
     write(folder / name, gzip.compress(text) if name.endswith("gz") else text)
-    assert_warnings(stored := take_in(folder), *filter(None, [warning]))
+    assert_notes(stored := take_in(folder), *filter(None, [warning]))
     assert_holds(stored.train, images, labels if "label" in order else [-1] * 6)
 
 
@@ -309,7 +309,7 @@ def test_parquets_other_columns(take_in, folder):
         tags=[[1, 2], [], []],
         split=["test", "train", "train"],
     )
-    assert_warnings(take_in(folder), "--label-column takes one of genre")
+    assert_notes(take_in(folder), "--label-column takes one of genre")
     assert_holds(take_in(folder, label_column="genre").train, IMAGES[1:3], [0, 1])
     with pytest.raises(InvalidInput, match="multi-label"):
         take_in(folder, label_column="tags")
@@ -327,9 +327,7 @@ def test_webdataset_tells_of_gaps_and_other_members(take_in, folder):
         folder, {"train": (IMAGES, LABELS)}, 3, lambda n: {"cls": int(n), "txt": f"kind {n}"}
     )
     (folder / "train-000001.tar").unlink()
-    assert_warnings(
-        take_in(folder), "missing between train-000000.tar and train-000002.tar", "9 .txt"
-    )
+    assert_notes(take_in(folder), "missing between train-000000.tar and train-000002.tar", "9 .txt")
     assert take_in(folder, label_column="txt").class_names[0].startswith("kind")
 
 

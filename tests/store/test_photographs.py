@@ -294,7 +294,7 @@ def test_a_bad_file_is_found_at_import(tmp_path, kinds):
     (source / "b/zz.jpg").write_bytes((source / "a/420.jpg").read_bytes()[:900])
     with pytest.raises(InvalidInput, match=r"zz\.jpg cannot be read"):
         imported(tmp_path / "home", source)
-    manifest = imported(tmp_path / "home", source, skip_bad=True).manifest
+    manifest = imported(tmp_path / "home", source, skip_bad=True)
     assert (manifest.splits["train"].count, manifest.provenance["files_skipped"]) == (len(KINDS), 1)
 
 

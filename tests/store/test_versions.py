@@ -36,9 +36,9 @@ def test_the_same_pixels_delete_no_kept_file(tmp_path, folder):
     for number in range(3):
         photograph(30, 40 + number).resize((40, 30)).save(folder / f"{number}.jpg")
     store = Store(tmp_path / "home")
-    kept = import_dataset(store, "mine", folder, keep_files=True).manifest
+    kept = import_dataset(store, "mine", folder, keep_files=True)
     before = snapshot(original := store.open("mine").folder)
-    pixels = import_dataset(store, "mine", folder, replace=True).manifest
+    pixels = import_dataset(store, "mine", folder, replace=True)
     assert (kept.fingerprint, kept.format_version) == (pixels.fingerprint, 2)
     assert snapshot(original) == before != {}
     assert store.open("mine", kept.fingerprint).manifest.format_version == 1  # the faster files

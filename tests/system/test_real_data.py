@@ -81,11 +81,12 @@ def test_debians_fashion_mnist(take_in):
     if not (folder := Path("/usr/share/datasets/fashion-mnist")).is_dir():
         pytest.skip("the Debian package dataset-fashion-mnist is not installed")
     stored = take_in(folder, "fashion-mnist")
-    assert (stored.warnings, stored.class_names) == ([], mnist.FashionMNIST.classes)
+    assert (stored.notes, stored.class_names) == ([], mnist.FashionMNIST.classes)
     published = {"mean": 0.286041, "std": 0.353024, "image_std": 0.320453}
     assert {name: round(values[0], 6) for name, values in stored.train.stats} == published
 
 
 def test_mnist_under_its_twins_name_is_pointed_out(take_in, real_data, folder):
     shutil.copytree(real_data / "mnist", folder / "raw")
-    assert "another dataset (mnist)" in take_in(folder, "fashion-mnist").warnings[0]
+    with pytest.raises(batchwell.InvalidInput, match="holds mnist"):
+        take_in(folder, "fashion-mnist")

@@ -95,6 +95,24 @@ def import_(
     classes_from: Annotated[
         str | None, typer.Option(metavar="DATASET", help="Take its class ids, by name.")
     ] = None,
+    image_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column, array or member of images.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Files or folders to leave out. Repeatable."),
+    ] = None,
+    unlabelled: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPLIT", help="Store this split without labels. Repeatable."),
+    ] = None,
+    rename_class: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="Rename a class, or merge it. Repeatable."),
+    ] = None,
+    distinct_classes: Annotated[
+        bool, typer.Option("--distinct-classes", help="No two classes are spellings of one.")
+    ] = False,
     size: Annotated[
         int | None, typer.Option(min=1, max=4096, help="Resize the short side, crop the centre.")
     ] = None,
@@ -124,16 +142,20 @@ def import_(
         "label_column": label_column,
         "class_depth": class_depth,
         "classes_from": classes_from,
+        "image_column": image_column,
+        "exclude": exclude or (),
+        "unlabelled_splits": unlabelled or (),
+        "rename_class": rename_class or (),
+        "distinct_classes": distinct_classes,
+        "skip_bad": skip_bad,
     }
     checked_shaping(size, box, ops, keep_files)  # these two before an address is copied
     library.store.check_importable(canonical(name), replace or dry_run)
     with _local(path, None if dry_run else library.store) as (local, origin):
         if dry_run:
-            found = outline(library.store, name, local, **flags)
-            reports.show_outline(name, found)
-            warnings = found.warnings
+            reports.show_outline(name, outline(library.store, name, local, **flags))
         else:
-            warnings = import_dataset(
+            import_dataset(
                 library.store,
                 name,
                 local,
@@ -141,15 +163,12 @@ def import_(
                 crop=box,
                 ops=ops,
                 keep_files=keep_files,
-                skip_bad=skip_bad,
                 replace=replace,
                 origin=origin,
                 show_progress=sys.stderr.isatty(),
                 **flags,
-            ).warnings
+            )
             reports.show_dataset(library.info(name))
-    for warning in warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
 @app.command()

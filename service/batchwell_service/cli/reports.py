@@ -1,6 +1,6 @@
 """What the commands print."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from batchwell._core.protocol.descriptions import DatasetInfo, JobInfo
 from batchwell_service.ingest.source.unused_files import first_few
@@ -51,8 +51,7 @@ def show_dataset(info: DatasetInfo) -> None:
     show_row("shape", _shape(info))
     show_row("classes", _classes(info.class_names))
     show_row("fingerprint", str(info.fingerprint))
-    for key, value in info.provenance.items():
-        show_row(key.replace("_", " "), str(value))
+    _show_origin(info.provenance, info.notes)
 
 
 def show_outline(name: str, found: "Outline") -> None:
@@ -63,8 +62,14 @@ def show_outline(name: str, found: "Outline") -> None:
         names = [*found.class_names, "unlabelled"]
         tallies = [f"{names[label]} {counts[label]:,}" for label in sorted(counts)]
         show_row(split, first_few(tallies, 10))
-    for key, value in found.provenance.items():
+    _show_origin(found.provenance, found.notes)
+
+
+def _show_origin(provenance: dict[str, Any], notes: list[str]) -> None:
+    for key, value in provenance.items():
         show_row(key.replace("_", " "), str(value))
+    for note in notes:
+        show_row("note", note)
 
 
 def _classes(names: list[str]) -> str:

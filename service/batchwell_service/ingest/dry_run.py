@@ -23,7 +23,7 @@ class Outline(NamedTuple):
     tally: Tally
     class_names: list[str]
     provenance: dict[str, Any]
-    warnings: list[str]
+    notes: list[str]
 
 
 def outline(store: Store, name: str, path: Path, **flags: Any) -> Outline:
@@ -50,4 +50,4 @@ def outline(store: Store, name: str, path: Path, **flags: Any) -> Outline:
         check_name(split, "split")
     bad = [f"{why}; mend it, or add --skip-bad" for why in decoder.skipped[:20]]
     provenance = {"layout": contents.layout, **reading.provenance()}
-    return Outline(tally, reading.class_names(tally), provenance, [*reading.warnings(tally), *bad])
+    return Outline(tally, reading.class_names(tally), provenance, [*reading.notes(tally), *bad])

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tqdm import tqdm
 
@@ -11,7 +11,7 @@ from batchwell.errors import InvalidInput
 from batchwell.version import __version__
 from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.ingest.decoding import FileDecoder, MixedSizes
-from batchwell_service.ingest.oddities import Tally, unofficial
+from batchwell_service.ingest.oddities import Tally, check_official
 from batchwell_service.ingest.published import canonical
 from batchwell_service.ingest.reading import as_text, read_source
 from batchwell_service.ingest.shaping import Shaping, checked_shaping
@@ -20,13 +20,6 @@ from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.packed_writer import PackedWriter
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
-
-
-class Imported(NamedTuple):
-    """The result of an import."""
-
-    manifest: Manifest
-    warnings: list[str]
 
 
 def import_dataset(
@@ -38,12 +31,11 @@ def import_dataset(
     crop: tuple[int, ...] | None = None,
     ops: str | None = None,
     keep_files: bool = False,
-    skip_bad: bool = False,
     replace: bool = False,
     origin: str | None = None,
     show_progress: bool = False,
     **flags: Any,
-) -> Imported:
+) -> Manifest:
     """Import what lies at `path`. `origin` says where it came from, if not from there.
 
     `flags` are those of `read_source`.
@@ -54,12 +46,12 @@ def import_dataset(
     bar = tqdm(desc="finding the files", unit=" images", leave=False, disable=not show_progress)
     with bar, store.workspace() as scratch:
         reading, built = read_source(store, name, path, scratch, **flags), scratch / "built"
-        contents = reading.contents
+        contents, skip_bad = reading.contents, reading.tree.flags.skip_bad
         bar.set_description(f"reading {contents.layout}", refresh=False)
         if not (ops or keep_files):
             shaping = shaping._replace(celeba=name == "celeba" or contents.layout == "CelebA")
 
-        def build(decoder: FileDecoder) -> Imported:
+        def build(decoder: FileDecoder) -> Manifest:
             bar.reset(contents.count)
             tally = Tally()
             packed = decoder.shaping.ops or decoder.shaping.keep_files
@@ -75,21 +67,21 @@ def import_dataset(
                     "files_skipped": len(decoder.skipped),
                     "batchwell": __version__,
                 }
-                manifest = writer.finish(reading.class_names(tally), provenance)
-            skips = [f"skipped: {why}" for why in decoder.skipped[:20]]
-            if len(decoder.skipped) > len(skips):
-                skips.append(f"skipped {len(decoder.skipped) - len(skips):,} more")
-            return Imported(
-                manifest, [*reading.warnings(tally), *skips, *unofficial(name, path, manifest)]
-            )
+                skips = [f"skipped: {why}" for why in decoder.skipped[:20]]
+                if len(decoder.skipped) > len(skips):
+                    skips.append(f"skipped {len(decoder.skipped) - len(skips):,} more")
+                notes = list(map(as_text, [*reading.notes(tally), *skips]))
+                manifest = writer.finish(reading.class_names(tally), provenance, notes)
+            check_official(name, path, manifest)
+            return manifest
 
         try:
-            imported = build(FileDecoder(shaping, skip_bad))
+            manifest = build(FileDecoder(shaping, skip_bad))
         except MixedSizes:  # which usually shows within the first few files
             shutil.rmtree(built)
-            imported = build(FileDecoder(Shaping(keep_files=True), skip_bad))
-        store.commit(name, built, imported.manifest.fingerprint, replace)
-    return imported
+            manifest = build(FileDecoder(Shaping(keep_files=True), skip_bad))
+        store.commit(name, built, manifest.fingerprint, replace)
+    return manifest
 
 
 def _write(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from batchwell._core.arrays import NDArray
+from batchwell.errors import InvalidInput
 from batchwell_service.ingest.published import CATALOGUE, owner_of
 from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
 from batchwell_service.ingest.source.unused_files import first_few
@@ -99,6 +100,12 @@ def unofficial_counts(name: str, counts: Mapping[str, int]) -> Iterator[str]:
                 f"{split} has {count:,} images, and the official {name} has {official:,}: "
                 "if that is meant, give the dataset another name"
             )
+
+
+def check_official(name: str, path: Path, manifest: Manifest) -> None:
+    if other := _TWINS.get(manifest.fingerprint):
+        if name in CATALOGUE and other != name:
+            raise InvalidInput(f"{path.name} holds {other}, not {name}: import it as {other}")
 
 
 def unofficial(name: str, path: Path, manifest: Manifest) -> Iterator[str]:

@@ -40,10 +40,10 @@ class Reading:
         facts = {"labels": labels, "classes_from": self.tree.flags.classes_from}
         return {key: as_text(value) for key, value in facts.items() if value}
 
-    def warnings(self, tally: Tally) -> list[str]:
-        """Return the warnings, after the contents have been tallied."""
+    def notes(self, tally: Tally) -> list[str]:
+        """Return the notes, after the contents have been tallied."""
         return [
-            *self.contents.warnings,
+            *self.contents.notes,
             *left_out(self.tree, self.files, self.contents.layout),
             *doubts(tally, self.contents.class_names, self.contents.layout == "image folders"),
             *several_in_one(self.contents.class_names if self.contents.labelled_by else ()),

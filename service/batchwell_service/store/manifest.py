@@ -32,6 +32,7 @@ class Manifest(BaseModel):
     class_names: list[str]
     splits: dict[str, SplitManifest]
     provenance: dict[str, Any]
+    notes: list[str] = []
 
     @model_validator(mode="before")
     @classmethod

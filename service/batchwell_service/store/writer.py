@@ -43,10 +43,13 @@ class DatasetWriter(ExitStack):
         images = self._admit(split, images, labels, images.shape[1:])
         self._images[split].append(images)
 
-    def finish(self, class_names: Sequence[str], provenance: dict[str, Any]) -> Manifest:
+    def finish(
+        self, class_names: Sequence[str], provenance: dict[str, Any], notes: Sequence[str] = ()
+    ) -> Manifest:
         if not self._summaries:
             raise InvalidInput("the source holds no images")
         manifest = self._complete(build_manifest(self._summaries, class_names, provenance))
+        manifest.notes = list(notes)
         for file in (*self._images.values(), *self._labels.values()):
             file.finish()
         text = manifest.model_dump_json(indent=2)

@@ -25,9 +25,9 @@ def placed(stored, names):
     return " ".join(found.get(number, "-") for number in range(len(names)))
 
 
-def assert_warnings(stored, *parts):
-    """Each warning has one of the parts, and each part is in a warning."""
-    assert [part for part in parts if not any(part in each for each in stored.warnings)] == [], (
-        stored.warnings
+def assert_notes(stored, *parts):
+    """Each note has one of the parts, and each part is in a note."""
+    assert [part for part in parts if not any(part in each for each in stored.notes)] == [], (
+        stored.notes
     )
-    assert [each for each in stored.warnings if not any(part in each for part in parts)] == []
+    assert [each for each in stored.notes if not any(part in each for part in parts)] == []

@@ -27,6 +27,7 @@ class DatasetInfo(BaseModel):
     splits: dict[str, int] = {}
     fingerprint: str | None = None
     provenance: dict[str, Any] = {}
+    notes: list[str] = []  # what import had to say, such as files that it did not use
     progress: Progress | None = None
     detail: str | None = None
 

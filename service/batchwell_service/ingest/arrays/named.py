@@ -49,12 +49,12 @@ def read_arrays(
 
     tree.used.update(files)
     suffixes = "|".join({file.rpartition(".")[2] for file in files})
-    images, labels, warnings = list[Stored](), list[Stored](), list[str]()
+    images, labels, notes = list[Stored](), list[Stored](), list[str]()
     for file in files:
         for stored in (held := arrays_of(file)):
             role = role_of(stored, tree.flags.label_column, held)
             if role is None:
-                warnings.append(
+                notes.append(
                     f"{stored} was left out: its name says neither images nor labels. "
                     "--label-column NAME takes an array for the labels"
                 )
@@ -81,7 +81,7 @@ def read_arrays(
                     start += len(block)
 
     count = sum(each.rows for each in images)
-    return Contents(layout, chunks(), None, count, class_names, warnings, list(given))
+    return Contents(layout, chunks(), None, count, class_names, notes, list(given))
 
 
 def _texts(labels: NDArray) -> list[str]:

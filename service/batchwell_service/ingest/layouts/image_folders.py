@@ -30,13 +30,13 @@ _KINDS_OF_FILE = {"images", "imgs", "masks", "labels", "annotations", "trimaps",
 def read(tree: FileTree) -> Contents | None:
     if not tree.images:
         return None
-    warnings: list[str] = []
+    notes: list[str] = []
     with _without_garbage_collection():
-        listings = find_listings(tree, warnings)
-        folders = _folders(tree, listings, warnings)
-        joined = join(tree, folders, listings, warnings)
+        listings = find_listings(tree, notes)
+        folders = _folders(tree, listings, notes)
+        joined = join(tree, folders, listings, notes)
     tree.used.update(tree.images)  # those that are left out have a warning of their own
-    warnings += _doubts(tree, folders, joined)
+    notes += _doubts(tree, folders, joined)
 
     def images() -> Iterator[Encoded]:
         for file, split, label in zip(joined.files, joined.splits, joined.labels, strict=True):
@@ -47,7 +47,7 @@ def read(tree: FileTree) -> Contents | None:
     )
     layout = "ImageNet (van den Oord)" if van_den_oord else "image folders"
     return Contents(
-        layout, (), images, len(joined.files), joined.class_names, warnings, joined.labelled_by
+        layout, (), images, len(joined.files), joined.class_names, notes, joined.labelled_by
     )
 
 
@@ -63,7 +63,7 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _folders(tree: FileTree, listings: list[Listing], warnings: list[str]) -> list[Folder]:
+def _folders(tree: FileTree, listings: list[Listing], notes: list[str]) -> list[Folder]:
     """Folders that make no sense do not matter if tables label most of the images."""
     labelled = [each.images for each in listings if each.labels]
     by_tables = 2 * sum(map(len, labelled)) > len(tree.images) and not tree.flags.class_depth
@@ -78,7 +78,7 @@ def _folders(tree: FileTree, listings: list[Listing], warnings: list[str]) -> li
         everything_kept = sum(len(each.files) for each in folders) == len(tree.images)
         labelled_kept = (folder_of(file) in kept for each in labelled for file in each)
         if everything_kept or not by_tables or all(labelled_kept):
-            warnings += about_folders
+            notes += about_folders
             return folders
     return [
         Folder(files, split_of_path(path), "") for path, files in by_folder(tree.images).items()

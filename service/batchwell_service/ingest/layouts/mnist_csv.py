@@ -45,15 +45,15 @@ def read(tree: FileTree) -> Contents | None:
         files = files if len(tree.others) == len(files) or tree.flags.layout else []
     if not files:
         return None
-    warnings: list[str] = []
+    notes: list[str] = []
     splits = _splits(tree, files)
-    columns = {file: _columns(tree, file, warnings) for file in splits}
+    columns = {file: _columns(tree, file, notes) for file in splits}
     chunks = (
         chunk for file in splits for chunk in _chunks(splits[file], tree.path(file), columns[file])
     )
     places = sorted({each.label for each in columns.values() if each.label is not None})
     labelled_by = [f"column {place + 1}" for place in places]
-    return Contents("MNIST CSV", chunks, warnings=warnings, labelled_by=labelled_by)
+    return Contents("MNIST CSV", chunks, notes=notes, labelled_by=labelled_by)
 
 
 def _is_wide(path: Path) -> bool:
@@ -96,7 +96,7 @@ def _data(path: Path) -> Iterator[Row]:
     return dropwhile(_is_heading, read_rows(path))
 
 
-def _columns(tree: FileTree, file: str, warnings: list[str]) -> _Columns:
+def _columns(tree: FileTree, file: str, notes: list[str]) -> _Columns:
     path, asked = tree.path(file), tree.flags.label_column
     header = max(
         (cells for _, cells in takewhile(_is_heading, read_rows(path))), key=len, default=[]
@@ -121,10 +121,10 @@ def _columns(tree: FileTree, file: str, warnings: list[str]) -> _Columns:
             f"--label-column {asked}: give a heading of {path.name}, or a number from 1"
         )
     if label is None and len(rest) == _LEVELS + 1:
-        label = odd[0] if len(odd) == 1 else _label_at_an_end(path, rest[0], rest[-1], warnings)
+        label = odd[0] if len(odd) == 1 else _label_at_an_end(path, rest[0], rest[-1], notes)
         rest.remove(label)
     elif label is not None and odd and len(rest) - len(odd) == _LEVELS:
-        warnings.append(
+        notes.append(
             f"{file}'s column {headings[odd[0]]} is left out: --label-column takes it for the "
             "labels"
         )
@@ -137,7 +137,7 @@ def _columns(tree: FileTree, file: str, warnings: list[str]) -> _Columns:
     return _Columns(width, rest, label)
 
 
-def _label_at_an_end(path: Path, first: int, last: int, warnings: list[str]) -> int:
+def _label_at_an_end(path: Path, first: int, last: int, notes: list[str]) -> int:
     """The label is first, unless that column looks like a corner's level and the last does not."""
     firsts, lasts = set[float](), set[float]()
     for count, (_, cells) in enumerate(_data(path)):
@@ -148,7 +148,7 @@ def _label_at_an_end(path: Path, first: int, last: int, warnings: list[str]) -> 
             break
     blank, noisy = firsts == {0} and len(lasts) > 1, max(firsts, default=0) > 100
     if (blank or noisy) and max(lasts, default=0) < 100 and len(lasts) > 1:
-        warnings.append(
+        notes.append(
             f"{path.name} names no label column, and the last looks more like one than the first, "
             f"so it was taken: --label-column {last + 1} or --label-column {first + 1} settles it"
         )

@@ -66,16 +66,16 @@ def read(tree: FileTree) -> Contents | None:
                         split, name, -1 if label is None else ids[label], sample.members[image]
                     )
 
-    warnings = list(_doubts_about_names(tree, shards))
+    notes = list(_doubts_about_names(tree, shards))
     if unread:
         kinds = first_few([f"{n:,} .{kind}" for kind, n in unread.most_common()])
-        warnings.append(
+        notes.append(
             f"the shards' other members are left out ({kinds}): --label-column NAME takes the "
             "labels from such a member, or from a key of the .json"
         )
     if 0 < labels.total() < count:
-        warnings.append(f"{count - labels.total():,} samples have no label: give each a .cls")
-    return Contents("WebDataset", (), images, count, class_names, warnings, sorted(labelled_by))
+        notes.append(f"{count - labels.total():,} samples have no label: give each a .cls")
+    return Contents("WebDataset", (), images, count, class_names, notes, sorted(labelled_by))
 
 
 def _is_shard(tree: FileTree, file: str) -> bool:

@@ -1,6 +1,6 @@
 """What a layout gives back."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,5 +35,7 @@ class Contents:
     images: Callable[[], Iterator[Encoded]] | None = None
     count: int | None = None
     class_names: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()  # each changes no result. A doubt is raised, as InvalidInput
     labelled_by: Sequence[str] = ()  # the tables or columns that were taken for the labels
+    # With `images`, how many there are of each split and label, so that doubts precede decoding.
+    label_counts: Mapping[tuple[str, int], int] | None = None

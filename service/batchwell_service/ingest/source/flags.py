@@ -32,6 +32,12 @@ class Flags:
     label_column: str | None = None
     class_depth: int | None = None
     classes_from: str | None = None
+    image_column: str | None = None
+    exclude: Sequence[str] = ()  # patterns
+    unlabelled_splits: Sequence[str] = ()
+    rename_class: Sequence[str] = ()  # each OLD=NEW
+    distinct_classes: bool = False
+    skip_bad: bool = False
 
     @property
     def unlabelled(self) -> bool:

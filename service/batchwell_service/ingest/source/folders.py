@@ -41,24 +41,24 @@ def by_folder(images: list[str]) -> Folders:
     return dict(folders)
 
 
-def arrange(tree: FileTree, warnings: list[str]) -> list[Folder]:
+def arrange(tree: FileTree, notes: list[str]) -> list[Folder]:
     """Return the folders in `ImageFolder`'s order. Stray images are left out, with a warning."""
     folders, depth = by_folder(tree.images), tree.flags.class_depth
     if tree.chosen:
         roots = _chosen_roots(tree, folders)
     else:
-        roots = _split_roots(folders, tree.flags.only_split, depth, warnings)
+        roots = _split_roots(folders, tree.flags.only_split, depth, notes)
     paths, held = {root.path for root in roots}, defaultdict[str, Folders](dict)
     for folder, files in folders.items():
         path = next((each for each in folders_above(folder) if each in paths), None)
         if path is not None:
             held[path][folder] = files
-    classes = {root: _classes(root, held[root.path], depth, warnings) for root in roots}
+    classes = {root: _classes(root, held[root.path], depth, notes) for root in roots}
     in_train = {name for root in roots if root.split == "train" for name in classes[root]}
     arranged = []
     for root, found in classes.items():
         if depth is None:
-            _check_nesting(root.path, found, warnings)
+            _check_nesting(root.path, found, notes)
             if len(found) == 1 and found.keys() & _NO_CLASS - in_train:
                 found[""] = found.popitem()[1]
         for name in sorted(found):
@@ -84,24 +84,24 @@ def _chosen_roots(tree: FileTree, folders: Folders) -> list[_Root]:
 
 
 def _split_roots(
-    folders: Folders, only_split: str | None, depth: int | None, warnings: list[str]
+    folders: Folders, only_split: str | None, depth: int | None, notes: list[str]
 ) -> list[_Root]:
     """Folders that only wrap everything are passed through."""
     root = _common_folder(folders)
     children = {_child(root, folder) for folder in folders} - {""}
     if len(children) == 1 and root in folders and depth != 0:  # a banner beside the dataset
-        _check_strays(root, folders, warnings)
+        _check_strays(root, folders, notes)
         del folders[root]
-        return _split_roots(folders, only_split, depth, warnings)
+        return _split_roots(folders, only_split, depth, notes)
     levels = max(folder[len(root) :].count("/") for folder in folders)
     all_named = bool(children) and all(map(split_named, children))
     if not (depth and levels <= depth):
         if domains := _domains(root, children) if depth is None and root not in folders else []:
             return domains
-        if all_named or _loosely_named_splits(root, children, folders, only_split, warnings):
+        if all_named or _loosely_named_splits(root, children, folders, only_split, notes):
             if only_split and depth == 0:
                 return [_Root(root, only_split)]
-            _check_strays(root, folders, warnings)
+            _check_strays(root, folders, notes)
             return _roots_of_splits(root, children, folders, only_split, depth)
     wrappers = root.split("/")[:-1]
     for above in range(len(wrappers), 0, -1)[:2]:  # a lone split, perhaps with a lone class
@@ -120,7 +120,7 @@ def _domains(root: str, children: set[str]) -> list[_Root]:
 
 
 def _loosely_named_splits(
-    root: str, children: set[str], folders: Folders, only_split: str | None, warnings: list[str]
+    root: str, children: set[str], folders: Folders, only_split: str | None, notes: list[str]
 ) -> bool:
     """Tell seg_train and seg_test, which are splits, from extra_large and test_tube."""
     named = {child: split for child in children if (split := split_within(child))}
@@ -141,7 +141,7 @@ def _loosely_named_splits(
     if len(remainders) > 1:
         if "train" not in named.values() and len(named) < len(children):
             return False
-        warnings.append(
+        notes.append(
             f"the folders {first_few(sorted(children))} were taken for splits: --split "
             "NAME=SUBPATH confirms that, and --class-depth 1 makes them classes"
         )
@@ -179,7 +179,7 @@ def _root_for(path: str, inside: Collection[str], depth: int | None) -> str:
 
 
 def _classes(
-    root: _Root, folders: Folders, depth: int | None, warnings: list[str]
+    root: _Root, folders: Folders, depth: int | None, notes: list[str]
 ) -> dict[str, list[str]]:
     """Return the folders of each class. Unlabelled images are the class ""."""
     classes = defaultdict(list)
@@ -188,7 +188,7 @@ def _classes(
         classes[root.class_name or "/".join(parts[: 1 if depth is None else depth])].append(folder)
     if len(classes) > 1 and "" in classes:
         del classes[""]
-        _check_strays(root.path, folders, warnings)
+        _check_strays(root.path, folders, notes)
     return classes
 
 
@@ -199,7 +199,7 @@ def _without_index_letters(folders: list[Folder]) -> list[Folder]:
     return folders
 
 
-def _check_nesting(root: str, classes: dict[str, list[str]], warnings: list[str]) -> None:
+def _check_nesting(root: str, classes: dict[str, list[str]], notes: list[str]) -> None:
     """Catch folders that stand where classes do, but hold whole datasets."""
     inside = {
         name: {part for folder in found for part in folder[len(root) :].split("/")[1:-1]}
@@ -215,14 +215,14 @@ def _check_nesting(root: str, classes: dict[str, list[str]], warnings: list[str]
             )
     shared = Counter(part for parts in inside.values() for part in parts)
     if len(repeated := sorted(part for part, count in shared.items() if count > 1)) > 1:
-        warnings.append(
+        notes.append(
             f"the classes are {first_few(sorted(classes))}, and several hold the folders "
             f"{first_few(repeated)}: if those are the classes, merge them with --split "
             "train=SUBPATH for each. If not, --class-depth 1 or 2 settles it"
         )
 
 
-def _check_strays(root: str, folders: Folders, warnings: list[str]) -> None:
+def _check_strays(root: str, folders: Folders, notes: list[str]) -> None:
     if strays := folders.get(root):
         sorted_in = sum(len(files) for folder, files in folders.items() if folder.startswith(root))
         cause = f"{len(strays)} image(s), such as {strays[0]}, lie beside the folders of images"
@@ -231,7 +231,7 @@ def _check_strays(root: str, folders: Folders, warnings: list[str]) -> None:
                 f"{cause}: put all of them in folders, or take all without labels, with "
                 "--class-depth 0 --split train"
             )
-        warnings.append(f"{cause}, and were left out: move them into a folder, or away")
+        notes.append(f"{cause}, and were left out: move them into a folder, or away")
 
 
 def _common_folder(folders: Collection[str]) -> str:

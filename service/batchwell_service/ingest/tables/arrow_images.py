@@ -63,12 +63,12 @@ def read_columns(
     tree: FileTree, layout: str, splits: Mapping[str, str], opened: Opener
 ) -> Contents:
     """`splits` has the split of each file, unless a flag or a column gives another."""
-    warnings: dict[str, None] = {}
+    notes: dict[str, None] = {}
     shards = {}
     tree.used.update(splits)
     for file, split in splits.items():
         with opened(tree.path(file)) as table:
-            shards[file] = _survey(tree, file, split, table, warnings)
+            shards[file] = _survey(tree, file, split, table, notes)
     texts = (each for shard in shards.values() for each in shard.labels if isinstance(each, str))
     ids, text_names = numbered(texts)
     lists = [shard.class_names for shard in shards.values() if shard.class_names]
@@ -95,12 +95,10 @@ def read_columns(
 
     columns = sorted({shard.label_column for shard in shards.values() if shard.label_column})
     count = sum(map(len, labels.values()))
-    return Contents(layout, (), images, count, class_names, list(warnings), columns)
+    return Contents(layout, (), images, count, class_names, list(notes), columns)
 
 
-def _survey(
-    tree: FileTree, file: str, split: str, table: Table, warnings: dict[str, None]
-) -> _Shard:
+def _survey(tree: FileTree, file: str, split: str, table: Table, notes: dict[str, None]) -> _Shard:
     columns, images = table.schema.names, image_columns(table.schema)
     if not images:
         raise InvalidInput(
@@ -118,7 +116,7 @@ def _survey(
     if tree.flags.unlabelled:
         label = None
     elif label is None and (others := [name for name in columns if name != images[0]]):
-        warnings[
+        notes[
             f"it is unlabelled, since no column is named label: --label-column takes one of "
             f"{first_few(others, 8)}, and --class-depth 0 none"
         ] = None
@@ -141,7 +139,7 @@ def _survey(
         if are_splits(set(cells)):
             splits = list(map(as_split, cells))
         elif says_split(column) or split_within(column):
-            warnings[
+            notes[
                 f"the column {column} gives no splits, since it does not hold their names: to use "
                 "it, write train, val or test there"
             ] = None

@@ -16,7 +16,7 @@ from batchwell_service.ingest.tables.listing import Listing, read_listing
 _TABLE = r".*\.(csv|tsv|txt|jsonl|ndjson|lst)(\.gz)?"
 
 
-def find_listings(tree: FileTree, warnings: list[str]) -> list[Listing]:
+def find_listings(tree: FileTree, notes: list[str]) -> list[Listing]:
     """A fault in a table that was asked for is an error, and in any other a warning."""
     if tree.flags.labels:
         index = ImageIndex(tree.images)
@@ -39,7 +39,7 @@ def find_listings(tree: FileTree, warnings: list[str]) -> list[Listing]:
             tree.used.add(file)
         else:
             listings += [listing] if listing and listing.images else []
-    warnings += faults[:5] + [f"so are {len(faults) - 5:,} more tables"] * (len(faults) > 5)
+    notes += faults[:5] + [f"so are {len(faults) - 5:,} more tables"] * (len(faults) > 5)
     return listings
 
 

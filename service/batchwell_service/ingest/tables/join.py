@@ -33,14 +33,14 @@ class Joined(NamedTuple):
 
 
 def join(
-    tree: FileTree, folders: Sequence[Folder], listings: list[Listing], warnings: list[str]
+    tree: FileTree, folders: Sequence[Folder], listings: list[Listing], notes: list[str]
 ) -> Joined:
     _drop_what_is_settled(tree, folders, listings)
-    listed_labels = _listed_labels(tree, listings, warnings)
+    listed_labels = _listed_labels(tree, listings, notes)
     listings = [listing for listing in listings if listing.labels or listing.splits]
     tree.used.update(listing.file for listing in listings)
-    warnings += [warning for listing in listings for warning in listing.warnings][:20]
-    listed_splits = _listed_splits(folders, listings, warnings)
+    notes += [warning for listing in listings for warning in listing.notes][:20]
+    listed_splits = _listed_splits(folders, listings, notes)
     # With a list of train, what no list names belongs nowhere. Without one, it is train.
     rest = None if "train" in listed_splits.values() else "train"
     files, splits, folder_classes, unlisted = (list[str]() for _ in range(4))
@@ -53,7 +53,7 @@ def join(
     if tree.flags.gives_splits:
         splits = list(map(tree.split_of, files, splits))
     if unlisted:
-        warnings.append(
+        notes.append(
             f"{len(unlisted):,} image(s) have no row in a list of a split, and were left out, such "
             f"as {first_few(unlisted)}: list them, or take all with --split NAME"
         )
@@ -64,7 +64,7 @@ def join(
         labels = [ids.get(name, -1) for name in folder_classes]
         return Joined(files, splits, labels, class_names, [])
     listed = list(map(listed_labels.get, files))
-    labels, class_names = _numbers(tree, listings, listed, folder_classes, splits, warnings)
+    labels, class_names = _numbers(tree, listings, listed, folder_classes, splits, notes)
     with_rows = set(compress(splits, listed))
     rowless = [
         f for f, s, label in zip(files, splits, listed, strict=True) if s in with_rows and not label
@@ -73,7 +73,7 @@ def join(
         bare = sum(
             split in with_rows and label < 0 for split, label in zip(splits, labels, strict=True)
         )
-        warnings.append(
+        notes.append(
             f"{len(rowless):,} image(s) have no row with a label, such as {first_few(rowless)}, "
             f"and {'are unlabelled' if bare else 'keep the class of their folder'}: add their rows"
         )
@@ -99,7 +99,7 @@ def _drop_what_is_settled(
         if folder_of(listing.images[0]) in of_classes or (has_names and _has_ids(listing)):
             listing.labels = None
             if listing.splits and not listing.column.startswith("column "):
-                listing.warnings.append(
+                listing.notes.append(
                     f"{listing.file}'s column {listing.column} is not taken for the labels: "
                     f"--label-column {listing.column} takes it"
                 )
@@ -109,13 +109,13 @@ def _has_ids(listing: Listing) -> bool:
     return all(as_id(label) is not None for label in set(listing.labels or ()) if label)
 
 
-def _listed_labels(tree: FileTree, listings: list[Listing], warnings: list[str]) -> dict[str, str]:
+def _listed_labels(tree: FileTree, listings: list[Listing], notes: list[str]) -> dict[str, str]:
     try:
         return _agreed_labels([listing for listing in listings if listing.labels])
     except InvalidInput as error:
         if tree.flags.labels:
             raise
-        warnings.append(f"no table's labels are used, since {error}")
+        notes.append(f"no table's labels are used, since {error}")
         for listing in listings:
             listing.labels = None
         return {}
@@ -149,7 +149,7 @@ def _add(
 
 
 def _listed_splits(
-    folders: Sequence[Folder], listings: list[Listing], warnings: list[str]
+    folders: Sequence[Folder], listings: list[Listing], notes: list[str]
 ) -> dict[str, str]:
     splits: dict[str, str] = {}
     for listing in listings:
@@ -168,7 +168,7 @@ def _listed_splits(
         if split and split != folder.split and (split in with_folders or not has_train)
     )
     for (origin, split), count in moved.items():
-        warnings.append(
+        notes.append(
             f"the lists move {count:,} image(s) from the folder of {origin} to {split}: to go by "
             "the folders, give --split NAME=SUBPATH for each"
         )
@@ -181,7 +181,7 @@ def _numbers(
     listed: list[str | None],
     folder_classes: list[str],
     splits: list[str],
-    warnings: list[str],
+    notes: list[str],
 ) -> tuple[list[int], list[str]]:
     """Return the labels and class names. An image without a row may take its folder's class."""
     kinds = set(zip(folder_classes, listed, strict=True))
@@ -190,7 +190,7 @@ def _numbers(
     folder_names = {name for name, _ in kinds if name}
     if not (agree := one_to_one(pairs)):
         if not tree.flags.labels:
-            warnings.append(
+            notes.append(
                 f"the tables' labels differ from the folders {first_few(sorted(folder_names))}, "
                 "and were taken: --labels FILE confirms that, and --class-depth 1 takes the "
                 "folders"
@@ -204,7 +204,7 @@ def _numbers(
     label_of = dict(pairs) if agree else {}
     needed = set(compress(folder_classes, map(not_, listed))) - {""}
     if unseen := needed - label_of.keys():
-        label_of |= _labels_of_folders(unseen, folder_names, label_of, given, warnings)
+        label_of |= _labels_of_folders(unseen, folder_names, label_of, given, notes)
     texts = [
         label or label_of.get(name) for label, name in zip(listed, folder_classes, strict=True)
     ]
@@ -217,7 +217,7 @@ def _numbers(
             if as_id(label) not in (ranks[name], as_id(name))
         ]
         if moved and not tree.flags.labels:
-            warnings.append(
+            notes.append(
                 f"the tables give the folder {min(moved)} the label {label_of[min(moved)]}, and "
                 f"ImageFolder {ranks[min(moved)]}: --labels FILE confirms the tables, and "
                 "--class-depth 1 takes the folders"
@@ -236,7 +236,7 @@ def _labels_of_folders(
     folder_names: set[str],
     known: Mapping[str, str],
     given: set[str],
-    warnings: list[str],
+    notes: list[str],
 ) -> dict[str, str]:
     """Return what the tables would call the classes of folders that they do not reach."""
     given_ids = [number for number in map(as_id, given) if number is not None]
@@ -253,7 +253,7 @@ def _labels_of_folders(
             "only the folders with --class-depth 1"
         )
     if not known:
-        warnings.append(
+        notes.append(
             f"the tables' class ids were taken to count the sorted folders from 0, so that "
             f"{min(ranks)} is 0: if they do not, write the folders' names in the tables"
         )

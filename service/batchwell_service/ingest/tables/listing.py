@@ -29,7 +29,7 @@ class Listing:
     column: str = ""  # which has the labels
     is_guess: bool = False  # nothing says that the column has labels, and folders know better
     names_of_ids: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def read_listing(
@@ -38,13 +38,13 @@ def read_listing(
     """Return None if it names no image, or was merely found and says nothing of them."""
     if (table := read_table(path, index)) is None:
         return None
-    scope, keys, warnings = index.scope_of(file), table.columns[table.key], list[str]()
+    scope, keys, notes = index.scope_of(file), table.columns[table.key], list[str]()
     own_split = split_within(name_of(file))
     if scope != folder_of(file):
         own_split = own_split or split_named(name_of(folder_of(file)[:-1]))
-    split_column = roles.find_splits(file, table, warnings)
+    split_column = roles.find_splits(file, table, notes)
     if table.spaced and not table.headings and not label_column:
-        table = roles.with_whole_names(file, table, split_column, warnings)
+        table = roles.with_whole_names(file, table, split_column, notes)
     label, is_guess = roles.find_labels(file, table, split_column, label_column, asked_for)
     others = [n for n in range(len(table.columns)) if n not in (table.key, split_column)]
     if label is None:
@@ -55,11 +55,11 @@ def read_listing(
                 raise roles.which_column(file, table, others)
             return None
         if any(not roles.is_row_numbers(table.columns[n], start=None) for n in others):
-            warnings.append(str(roles.which_column(file, table, others)))
+            notes.append(str(roles.which_column(file, table, others)))
     labels = None if label is None else roles.labels_in(file, table, label)
     unnamed = asked_for and not (table.headings or label_column) and len(keys) > 2
     if unnamed and label is not None and roles.is_row_numbers(table.columns[label], start=1):
-        warnings.append(
+        notes.append(
             f"{file}'s labels count its rows, so each image has a class of its own: give a table "
             "of file,label instead"
         )
@@ -74,11 +74,11 @@ def read_listing(
         return None
     if not all(found):
         absent = [key for key, image in zip(keys, found, strict=True) if not image]
-        warnings.append(
+        notes.append(
             f"{len(absent):,} row(s) of {file} name no image, or several, such as "
             f"{first_few([key[:80] for key in absent[:3]])}: add the images, or give their paths"
         )
-    listing = Listing(file, list(filter(None, found)), is_guess=is_guess, warnings=warnings)
+    listing = Listing(file, list(filter(None, found)), is_guess=is_guess, notes=notes)
     if any(splits):
         listing.splits = list(compress(splits, found))
     if labels and label is not None and any(labels):

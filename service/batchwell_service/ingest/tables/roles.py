@@ -39,7 +39,7 @@ def which_column(file: str, table: TextTable, others: list[int]) -> InvalidInput
     )
 
 
-def find_splits(file: str, table: TextTable, warnings: list[str]) -> int | None:
+def find_splits(file: str, table: TextTable, notes: list[str]) -> int | None:
     for number, column in enumerate(table.columns):
         heading = table.headings[number] if table.headings else ""
         if number == table.key or headings.label_heading([heading]):
@@ -50,7 +50,7 @@ def find_splits(file: str, table: TextTable, warnings: list[str]) -> int | None:
         if headings.says_split(heading) and any(map(split_named, values)):
             return number
         if headings.says_split(heading) or split_within(heading):
-            warnings.append(
+            notes.append(
                 f"{file}'s column {heading} gives no splits, since it does not hold their names: "
                 "to use it, write train, val or test there"
             )
@@ -107,7 +107,7 @@ def _likely_labels(table: TextTable, others: list[int]) -> list[int]:
 
 
 def with_whole_names(
-    file: str, table: TextTable, split_column: int | None, warnings: list[str]
+    file: str, table: TextTable, split_column: int | None, notes: list[str]
 ) -> TextTable:
     """Join the words at the end of each line, which spaces have made into several columns."""
     columns, count = table.columns, len(table.columns)
@@ -120,7 +120,7 @@ def with_whole_names(
         return table
     names = tuple(" ".join(words).rstrip() for words in zip(*columns[start:], strict=True))
     if numbers:
-        warnings.append(
+        notes.append(
             f"the rest of each line of {file} was taken for a class, such as {names[0]:.40}: "
             f"--label-column {start + 1} takes only its first word"
         )

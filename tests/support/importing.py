@@ -1,0 +1,44 @@
+"""Runs `batchwell import` in this process, and reads back what it stored."""
+
+import shlex
+from types import SimpleNamespace
+
+import pytest
+
+from batchwell import InvalidInput
+from batchwell_service.cli.commands import app
+from batchwell_service.store.store import Store
+
+
+def read_back(home, name):
+    dataset = Store(home).open(name)
+    splits = {
+        name: SimpleNamespace(
+            images=getattr(each.columns["image"], "values", None),
+            shapes=each.columns["image"].shapes,
+            labels=each.labels,
+            stats=each.stats,
+        )
+        for name, each in dataset.splits.items()
+    }
+    return SimpleNamespace(**splits, **vars(dataset.manifest))
+
+
+def run_import(home, path, flags="", name="mine"):
+    words = ["import", name, str(path), "--home", str(home), "--replace", *shlex.split(flags)]
+    app(words, standalone_mode=False)
+
+
+def refuse_then_settle(home, path, cause, way_out, given="", name="mine"):
+    """`given` has the flags of the first try, and `way_out` those that its message must name."""
+    messages, before = set(), Store(home).versions(name)
+    for dry_run in ("--dry-run", ""):
+        with pytest.raises(InvalidInput, match=cause) as refusal:
+            run_import(home, path, f"{given} {dry_run}", name)
+        messages.add(str(refusal.value))
+    (message,) = messages
+    assert Store(home).versions(name) == before
+    flags = [word for word in shlex.split(way_out) if word.startswith("--")]
+    assert flags and all(flag in message for flag in flags), message
+    run_import(home, path, f"{given} {way_out}", name)
+    return read_back(home, name)
