@@ -90,11 +90,12 @@ def test_counts_that_differ(take_in, folder, writer, splits, file):
         ("a_train.csv", "p," * 784 + "label", "has no row of 784 levels"),
         ("a_train.csv", "label,é".encode("utf-16"), "not UTF-8"),
         ("x.npy", np.full((2, 4, 4), 0.5), r"\(x \* 255\).round\(\).astype\('uint8'\)"),
-        ("x.npy", np.zeros((2, 4, 4, 4), "u1"), "C = 1 or 3"),
+        ("x.npy", np.zeros((2, 8, 8, 2), "u1"), "C = 1, 3 or 4"),
+        ("x.npy", np.zeros((8, 8, 3), "u1"), "a single HWC image"),
         ("x.npy", np.zeros((2, 3, 9, 3), "u1"), "could be NHWC or NCHW"),
         ("x.npy", np.array([print]), "not a whole .npy array of numbers"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_refusal_names_its_cause(take_in, folder, name, content, cause):
     np.save(folder / name, content) if name.endswith(".npy") else write(folder / name, content)

@@ -3,9 +3,9 @@
 import gzip
 import os
 import sys
+import warnings
 
 import h5py
-import notes
 import numpy as np
 import pyarrow
 import pyarrow.parquet
@@ -13,7 +13,7 @@ import pytest
 from torchvision import datasets
 
 from batchwell import InvalidInput
-from tests.support.data import random_split
+from tests.support.data import assert_holds, random_split
 from tests.support.files import layouts
 from tests.support.files.layouts import encode, nhwc, write
 from tests.support.files.trees import assert_notes, plant
@@ -21,11 +21,6 @@ from tests.support.processes import run_cli
 
 IMAGES, LABELS = random_split(12)
 DIGITS = random_split(6, (1, 28, 28))
-
-
-def assert_holds(split, images, labels):
-    assert np.array_equal(split.images, images)
-    assert split.labels.tolist() == list(labels)
 
 
 @pytest.mark.parametrize(
@@ -214,8 +209,8 @@ def test_lsun_is_read_as_torchvision_reads_it_and_left_unchanged(
     )
     assert list(take_in(folder / "tower_val_lmdb").splits) == ["val"]
     monkeypatch.chdir(tmp_path)  # torchvision writes its list of keys here
-    with notes.catch_warnings():
-        notes.simplefilter("ignore", ResourceWarning)  # and leaves that file open
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResourceWarning)  # and leaves that file open
         images, labels = zip(
             *datasets.LSUN(str(folder), ["church_outdoor_val", "tower_val"]), strict=True
         )
@@ -309,7 +304,6 @@ def test_parquets_other_columns(take_in, folder):
         tags=[[1, 2], [], []],
         split=["test", "train", "train"],
     )
-    assert_notes(take_in(folder), "--label-column takes one of genre")
     assert_holds(take_in(folder, label_column="genre").train, IMAGES[1:3], [0, 1])
     with pytest.raises(InvalidInput, match="multi-label"):
         take_in(folder, label_column="tags")
@@ -320,15 +314,6 @@ def test_parquet_that_holds_paths(take_in, folder, cell):
     write_parquet(folder / "data.parquet", photo=[cell])
     with pytest.raises(InvalidInput, match="path"):
         take_in(folder)
-
-
-def test_webdataset_tells_of_gaps_and_other_members(take_in, folder):
-    layouts.webdataset(
-        folder, {"train": (IMAGES, LABELS)}, 3, lambda n: {"cls": int(n), "txt": f"kind {n}"}
-    )
-    (folder / "train-000001.tar").unlink()
-    assert_notes(take_in(folder), "missing between train-000000.tar and train-000002.tar", "9 .txt")
-    assert take_in(folder, label_column="txt").class_names[0].startswith("kind")
 
 
 def test_a_sound_png_with_a_large_profile(take_in, folder):

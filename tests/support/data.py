@@ -22,6 +22,11 @@ def random_split(count, shape=(3, 8, 8), seed=0, classes=10):
     return images, np.arange(count) % classes if classes else np.full(count, -1)
 
 
+def assert_holds(split, images, labels):
+    assert np.array_equal(split.images, images)
+    assert split.labels.tolist() == list(labels)
+
+
 def dataset_of(images, labels=None, name="data"):
     labels = np.arange(len(images)) % 10 if labels is None else labels
     return StoredVersion.in_memory(name, {"train": (np.ascontiguousarray(images), labels)})

@@ -27,11 +27,11 @@ class ArrayHeader(NamedTuple):
 
 
 def map_npy(path: Path, name: str) -> NDArray:
-    with _naming_npy(name):
+    with naming_npy(name):
         return np.asarray(np.lib.format.open_memmap(path, "r"))
 
 
-def _naming_npy(name: str) -> AbstractContextManager[None]:
+def naming_npy(name: str) -> AbstractContextManager[None]:
     errors = ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError
     return expecting_whole(name, ".npy array of numbers", *errors, way_out="save it again")
 
@@ -46,7 +46,7 @@ def npz_headers(path: Path) -> dict[str, ArrayHeader]:
     keys, headers, formats = npz_keys(path), {}, np.lib.format
     with naming_damage(path), zipfile.ZipFile(path) as archive:
         for key in keys:
-            with archive.open(f"{key}.npy") as file, _naming_npy(f"{key} in {path.name}"):
+            with archive.open(f"{key}.npy") as file, naming_npy(f"{key} in {path.name}"):
                 first = formats.read_magic(file) == (1, 0)
                 read = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
                 shape, _, dtype = read(file)
@@ -115,7 +115,8 @@ def checked_labels(given: Any, count: int, name: str, lowest: int, highest: int)
         labels = labels.argmax(1)  # of one-hot rows
     if labels.size != count or count not in labels.shape:
         raise InvalidInput(
-            f"{name} has {count} images but labels of shape {labels.shape}: give one for each"
+            f"{name} has {count} images but labels of shape {labels.shape}: give one for each, "
+            f"or {TAKE_THE_IMAGES_ALONE}"
         )
     if labels.dtype.kind not in "biuf":
         raise InvalidInput(f"{name} has labels of type {labels.dtype}: give whole numbers")

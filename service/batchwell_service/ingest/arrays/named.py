@@ -13,14 +13,18 @@ from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.arrays.conversion import LevelScale
 from batchwell_service.ingest.arrays.mapping import ArrayHeader, checked_labels
-from batchwell_service.ingest.arrays.names import Part, Stored, into_parts, role_of
+from batchwell_service.ingest.arrays.names import Part, Stored, into_parts
+from batchwell_service.ingest.arrays.roles import by_role, check_unread
 from batchwell_service.ingest.source.classes import numbered
 from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.ingest.source.tree import FileTree
+from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.store.writer import MAX_CLASSES
 
 HeaderReader = Callable[[Path], dict[str, ArrayHeader]]  # gives a file's arrays, by key
 Opener = Callable[[str, str], AbstractContextManager[Any]]  # takes a file and a key
+
+_MAX_SLAB_BYTES = 256 << 20
 
 
 def images_in(headers_of: HeaderReader, path: Path) -> int:
@@ -49,39 +53,35 @@ def read_arrays(
 
     tree.used.update(files)
     suffixes = "|".join({file.rpartition(".")[2] for file in files})
-    images, labels, notes = list[Stored](), list[Stored](), list[str]()
-    for file in files:
-        for stored in (held := arrays_of(file)):
-            role = role_of(stored, tree.flags.label_column, held)
-            if role is None:
-                notes.append(
-                    f"{stored} was left out: its name says neither images nor labels. "
-                    "--label-column NAME takes an array for the labels"
-                )
-            else:
-                (images if role == "images" else labels).append(stored)
+    images, labels, unread = by_role([arrays_of(file) for file in files], tree.flags)
     others = tree.find_companions(rf"(.*[-_])?(labels?|y|targets?)([-_].*)?\.({suffixes})")
     beside = [each for file in others if file in tree.beside for each in arrays_of(file)]
     parts = into_parts(tree, images, labels, beside)
     if tree.flags.unlabelled:
         parts = [part._replace(labels=None) for part in parts]
     given = {str(part.labels): part.labels for part in parts if part.labels}
+    check_unread(unread, images, bool(given), tree.flags)
     tree.used.update(each.file for each in given.values())
     ids, class_names = _ids_of_names(given.values())
 
     def chunks() -> Iterator[Chunk]:
         wide = (each for each in images if each.header.dtype != np.uint8)
-        scale = LevelScale(block for stored in wide for block in _blocks(stored))
+        blocks = partial(_blocks, drop_bands=tree.flags.drop_bands)
+        scale = LevelScale(block for stored in wide for block in blocks(stored))
         for part in parts:
             every_label, start = _labels(part, ids), 0
             for stored in part.shards:
-                for block in _blocks(stored):
+                for block in blocks(stored):
                     levels = scale.convert(block, str(stored))
                     yield Chunk(part.split, levels, every_label[start : start + len(block)])
                     start += len(block)
 
     count = sum(each.rows for each in images)
-    return Contents(layout, chunks(), None, count, class_names, notes, list(given))
+    notes = [f"the arrays {first_few(list(map(str, unread)), 8)} are left out"] if unread else []
+    column = tree.flags.image_column
+    return Contents(
+        layout, chunks(), None, count, class_names, notes, list(given), image_column=column
+    )
 
 
 def _texts(labels: NDArray) -> list[str]:
@@ -111,21 +111,54 @@ def _labels(part: Part, ids: dict[str, int]) -> NDArray:
     return checked_labels(given, count, str(part.labels), -1, MAX_CLASSES - 1)
 
 
-def _blocks(stored: Stored) -> Iterator[NDArray]:
+def _blocks(stored: Stored, drop_bands: bool) -> Iterator[NDArray]:
     """Yield an array of images as NCHW, a few MiB at a time."""
+    shape, dtype = stored.header
+    if dtype.kind not in "biuf":
+        raise InvalidInput(f"{stored} holds {dtype}: save the images as an array of uint8")
+    axis, constant = _channel_axis(stored), None
     with stored.opened() as array:
-        shape = array.shape
-        if array.dtype.kind not in "biuf":
-            raise InvalidInput(
-                f"{stored} holds {array.dtype}: save the images as an array of uint8"
-            )
-        first, last = (len(shape) == 4 and shape[axis] in (1, 3) for axis in (1, 3))
-        if len(shape) != 3 and first == last:
-            cause = (
-                "could be NHWC or NCHW" if first else "is not NHW, or NHWC or NCHW with C = 1 or 3"
-            )
-            raise InvalidInput(f"{stored} has the shape {shape}, which {cause}: reshape it")
-        rows = max(1, CHUNK_BYTES // max(1, math.prod(shape[1:]) * array.dtype.itemsize))
-        for start in range(0, shape[0] if all(shape) else 0, rows):
-            block = np.asarray(array[start : start + rows])
-            yield block.transpose(0, 3, 1, 2) if last else block if first else block[:, None]
+        for block in _slices(array) if all(shape) else ():
+            planes = np.moveaxis(block, axis, 1) if axis else block[:, None]
+            if planes.shape[1] == 4 and not drop_bands:
+                constant = planes[0, 3, 0, 0] if constant is None else constant
+                if (planes[:, 3] != constant).any():
+                    raise InvalidInput(
+                        f"{stored} has a fourth channel that carries data, such as alpha or "
+                        "infrared: give --drop-bands to keep only the first three"
+                    )
+            yield planes[:, :3]
+
+
+def _channel_axis(stored: Stored) -> int | None:
+    shape = stored.header.shape
+    if len(shape) == 3 and (shape[2] not in (3, 4) or shape[1] == shape[2]):
+        return None
+    cause = "may be a single HWC image" if len(shape) == 3 else ""
+    for channels in ((1, 3), (4,)) if len(shape) == 4 else ():
+        axes = [axis for axis in (1, 3) if shape[axis] in channels]
+        if len(axes) == 1:
+            return axes[0]
+        if axes:
+            cause = "could be NHWC or NCHW"
+            break
+    cause = cause or "is not NHW, or NHWC or NCHW with C = 1, 3 or 4"
+    raise InvalidInput(f"{stored} has the shape {shape}, which {cause}: reshape it")
+
+
+def _slices(array: Any) -> Iterator[NDArray]:
+    """HDF5 unpacks a whole chunk for any row of it, and h5py's chunks span thousands of images.
+
+    So a slab of whole chunks is read at once, or an equal part of one if that would be too large.
+    """
+    row_bytes = math.prod(array.shape[1:]) * array.dtype.itemsize
+    rows = max(1, CHUNK_BYTES // row_bytes)
+    chunk_rows = (getattr(array, "chunks", None) or [1])[0]
+    span = math.ceil(rows / chunk_rows) * chunk_rows
+    slab_rows = math.ceil(span / math.ceil(span * row_bytes / _MAX_SLAB_BYTES))
+    for start in range(0, len(array), slab_rows):
+        slab = np.asarray(array[start : start + slab_rows])
+        for first in range(0, len(slab), rows):
+            block = slab[first : first + rows]
+            yield block.copy() if slab_rows > rows else block  # a view would keep the slab alive
+        del slab, block

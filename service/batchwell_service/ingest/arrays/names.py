@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from batchwell.errors import InvalidInput
@@ -18,8 +18,8 @@ from batchwell_service.ingest.source.split_names import (
 from batchwell_service.ingest.source.tree import FileTree, folder_of, name_of
 from batchwell_service.ingest.source.unused_files import first_few
 
-_LABEL_WORDS = {"labels", "label", "y", "targets", "target"}
-_IMAGE_WORDS = {"images", "image", "imgs", "img", "x", "data"}
+LABEL_WORDS = {"labels", "label", "y", "targets", "target"}
+IMAGE_WORDS = {"images", "image", "imgs", "img", "x", "data"}
 
 
 class Stored(NamedTuple):
@@ -50,37 +50,22 @@ class Part(NamedTuple):
     labels: Stored | None
 
 
-def _words(name: str) -> list[str]:
+def words_in(name: str) -> list[str]:
     """As `words_of`, which would leave xtrain and trainx whole."""
     return words_of(re.sub(r"(?i)\b([xy]?)(train|test|val)([xy]?)\b", r"\1_\2_\3", name))
 
 
-def role_of(stored: Stored, label_column: str | None, held: list[Stored]) -> str | None:
-    words, axes = set(_words(stored.name)), len(stored.header.shape)
-    if label_column and f"_{label_column}_" in f"_{stored.name.replace('/', '_')}_":
-        return "labels"
-    if words & {"names", "name", "list"}:
-        return None
-    if words & _LABEL_WORDS or stored.name == "arr_1":
-        return None if label_column else "labels"
-    if words & _IMAGE_WORDS or stored.name == "arr_0":
-        return None if axes < 2 and len(held) > 1 else "images"
-    if axes > 2 and not any(each is not stored and len(each.header.shape) > 2 for each in held):
-        return "images"
-    return "images" if axes > 2 and split_named(stored.name) else None
-
-
-def _split_named_by(stored: Stored) -> str | None:
-    words = [*_words(stored.name), *reversed(_words(stored.file))]
+def split_named_by(stored: Stored) -> str | None:
+    words = [*words_in(stored.name), *reversed(words_in(stored.file))]
     return next(filter(None, map(split_named, words)), None)
 
 
-def _subject(stored: Stored, label_column: str | None) -> tuple[str, ...]:
+def _subject(stored: Stored, columns: str) -> tuple[str, ...]:
     """Return what is left of an array's path and key without the words for its role."""
     key = "" if stored.key in (None, "arr_0", "arr_1") else stored.key
     text = f"{stored.file.rpartition('.')[0]}/{key}"
-    roles = _LABEL_WORDS | _IMAGE_WORDS | {*_words(label_column or "")}
-    words = {split_named(word) or word for word in _words(text)} - roles
+    roles = LABEL_WORDS | IMAGE_WORDS | {*words_in(columns)}
+    words = {split_named(word) or word for word in words_in(text)} - roles
     return (*sorted(words), *re.findall(r"\d+", text))
 
 
@@ -88,34 +73,39 @@ def into_parts(
     tree: FileTree, images: list[Stored], labels: list[Stored], beside: list[Stored]
 ) -> list[Part]:
     """Pair the images with their labels. Those `beside` are outside the subpaths of `--split`."""
-    column = tree.flags.label_column
+    columns = f"{tree.flags.label_column or ''} {tree.flags.image_column or ''}"
     images = sorted(images, key=lambda each: natural_order(f"{each.file}/{each.key}"))
     by_subject = defaultdict(list)
     for each in [*labels, *beside]:
-        by_subject[_subject(each, column)].append(each)
+        by_subject[_subject(each, columns)].append(each)
     if shared := _shared_labels(images, [*labels, *beside], bool(tree.chosen)):
         stems = (as_split(name_of(each.file).rpartition(".")[0]) for each in images)
         return [
             Part(tree.split_of(each.file, stem), [each], shared)
             for each, stem in zip(images, stems, strict=True)
         ]
-    own = {str(each): by_subject[_subject(each, column)] for each in images}
+    own = {str(each): by_subject[_subject(each, columns)] for each in images}
     paired = {str(each) for found in own.values() for each in found}
     groups, unpaired = (defaultdict[tuple[str, str], list[Stored]](list) for _ in range(2))
     for arrays, into in ((images, groups), ([x for x in labels if str(x) not in paired], unpaired)):
         for each in arrays:
-            named = _split_named_by(each) or "train"
-            into[tree.split_of(each.file, named), named].append(each)
+            named = split_named_by(each)
+            split = tree.split_of(each.file, named)
+            into[split, named or ("train" if tree.flags.gives_splits else split)].append(each)
     if not images or unpaired.keys() - groups.keys():
         split, _ = min(unpaired.keys() - groups.keys()) if images else ("train", "")
         raise InvalidInput(
-            f"no array holds {split}'s images: name it 'images', and give it the shape NHW, NHWC "
-            "or NCHW"
+            f"no array holds {split}'s images: give it the shape NHW, NHWC or NCHW, and name it "
+            "'images' or choose it with --image-column NAME"
         )
     parts = []
     for place, shards in groups.items():
-        if not tree.flags.gives_splits:
+        if tree.flags.gives_splits:  # which joins files, but says nothing of the arrays in one
+            for _, arrays_of_file in groupby(shards, lambda each: each.file):
+                _check_shards(place[0], list(arrays_of_file))
+        else:
             _check_shards(place[0], shards)
+            _check_count(shards)
         found = [own[str(each)] for each in shards]
         parts += _paired(place[0], shards, found, unpaired[place])
     return parts
@@ -124,11 +114,11 @@ def into_parts(
 def _shared_labels(images: list[Stored], labels: list[Stored], chosen: bool) -> Stored | None:
     """As in CIFAR-10-C, several versions of one set of images may share a plain labels.npy."""
     every = [*images, *labels]
-    is_plain = len(labels) == 1 and labels[0].name.lower() in _LABEL_WORDS
+    is_plain = len(labels) == 1 and labels[0].name.lower() in LABEL_WORDS
     one_each = len({each.file for each in every}) == len(every)
     alike = len({(folder_of(each.file), each.rows) for each in every}) == 1
     several = len(images) > 1 or (chosen and bool(images))
-    if is_plain and one_each and alike and several and not any(map(_split_named_by, images)):
+    if is_plain and one_each and alike and several and not any(map(split_named_by, images)):
         return labels[0]
     return None
 
@@ -159,14 +149,17 @@ def _check_shards(split: str, shards: list[Stored]) -> None:
         if len(before) != len(after) or len(changes) != 1 or changes[0][0][0] != changes[0][1][0]:
             raise InvalidInput(
                 f"both {first} and {second} would be {split} images: give each file its split with "
-                "--split NAME=SUBPATH, or join them with --split train. Within a file, name them "
-                "x_train, x_test and so on"
+                "--split NAME=SUBPATH, or join them with --split train. Choose among a file's "
+                "arrays with --image-column NAME, or name them x_train, x_test and so on"
             )
         if changes[0][1][1] != changes[0][0][1] + 1:
             raise InvalidInput(
                 f"a shard seems to be missing between {first} and {second}: add it, or say which "
                 "files form a split with --split NAME=SUBPATH"
             )
+
+
+def _check_count(shards: list[Stored]) -> None:
     whole = re.search(r"-of-(\d+)", shards[0].file)
     if whole and int(whole[1]) != len(shards):
         raise InvalidInput(

@@ -16,6 +16,8 @@ from batchwell_service.ingest.tables.arrow_images import Table, read_columns
 EXPECTS = "a folder from Hugging Face's save_to_disk: train/data-00000-of-00001.arrow ..."
 RANK = 30
 
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
 
 def read(tree: FileTree) -> Contents | None:
     # `datasets` leaves the results of `map` and `shuffle` beside the data, as cache-*.arrow.
@@ -40,9 +42,7 @@ def read(tree: FileTree) -> Contents | None:
         parent = folder_of(folder[:-1])
         named = as_split(name_of(folder[:-1])) if f"{parent}dataset_dict.json" in notes else None
         for file in shards:
-            splits[file] = named or split_of_path(f"{saved}/{file}") or "train"
-    if not tree.flags.gives_splits:
-        _check_one_folder_each(splits)
+            splits[file] = named or split_of_path(f"{saved}/{file}")
     return read_columns(tree, "Arrow", splits, _opened)
 
 
@@ -65,33 +65,30 @@ def _listed(tree: FileTree, state: str, present: list[str]) -> list[str]:
     return [file for file in listed if file not in missing]
 
 
-def _check_one_folder_each(splits: dict[str, str]) -> None:
-    folders: dict[str, str] = {}
-    for file, split in splits.items():
-        if folders.setdefault(split, folder_of(file)) != folder_of(file):
-            raise InvalidInput(
-                f"{folders[split]} and {folder_of(file)} would both be {split}: say which is which "
-                "with --split NAME=SUBPATH"
-            )
-
-
 @contextmanager
 def _opened(path: Path) -> Iterator[Table]:
     import pyarrow
     import pyarrow.ipc
 
     def batches(columns: list[str]) -> Iterator[Any]:
-        mapped.seek(0)
         nbytes = 0
-        for batch in pyarrow.ipc.open_stream(mapped):
+        for batch in stored_batches():
             check_unpacked(path, nbytes := nbytes + batch.nbytes)
             batch.validate(full=True)
             yield from (batch.slice(start, 64) for start in range(0, batch.num_rows, 64))
 
+    def stored_batches() -> Iterator[Any]:
+        if is_stream:
+            mapped.seek(0)
+            return iter(pyarrow.ipc.open_stream(mapped))
+        return map(reader.get_batch, range(reader.num_record_batches))
+
     errors = pyarrow.ArrowException, OSError
-    whole = expecting_whole(path.name, "Arrow stream", *errors, way_out="save it again")
+    whole = expecting_whole(path.name, "Arrow file", *errors, way_out="save it again")
     with whole, pyarrow.memory_map(str(path)) as mapped:
+        is_stream = mapped.read_at(6, 0) != b"ARROW1"  # `datasets` writes streams
         # A stream that is cut between two batches would pass for a shorter one.
-        if mapped.read_at(8, max(mapped.size() - 8, 0)) != b"\xff\xff\xff\xff\0\0\0\0":
+        if is_stream and mapped.read_at(8, max(mapped.size() - 8, 0)) != _END_OF_STREAM:
             raise OSError("it lacks the mark that ends a stream")
-        yield Table(pyarrow.ipc.open_stream(mapped).schema, batches)
+        reader = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(mapped)
+        yield Table(reader.schema, batches)

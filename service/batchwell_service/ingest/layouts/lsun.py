@@ -1,6 +1,7 @@
 """LSUN's LMDB databases, one for each category and split, whose values are image files."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,10 +25,10 @@ def read(tree: FileTree) -> Contents | None:
     places = {file: _category_and_split(tree, file) for file in files}
     categories = {category for category, _ in places.values() if category}
     ids, class_names = sorted_names(categories if len(categories) > 1 else ())
-    count = 0
-    for file in files:
+    counts = Counter[tuple[str, int]]()
+    for file, (category, split) in places.items():
         with _transaction(tree.path(file)) as transaction:
-            count += transaction.stat()["entries"]
+            counts[split, ids.get(category, -1)] += transaction.stat()["entries"]
 
     def images() -> Iterator[Encoded]:
         for file, (category, split) in places.items():
@@ -36,7 +37,9 @@ def read(tree: FileTree) -> Contents | None:
                     name = f"{key.decode(errors='replace')} in {file}"
                     yield Encoded(split, name, ids.get(category, -1), value)
 
-    return Contents("LMDB", images=images, count=count, class_names=class_names)
+    return Contents(
+        "LMDB", images=images, count=counts.total(), class_names=class_names, label_counts=counts
+    )
 
 
 def _category_and_split(tree: FileTree, file: str) -> tuple[str, str]:
@@ -44,7 +47,7 @@ def _category_and_split(tree: FileTree, file: str) -> tuple[str, str]:
     category, _, last = (stem := re.sub(r"[-_.]lmdb$", "", folder)).rpartition("_")
     if split := split_named(last):
         return category, tree.split_of(file, split)
-    return stem, tree.split_of(file, split_of_path(file) or "train")
+    return stem, tree.split_of(file, split_of_path(file))
 
 
 @contextmanager

@@ -1,18 +1,21 @@
 """Hugging Face's parquet shards: a column of encoded images, and perhaps one of labels."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX
 from batchwell_service.ingest.files.faults import check_unpacked, expecting_whole
 from batchwell_service.ingest.source.contents import Contents
-from batchwell_service.ingest.source.split_names import split_of_path
-from batchwell_service.ingest.source.tree import FileTree
-from batchwell_service.ingest.tables.arrow_images import Table, image_columns, read_columns
+from batchwell_service.ingest.source.split_names import as_split, natural_order, split_of_path
+from batchwell_service.ingest.source.tree import FileTree, name_of
+from batchwell_service.ingest.tables.arrow_images import (
+    HIVE_FOLDER,
+    Table,
+    image_columns,
+    read_columns,
+)
 
 EXPECTS = "Hugging Face parquet: train-00000-of-00001.parquet, with a column of images"
 RANK = 30
@@ -26,38 +29,16 @@ def read(tree: FileTree) -> Contents | None:
     beside_images = tree.images or tree.find(f".*{ARCHIVE_SUFFIX}")
     if beside_images and not tree.flags.layout and not any(map(_has_images, map(tree.path, files))):
         return None
-    by_split = defaultdict(list)
-    for file in files:
-        by_split[_split_of(file, len(files) == 1)].append(file)
-    for shards in () if tree.chosen else by_split.values():
-        _check_complete(shards)
-    splits = {file: split for split, shards in by_split.items() for file in shards}
+    splits = {file: _split_of(file, len(files) == 1) for file in sorted(files, key=natural_order)}
     return read_columns(tree, "parquet", splits, _opened)
 
 
-def _split_of(file: str, alone: bool) -> str:
-    folder, _, name = file.rpartition("/")
-    stem = shard[1] if (shard := _SHARD.fullmatch(name)) else name.rpartition(".")[0]
-    named = split_of_path(f"{folder}/{stem}")
-    return named or ("train" if alone or re.search(r"\d$|^data$|^part", stem) else stem.lower())
-
-
-def _check_complete(files: list[str]) -> None:
-    # The shards of one set differ only in their own number.
-    sets = {re.sub(r"-[0-9a-f]{8,}|(?<!of-)(?<!\d)\d+(?=[^/]*$)", "", file): file for file in files}
-    if len(sets) > 1:
-        raise InvalidInput(
-            f"{' and '.join([*sets.values()][:2])} would be one split: say which files form which "
-            "with --split NAME=SUBPATH"
-        )
-    shards = [shard for file in files if (shard := _SHARD.fullmatch(file))]
-    numbers = {int(shard[2]) for shard in shards}
-    if shards and len(numbers) < int(shards[0][3]):
-        missing = min(set(range(len(numbers) + 1)) - numbers)
-        raise InvalidInput(
-            f"{shards[0][1]}-{missing:05}-of-{shards[0][3]}.parquet is missing: add it, or take "
-            "the rest with --split NAME=SUBPATH"
-        )
+def _split_of(file: str, alone: bool) -> str | None:
+    """Hugging Face names a shard for its split, whatever that is called."""
+    shard = _SHARD.fullmatch(name_of(file))
+    is_own_name = shard and not alone and not re.search(r"\d$|^data$|^part", shard[1])
+    named = split_of_path(HIVE_FOLDER.sub("", file))
+    return named or (as_split(shard[1]) if shard and is_own_name else None)
 
 
 @contextmanager

@@ -37,5 +37,6 @@ class Contents:
     class_names: Sequence[str] = ()
     notes: Sequence[str] = ()  # each changes no result. A doubt is raised, as InvalidInput
     labelled_by: Sequence[str] = ()  # the tables or columns that were taken for the labels
+    image_column: str | None = None  # `--image-column`, if the layout has followed it
     # With `images`, how many there are of each split and label, so that doubts precede decoding.
     label_counts: Mapping[tuple[str, int], int] | None = None

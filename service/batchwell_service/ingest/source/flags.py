@@ -38,6 +38,7 @@ class Flags:
     rename_class: Sequence[str] = ()  # each OLD=NEW
     distinct_classes: bool = False
     skip_bad: bool = False
+    drop_bands: bool = False
 
     @property
     def unlabelled(self) -> bool:

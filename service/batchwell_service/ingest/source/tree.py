@@ -9,6 +9,7 @@ from pathlib import Path
 
 from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.ingest.source.flags import Choice, Flags
+from batchwell_service.ingest.source.split_names import split_named
 
 IMAGE_SUFFIXES = {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff",
@@ -73,10 +74,10 @@ class FileTree:
             self._locations[folder] = f"{self.folders[prefix]}/{folder[len(prefix) :]}"
         return self._locations[folder] + file[len(folder) :]
 
-    def split_of(self, file: str, guess: str) -> str:
+    def split_of(self, file: str, guess: str | None) -> str:
         """Return the split that `--split` gives a file, or else the layout's guess."""
         choice = self.chosen.get(file)
-        return choice.split if choice else self.flags.only_split or guess
+        return choice.split if choice else self.flags.only_split or guess or "train"
 
     def find(self, pattern: str) -> list[str]:
         """Return the files other than images, at any depth, whose name matches in any case."""
@@ -92,6 +93,10 @@ class FileTree:
         `count` says how many images such a file holds, and 0 if it is of another kind.
         """
         found, pictures = self.find(pattern), self.images
+        if count and not self.flags.layout:
+            sidecars = _named_after(pictures, found)
+            if not self.count_images(sorted(sidecars)[:8], count):
+                found = [file for file in found if file not in sidecars]
         if not found or len(found) >= len(pictures) or self.flags.layout:
             return found
         if len(pictures) <= MAX_ILLUSTRATIONS and self.bytes_of(found) > self.bytes_of(pictures):
@@ -144,6 +149,18 @@ class FileTree:
         way_out = ", or take only the files that you have, with --split NAME=SUBPATH"
         files = {self.require(name, spelled(name), way_out): splits[name] for name in present}
         return {file: self.split_of(file, split) for file, split in files.items()}
+
+
+def _named_after(pictures: Iterable[str], files: Sequence[str]) -> set[str]:
+    """Return the files that are each about one picture, as the latents p0.npz or p0_flux.npz."""
+    stems = {name_of(each).rpartition(".")[0] for each in pictures} if files else set()
+    owners = {
+        file: name[: end.start()]
+        for file, name in zip(files, map(name_of, files), strict=True)
+        for end in re.finditer("[._]", name)
+        if name[: end.start()] in stems and not split_named(name[: end.start()])
+    }
+    return set(owners) if len(set(owners.values())) > 1 else set()  # mnist.png may show mnist.npz
 
 
 def _matching(pattern: str, files: Iterable[str]) -> list[str]:

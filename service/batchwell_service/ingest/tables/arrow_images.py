@@ -1,11 +1,17 @@
 """Parquet and Arrow files with a column of image files, as Hugging Face's `datasets` writes."""
 
+import io
 import json
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from PIL import Image
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.source.classes import (
@@ -16,10 +22,16 @@ from batchwell_service.ingest.source.classes import (
     united,
 )
 from batchwell_service.ingest.source.contents import Contents, Encoded
-from batchwell_service.ingest.source.headings import label_heading, says_split
+from batchwell_service.ingest.source.headings import label_heading, says_file, says_split
+from batchwell_service.ingest.source.label_fields import could_name_labels, unrecognised_labels
+from batchwell_service.ingest.source.shard_series import check_series
 from batchwell_service.ingest.source.split_names import are_splits, as_split, split_within
-from batchwell_service.ingest.source.tree import FileTree
+from batchwell_service.ingest.source.tree import FileTree, folder_of
 from batchwell_service.ingest.source.unused_files import first_few
+
+HIVE_FOLDER = re.compile(r"([^/=]+)=([^/]*)/")  # label=3/ holds the rows whose label is 3
+
+_MAX_SPLITS = 8
 
 
 class Table(NamedTuple):
@@ -43,32 +55,41 @@ class _Shard(NamedTuple):
     labels: list[Any]
     class_names: list[str]
     splits: list[str]
+    other_columns: list[str]
 
 
 def image_columns(schema: Any) -> list[str]:
-    """Return the columns that are named for images, or else those that hold bytes."""
+    """Return the columns that hold bytes, by themselves or as Hugging Face's `Image` does."""
     import pyarrow.types as types
 
     def holds_bytes(kind: Any) -> bool:
         if types.is_struct(kind):
             return "bytes" in (field.name for field in kind)
-        return bool(types.is_binary(kind) or types.is_large_binary(kind))
+        return str(kind) in ("binary", "large_binary", "binary_view")
 
-    named = [name for name in ("image", "img") if name in schema.names]
-    with_bytes = [field.name for field in schema if holds_bytes(field.type)]
-    return [name for name in named if name in with_bytes][:1] or with_bytes
+    return [field.name for field in schema if holds_bytes(field.type)]
 
 
 def read_columns(
-    tree: FileTree, layout: str, splits: Mapping[str, str], opened: Opener
+    tree: FileTree, layout: str, splits: Mapping[str, str | None], opened: Opener
 ) -> Contents:
-    """`splits` has the split of each file, unless a flag or a column gives another."""
-    notes: dict[str, None] = {}
-    shards = {}
+    """`splits` has the split that each file's path names, if any."""
     tree.used.update(splits)
+    partitions = defaultdict[str, dict[str, str]](dict)
+    for file, split in splits.items():
+        partitions[str(HIVE_FOLDER.findall(file))][file] = tree.split_of(file, split)
+    for files in partitions.values():
+        check_series(tree, files)
+    shards = {}
     for file, split in splits.items():
         with opened(tree.path(file)) as table:
-            shards[file] = _survey(tree, file, split, table, notes)
+            shards[file] = _survey(tree, file, split, _with_hive_columns(table, file))
+    columns = sorted({shard.label_column for shard in shards.values() if shard.label_column})
+    if len(columns) > 1:
+        raise InvalidInput(
+            f"the files have their labels in different columns, {first_few(columns)}: choose one "
+            "with --label-column NAME"
+        )
     texts = (each for shard in shards.values() for each in shard.labels if isinstance(each, str))
     ids, text_names = numbered(texts)
     lists = [shard.class_names for shard in shards.values() if shard.class_names]
@@ -93,57 +114,143 @@ def read_columns(
                     name = f"row {number} of {file}"
                     yield Encoded(row[0], name, row[1], _bytes(row[2], name))
 
-    columns = sorted({shard.label_column for shard in shards.values() if shard.label_column})
-    count = sum(map(len, labels.values()))
-    return Contents(layout, (), images, count, class_names, list(notes), columns)
+    others = list(dict.fromkeys(name for shard in shards.values() for name in shard.other_columns))
+    note = f"the columns {first_few(others, 8)} are left out"
+    counts = Counter(
+        pair for file in shards for pair in zip(shards[file].splits, labels[file], strict=True)
+    )
+    return Contents(
+        layout,
+        images=images,
+        count=counts.total(),
+        class_names=class_names,
+        notes=[note] if others else [],
+        labelled_by=columns,
+        image_column=tree.flags.image_column,
+        label_counts=counts,
+    )
 
 
-def _survey(tree: FileTree, file: str, split: str, table: Table, notes: dict[str, None]) -> _Shard:
-    columns, images = table.schema.names, image_columns(table.schema)
-    if not images:
-        raise InvalidInput(
-            f"{file} has no column of image bytes, only {first_few(columns, 8)}. If it holds "
-            "paths, import the folder of images, and give it as a CSV with --labels"
-        )
-    if len(images) > 1:
-        raise InvalidInput(
-            f"{file} has several columns of images, {first_few(images)}: rename one to image"
-        )
-    class_lists = _class_lists(table.schema)
-    label = tree.flags.label_column or label_heading(columns)
-    if label is None and len(class_lists) == 1:
-        (label,) = class_lists
-    if tree.flags.unlabelled:
-        label = None
-    elif label is None and (others := [name for name in columns if name != images[0]]):
-        notes[
-            f"it is unlabelled, since no column is named label: --label-column takes one of "
-            f"{first_few(others, 8)}, and --class-depth 0 none"
-        ] = None
-    elif label is not None and label not in columns:
-        if label == tree.flags.label_column and split == "train":
-            raise InvalidInput(f"--label-column {label}: {file} has only {first_few(columns, 8)}")
-        label = None
+def _with_hive_columns(table: Table, file: str) -> Table:
+    """Put back the columns that a partitioned dataset keeps in the names of its folders."""
+    import pyarrow
+
+    schema, values = table.schema, dict[str, Any]()
+    for name, text in HIVE_FOLDER.findall(folder_of(file)):
+        if name not in schema.names:
+            value = int(text) if re.fullmatch(r"-?\d{1,18}", text) else unquote(text)
+            values[name] = None if text == "__HIVE_DEFAULT_PARTITION__" else value
+            kind = pyarrow.dictionary(pyarrow.int8(), pyarrow.scalar(value).type)
+            schema = schema.append(pyarrow.field(name, kind))
+
+    def batches(columns: list[str]) -> Iterator[Any]:
+        if values.keys().isdisjoint(columns):
+            return table.batches(columns)
+        rows = table.count_rows()
+        return iter([pyarrow.table({name: [values[name]] * rows for name in columns})])
+
+    return Table(schema, batches)
+
+
+def _survey(tree: FileTree, file: str, split: str | None, table: Table) -> _Shard:
+    image, class_lists = _image_column(tree, file, table), _class_lists(table.schema)
+    others = [name for name in table.schema.names if name != image]
+    label = None if tree.flags.unlabelled else _label_column(tree, file, split, table, others)
     if label:
         labels = [_label(cell, f"row {n} of {file}") for n, cell in enumerate(_cells(table, label))]
+        others.remove(label)
     else:
         labels = [None] * table.count_rows()
     splits = [tree.split_of(file, split)] * len(labels)
-    for column in () if tree.flags.gives_splits else columns:
-        if column in (images[0], label):
-            continue
+    for column in [] if tree.flags.gives_splits else others:
+        if named := _splits_in(table, column, file, split):
+            splits = named
+            others.remove(column)
+            break
+    return _Shard(image, label, labels, class_lists.get(label or "", []), splits, others)
+
+
+def _image_column(tree: FileTree, file: str, table: Table) -> str:
+    found, asked = image_columns(table.schema), tree.flags.image_column
+    if not found:
+        raise InvalidInput(
+            f"{file} has no column of image bytes, only {first_few(table.schema.names, 8)}. If it "
+            "holds paths, import the folder of images, and give it with --labels"
+        )
+    if asked:
+        if asked not in found:
+            raise InvalidInput(f"--image-column {asked}: {file} has only {first_few(found, 8)}")
+        return asked
+    if len(found) > 1:  # of which some may be hashes or embeddings
+        found = [name for name in found if says_file(name) or _has_picture(table, name)] or found
+    if len(found) > 1:
+        raise InvalidInput(
+            f"{file} has several columns of images, {first_few(found, 8)}: choose one with "
+            "--image-column NAME"
+        )
+    return found[0]
+
+
+def _has_picture(table: Table, column: str) -> bool:
+    cell = next(filter(None, _cells(table, column)), b"")
+    if isinstance(cell, dict):
+        return True
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(io.BytesIO(cell)):
+        return True
+    return False
+
+
+def _label_column(
+    tree: FileTree, file: str, split: str | None, table: Table, columns: list[str]
+) -> str | None:
+    import pyarrow.types as types
+
+    if asked := tree.flags.label_column:
+        if asked not in columns and tree.split_of(file, split) == "train":
+            raise InvalidInput(f"--label-column {asked}: {file} has only {first_few(columns, 8)}")
+        return asked if asked in columns else None
+    with_classes = [name for name in _class_lists(table.schema) if name in columns]
+    with_classes = [name for name in with_classes if not says_split(name)]
+    if (label := label_heading(columns)) or len(with_classes) == 1:
+        return label or with_classes[0]
+    kinds = types.is_integer, types.is_boolean, types.is_dictionary
+    if possible := with_classes or [
+        name
+        for name in filter(could_name_labels, columns)
+        if any(is_kind(table.schema.field(name).type) for is_kind in kinds)
+    ]:
+        raise unrecognised_labels(file, possible)
+    return None
+
+
+def _splits_in(table: Table, column: str, file: str, split: str | None) -> list[str] | None:
+    """Return the split of each row, if that is what a column holds."""
+    is_named = says_split(column) or split_within(column)
+    if not is_named:
         is_text = "string" in str(table.schema.field(column).type).partition("<item")[0]
         first = set(map(str, islice(_cells(table, column), 100))) if is_text else set()
-        may_be_splits = any(map(split_within, first)) and len(first) < 9
-        cells = list(map(str, _cells(table, column))) if may_be_splits else []
-        if are_splits(set(cells)):
-            splits = list(map(as_split, cells))
-        elif says_split(column) or split_within(column):
-            notes[
-                f"the column {column} gives no splits, since it does not hold their names: to use "
-                "it, write train, val or test there"
-            ] = None
-    return _Shard(images[0], label, labels, class_lists.get(label or "", []), splits)
+        if len(first) > _MAX_SPLITS or not any(map(split_within, first)):
+            return None
+    names = dict(enumerate(_class_lists(table.schema).get(column, [])))
+    cells = [names.get(cell, cell) if type(cell) is int else cell for cell in _cells(table, column)]
+    found = {"" if cell is None else str(cell) for cell in cells}
+    if are_splits(found):
+        splits = [as_split(str(cell or "")) for cell in cells]
+        # `datasets` calls any data train that has no other name.
+        if all(splits) and (split in (None, "train") or set(splits) == {split}):
+            return splits
+    elif (
+        not is_named
+        or (split and len(found) < 2)
+        or (not says_split(column) and len(found) > _MAX_SPLITS)
+    ):
+        return None
+    raise InvalidInput(
+        f"{file} would be {split or 'train'}, but its column {column} holds "
+        f"{first_few(list(map(repr, sorted(found))), 4):.200}: write train, val or test in each "
+        "row of a file that is not named for a split, or pass over the column with --split NAME "
+        "or --split NAME=SUBPATH"
+    )
 
 
 def _class_lists(schema: Any) -> dict[str, list[str]]:
