@@ -27,6 +27,7 @@ spec:
           args: [import, my-images, /files] # or [pull, cifar10]
           resources:
             requests: {cpu: "4", memory: 4Gi}
+            limits: {cpu: "4"} # it starts a decoding process for each core that it may use
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

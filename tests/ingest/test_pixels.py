@@ -7,6 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from batchwell import InvalidInput
+from batchwell_service.decoders.pages import PixelFlags
 from tests.support.data import random_split
 from tests.support.files import layouts
 from tests.support.files.layouts import encode, write
@@ -84,7 +85,7 @@ def test_half_a_jpeg(take_in, folder, count):
 
 def test_every_real_sample_image_imports(take_in, real_data):
     files = [path for path in real_data.glob("images/*/*") if path.name != "LICENSE"]
-    stored = take_in(real_data / "images", size=32)
+    stored = take_in(real_data / "images", size=32, pixels=PixelFlags(pages="first"))
     assert stored.train.images.shape == (len(files), 3, 32, 32)
     by_name = dict(
         zip((path.name for path in sorted(files)), stored.train.images.astype(int), strict=True)

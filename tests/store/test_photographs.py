@@ -294,7 +294,7 @@ def test_a_bad_file_is_found_at_import(tmp_path, kinds):
     (source / "b/zz.jpg").write_bytes((source / "a/420.jpg").read_bytes()[:900])
     with pytest.raises(InvalidInput, match=r"zz\.jpg cannot be read"):
         imported(tmp_path / "home", source)
-    manifest = imported(tmp_path / "home", source, skip_bad=True)
+    manifest = imported(tmp_path / "home", source, skip_bad=True).manifest
     assert (manifest.splits["train"].count, manifest.provenance["files_skipped"]) == (len(KINDS), 1)
 
 
@@ -306,7 +306,8 @@ def test_large_images_after_many_small_ones_come_in_order_and_in_bounded_runs(fo
     encoded = [
         decoding.Encoded("train", "", n, str(folder / f"{n}.png")) for n in range(len(sides))
     ]
-    runs = list(decoding.FileDecoder(decoding.Shaping(), False).runs(lambda: iter(encoded)))
+    decoder = decoding.FileDecoder(decoding.Shaping(), decoding.PixelFlags(), False, 2)
+    runs = list(decoder.runs(lambda: iter(encoded)))
     assert [(file.label, each.levels.shape[1]) for run in runs for file, each in run] == list(
         enumerate(sides)
     )

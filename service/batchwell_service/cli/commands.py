@@ -1,14 +1,12 @@
 """The subcommands. Each imports what it needs as it runs, since torch takes seconds to load."""
 
-import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from tqdm import tqdm
@@ -18,10 +16,10 @@ from batchwell.client import Client
 from batchwell.errors import DatasetUnavailable, NotFound
 from batchwell_service.catalogue.library import Library
 from batchwell_service.cli import reports
-from batchwell_service.ingest.files.addresses import without_secrets
+from batchwell_service.cli.importing import import_
+from batchwell_service.cli.options import Home, Name, local_library
 from batchwell_service.ingest.published import canonical
 from batchwell_service.settings import Settings
-from batchwell_service.store.store import Store
 from batchwell_service.store.version import StoredVersion
 from batchwell_service.system.progress import Report
 from batchwell_service.system.terminal import printable
@@ -33,8 +31,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Home = Annotated[Path | None, typer.Option(help="The store's folder.", envvar="BATCHWELL_HOME")]
-Name = Annotated[str, typer.Argument(help="A catalogue name, or your own.", metavar="NAME")]
 Url = Annotated[str | None, typer.Option(help="Ask this service, not the store on this machine.")]
 
 _TOP_SECONDS, _CLEAR_SCREEN = 2, "\x1b[H\x1b[2J"
@@ -68,113 +64,13 @@ def serve(
     serving.serve(settings, announce)
 
 
-@app.command("import")
-def import_(
-    name: Name,
-    path: Annotated[
-        str, typer.Argument(help="A folder, archive or file, or an s3, gs, hf or https address.")
-    ],
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print what would be stored, and store nothing.")
-    ] = False,
-    layout: Annotated[str | None, typer.Option(metavar="NAME", help="Which layout.")] = None,
-    split: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME[=SUBPATH]", help="Which files form a split. Repeatable."),
-    ] = None,
-    labels: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="A table that names the images. Repeatable."),
-    ] = None,
-    label_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The column or array of labels.")
-    ] = None,
-    class_depth: Annotated[
-        int | None, typer.Option(min=0, help="How many folder levels name a class. 0: no labels.")
-    ] = None,
-    classes_from: Annotated[
-        str | None, typer.Option(metavar="DATASET", help="Take its class ids, by name.")
-    ] = None,
-    image_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The column, array or member of images.")
-    ] = None,
-    exclude: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATTERN", help="Files or folders to leave out. Repeatable."),
-    ] = None,
-    unlabelled: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SPLIT", help="Store this split without labels. Repeatable."),
-    ] = None,
-    rename_class: Annotated[
-        list[str] | None,
-        typer.Option(metavar="OLD=NEW", help="Rename a class, or merge it. Repeatable."),
-    ] = None,
-    distinct_classes: Annotated[
-        bool, typer.Option("--distinct-classes", help="No two classes are spellings of one.")
-    ] = False,
-    size: Annotated[
-        int | None, typer.Option(min=1, max=4096, help="Resize the short side, crop the centre.")
-    ] = None,
-    crop: Annotated[
-        str | None, typer.Option(metavar="TOP,LEFT,HEIGHT,WIDTH", help="Crop before resizing.")
-    ] = None,
-    ops: Annotated[
-        str | None, typer.Option(help="Operations that draw nothing, such as 'Resize(256)'.")
-    ] = None,
-    keep_files: Annotated[
-        bool, typer.Option("--keep-files", help="Store the files, even if they have one size.")
-    ] = False,
-    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out bad images.")] = False,
-    replace: Annotated[bool, typer.Option("--replace", help="Supersede a stored version.")] = False,
-    home: Home = None,
-) -> None:
-    """Put a dataset into the store: as pixels, or as its own files if their sizes differ."""
-    from batchwell_service.ingest.dry_run import outline
-    from batchwell_service.ingest.importer import import_dataset
-    from batchwell_service.ingest.shaping import checked_shaping, parse_crop
-
-    library, box = _library(home), parse_crop(crop) if crop else None
-    flags: dict[str, Any] = {
-        "layout": layout,
-        "splits": split or (),
-        "labels": labels or (),
-        "label_column": label_column,
-        "class_depth": class_depth,
-        "classes_from": classes_from,
-        "image_column": image_column,
-        "exclude": exclude or (),
-        "unlabelled_splits": unlabelled or (),
-        "rename_class": rename_class or (),
-        "distinct_classes": distinct_classes,
-        "skip_bad": skip_bad,
-    }
-    checked_shaping(size, box, ops, keep_files)  # these two before an address is copied
-    library.store.check_importable(canonical(name), replace or dry_run)
-    with _local(path, None if dry_run else library.store) as (local, origin):
-        if dry_run:
-            reports.show_outline(name, outline(library.store, name, local, **flags))
-        else:
-            import_dataset(
-                library.store,
-                name,
-                local,
-                size=size,
-                crop=box,
-                ops=ops,
-                keep_files=keep_files,
-                replace=replace,
-                origin=origin,
-                show_progress=sys.stderr.isatty(),
-                **flags,
-            )
-            reports.show_dataset(library.info(name))
+app.command("import")(import_)
 
 
 @app.command()
 def pull(names: Annotated[list[str], typer.Argument(metavar="NAME...")], home: Home = None) -> None:
     """Download catalogue datasets into the store."""
-    library = _library(home)
+    library = local_library(home)
     for name in names:
         dataset = _pull(library, name)
         reports.show_dataset(library.info(dataset.name))
@@ -186,7 +82,7 @@ def list_(home: Home = None, url: Url = None) -> None:
     if url:
         infos = [DatasetInfo(**each) for each in _client(url).datasets()]
     else:
-        library = _library(home, takes_url=True)
+        library = local_library(home, takes_url=True)
         infos = [library.info(name) for name in library.names()]
     for info in infos:
         reports.show_listed(info)
@@ -201,7 +97,7 @@ def info(name: Name, home: Home = None, url: Url = None) -> None:
             raise NotFound(f"unknown dataset {name!r:.80}: that service has {', '.join(found)}")
         described = DatasetInfo(**found[canonical(name)])
     else:
-        described = (library := _library(home, takes_url=True)).info(name)
+        described = (library := local_library(home, takes_url=True)).info(name)
     reports.show_dataset(described)
     if described.state == "ready":
         split = next(iter(described.splits))
@@ -218,7 +114,7 @@ def verify(
     """Read every stored version, and check it against its fingerprint. It fails on any damage."""
     from batchwell_service.upkeep import verifying
 
-    store, damaged = _library(home).store, False
+    store, damaged = local_library(home).store, False
     if name:
         store.check_stored(name := canonical(name))
     elif not store.names():
@@ -256,7 +152,7 @@ def remove(
     home: Home = None,
 ) -> None:
     """Delete every stored version of a dataset. On a terminal, it asks first."""
-    store, name = _library(home).store, canonical(name)
+    store, name = local_library(home).store, canonical(name)
     store.check_stored(name)
     if sys.stdin.isatty() and not yes:
         question = f"Delete every version of {name} from {store.home}, with any kept files?"
@@ -277,36 +173,15 @@ def preview(
     home: Home = None,
 ) -> None:
     """Write a grid of a dataset's images, as a recipe serves them."""
-    dataset = _pull(_library(home), name)
+    dataset = _pull(local_library(home), name)
     from batchwell_service.pictures.preview import preview_preset
 
     output.write_bytes(preview_preset(dataset, recipe, ops, split, count, zoom))
     print(f"wrote {output}")
 
 
-def _library(home: Path | None, takes_url: bool = False) -> Library:
-    settings = Settings.from_flags(home=home)
-    if url := os.environ.get("BATCHWELL_URL"):
-        way = "give --url" if takes_url else "run it on the service's machine"
-        note = f"note: this uses the store in {settings.home}, not the service at "
-        print(printable(f"{note}{without_secrets(url)}. For that, {way}"), file=sys.stderr)
-    return settings.library()
-
-
 def _client(url: str | None) -> Client:
     return Client(url, retry_for=0)
-
-
-@contextmanager
-def _local(path: str, store: Store | None) -> Iterator[tuple[Path, str | None]]:
-    """Lend a path, and the address that it was copied from, if it was."""
-    from batchwell_service.ingest.files.remote_copy import copy_here, is_address
-
-    if not is_address(path):
-        yield Path(path), None
-        return
-    with store.workspace() if store else TemporaryDirectory(prefix="batchwell-") as folder:
-        yield copy_here(path, Path(folder), sys.stderr.isatty()), without_secrets(path)
 
 
 def _pull(library: Library, name: str) -> StoredVersion:

@@ -7,7 +7,7 @@ from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.system.terminal import printable
 
 if TYPE_CHECKING:
-    from batchwell_service.ingest.dry_run import Outline
+    from batchwell_service.ingest.importer import Built
 
 _JOB_COLUMNS = 40
 
@@ -47,22 +47,26 @@ def show_dataset(info: DatasetInfo) -> None:
     show_row(info.name, info.state if info.detail is None else f"{info.state}: {info.detail}")
     if info.state != "ready":
         return
+    _show_contents(info)
+    _show_origin(info.provenance, info.notes)
+
+
+def show_dry_run(name: str, built: "Built") -> None:
+    info = built.manifest.info(name)
+    show_row(name, "not stored: this is a dry run")
+    _show_contents(info)
+    for split, counts in built.tally.labels.items() if info.class_names else ():
+        names = [*info.class_names, "unlabelled"]
+        tallies = [f"{names[label]} {counts[label]:,}" for label in sorted(counts)]
+        show_row(split, first_few(tallies, 10))
+    _show_origin(info.provenance, info.notes)
+
+
+def _show_contents(info: DatasetInfo) -> None:
     show_row("splits", _splits(info.splits))
     show_row("shape", _shape(info))
     show_row("classes", _classes(info.class_names))
     show_row("fingerprint", str(info.fingerprint))
-    _show_origin(info.provenance, info.notes)
-
-
-def show_outline(name: str, found: "Outline") -> None:
-    show_row(name, "not stored: this is a dry run")
-    show_row("splits", _splits(found.tally.counts))
-    show_row("classes", _classes(found.class_names))
-    for split, counts in found.tally.labels.items() if found.class_names else ():
-        names = [*found.class_names, "unlabelled"]
-        tallies = [f"{names[label]} {counts[label]:,}" for label in sorted(counts)]
-        show_row(split, first_few(tallies, 10))
-    _show_origin(found.provenance, found.notes)
 
 
 def _show_origin(provenance: dict[str, Any], notes: list[str]) -> None:

@@ -1,4 +1,5 @@
 """From an image file to its levels.
 
-`pillow` defines what those are. `kept` gives the same levels faster, for files that are kept.
+`pillow` defines the levels of a kept file, and `kept` gives the same ones faster. Import reads
+through `pages`, which also sees what Pillow would drop: further pages, low bits and other bands.
 """

@@ -1,15 +1,20 @@
-"""One image file as 8-bit grey or RGB: upright, and over white where it is transparent."""
+"""One image file as 8-bit grey or RGB: upright, and over white where it is transparent.
+
+Stores hold the CRCs of what `decode` gave for their kept files, so its levels must never change.
+"""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from batchwell._core.arrays import NDArray
-from batchwell.errors import InvalidInput
+from batchwell.errors import BatchwellError, InvalidInput
 
 MAX_IMAGE_PIXELS = 100_000_000
 # Pillow's 1 MiB refuses sound files with a large colour profile. Its 64 MiB for all text stays.
@@ -17,6 +22,18 @@ PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 16 << 20)
 
 # By content, whatever the suffix. Pillow knows others, some of which start outside programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
+_OTHER_FORMATS = {
+    "HEIC": rb".{4}ftyp(?!avi)(.{4}){0,6}(hei[cxms]|hev[cx])",
+    "JPEG 2000": rb".{4}jP  |\xff\x4f\xff\x51",
+    "JPEG XL": rb".{4}JXL |\xff\x0a",
+    "DICOM": rb".{128}DICM",
+    "OpenEXR": rb"\x76\x2f\x31\x01",
+    "Photoshop": rb"8BPS",
+    "PDF": rb"%PDF",
+    "SVG": rb".*<svg",
+    "HTML": rb"(?i)\s*<(!doctype html|html)",
+    "Git LFS pointer": rb"version https://git-lfs",
+}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -33,32 +50,31 @@ class BadImage(InvalidInput):
     """A file that `--skip-bad` leaves out."""
 
 
-def has_colour(data: str | bytes) -> bool:
-    """Whether the file is in colour and can be decoded. A grey one costs only its header."""
-    with suppress(BadImage), _opened(data, "") as image:
-        palette = (image.getpalette() or []) if image.mode in ("P", "PA") else None
-        if palette is not None:
-            return not palette[0::3] == palette[1::3] == palette[2::3]
-        # Pillow opens a 16-bit grey PNG with alpha as RGBA.
-        if Image.getmodebase(image.mode) != "L" and not any(t[3] == "LA;16B" for t in image.tile):
-            image.load()
-            return True
-    return False
+def decode(data: bytes, name: str, mode: str) -> Image.Image:
+    """Decode a file's first page as L or RGB. The name is for messages."""
+    with blaming(name), open_image(io.BytesIO(data)) as file:
+        return decode_page(file, mode)
 
 
-def decode(data: str | bytes, name: str, mode: str) -> Image.Image:
-    """Decode a path, or a file's bytes, as L or RGB. The name is for messages."""
-    with _opened(data, name) as file:
-        file.load()
-        image = _eight_bits(file)
-        if image.has_transparency_data:
-            paper = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(paper, image.convert("RGBA"))
-        image = image if image.mode == mode else image.convert(mode)
-        with suppress(Exception):  # unreadable EXIF is ignored
-            if (turn := _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
-                image = image.transpose(turn)
-        return image
+def decode_page(file: ImageFile.ImageFile, mode: str) -> Image.Image:
+    """Decode the page that an open file is at. The result may be that file itself."""
+    check_size(*file.size)
+    file.load()
+    image = over_white(_eight_bits(file), mode)
+    with suppress(Exception):  # unreadable EXIF is ignored
+        image = upright(image, file.getexif().get(ExifTags.Base.Orientation, 1))
+    return image
+
+
+def over_white(image: Image.Image, mode: str) -> Image.Image:
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 
 def as_levels(image: Image.Image) -> NDArray:
@@ -71,24 +87,38 @@ def ignore_warnings() -> None:
     warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-@contextmanager
-def _opened(data: str | bytes, name: str) -> Iterator[ImageFile.ImageFile]:
+def open_image(file: BinaryIO) -> ImageFile.ImageFile:
+    """It takes no path: given one, Pillow 13 maps a raw TIFF, and scrambles one that is turned."""
     Image.init()
     try:
-        # Given a name, Pillow 13 maps a raw TIFF into memory, and scrambles one that is turned.
-        file = io.BytesIO(data) if isinstance(data, bytes) else open(data, "rb")  # noqa: PTH123, SIM115
-        with file, Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise ValueError(_TOO_LARGE)
-            yield image
-    except MemoryError:
-        raise  # it says nothing about the file
+        image = Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN])
+    except UnidentifiedImageError:
+        file.seek(0)
+        head = file.read(512)
+        for kind, signature in _OTHER_FORMATS.items():
+            if re.match(signature, head, re.DOTALL):
+                raise ValueError(f"its format is {kind}, not one such as JPEG or PNG") from None
+        raise ValueError("it is no image, or one of an unknown format") from None
+    check_size(*image.size)
+    return image
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_IMAGE_PIXELS:
+        raise ValueError(_TOO_LARGE)
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn what a decoder raises into `BadImage`."""
+    try:
+        yield
+    except (MemoryError, BatchwellError):
+        raise  # the first says nothing about the file, and the second has said it all
+    except Image.DecompressionBombError:
+        raise BadImage(f"{name} cannot be read: {_TOO_LARGE}") from None
     except Exception as error:  # Pillow's decoders raise nearly every kind
-        known = {
-            UnidentifiedImageError: "it is no image",
-            Image.DecompressionBombError: _TOO_LARGE,
-        }
-        cause = known.get(type(error)) or getattr(error, "strerror", None) or error
+        cause = getattr(error, "strerror", None) or error
         raise BadImage(f"{name} cannot be read: {cause}") from None
 
 

@@ -3,13 +3,15 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from batchwell.errors import InvalidInput
 from batchwell.version import __version__
 from batchwell_service.decoders.kept import decoder_fault
+from batchwell_service.decoders.pages import PixelFlags
 from batchwell_service.ingest.decoding import FileDecoder, MixedSizes
 from batchwell_service.ingest.oddities import Tally, check_official
 from batchwell_service.ingest.published import canonical
@@ -20,51 +22,77 @@ from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.packed_writer import PackedWriter
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
+from batchwell_service.system.cores import usable_cores
+
+
+class Built(NamedTuple):
+    """A version that has passed every check."""
+
+    manifest: Manifest
+    tally: Tally
 
 
 def import_dataset(
+    store: Store, name: str, path: Path, *, replace: bool = False, **options: Any
+) -> Manifest:
+    """Import what lies at `path`. `options` are those of `_build`."""
+    store.check_importable(name := canonical(name), replace)
+    with store.workspace() as scratch:
+        manifest = _build(store, name, path, scratch, dry=False, **options).manifest
+        store.commit(name, scratch / "built", manifest.fingerprint, replace)
+    return manifest
+
+
+def dry_run(store: Store, name: str, path: Path, *, replace: bool = False, **options: Any) -> Built:
+    """Do all that an import does, but write no image, and nothing in the store."""
+    store.check_importable(name := canonical(name), replace)
+    with TemporaryDirectory(prefix="batchwell-") as scratch:
+        return _build(store, name, path, Path(scratch), dry=True, **options)
+
+
+def _build(
     store: Store,
     name: str,
     path: Path,
+    scratch: Path,
     *,
+    dry: bool,
     size: int | None = None,
     crop: tuple[int, ...] | None = None,
     ops: str | None = None,
     keep_files: bool = False,
-    replace: bool = False,
+    pixels: PixelFlags = PixelFlags(),  # noqa: B008
+    workers: int | None = None,
     origin: str | None = None,
     show_progress: bool = False,
     **flags: Any,
-) -> Manifest:
-    """Import what lies at `path`. `origin` says where it came from, if not from there.
+) -> Built:
+    """Write the folder `built` in `scratch`. `origin` says where `path` was copied from.
 
     `flags` are those of `read_source`.
     """
-    name = canonical(name)
-    store.check_importable(name, replace)
     shaping = checked_shaping(size, crop, ops, keep_files)
     bar = tqdm(desc="finding the files", unit=" images", leave=False, disable=not show_progress)
-    with bar, store.workspace() as scratch:
+    with bar:
         reading, built = read_source(store, name, path, scratch, **flags), scratch / "built"
         contents, skip_bad = reading.contents, reading.tree.flags.skip_bad
         bar.set_description(f"reading {contents.layout}", refresh=False)
         if not (ops or keep_files):
             shaping = shaping._replace(celeba=name == "celeba" or contents.layout == "CelebA")
 
-        def build(decoder: FileDecoder) -> Manifest:
+        def build(shaping: Shaping) -> Built:
             bar.reset(contents.count)
             tally = Tally()
-            packed = decoder.shaping.ops or decoder.shaping.keep_files
-            with (PackedWriter if packed else DatasetWriter)(built) as writer:
+            decoder = FileDecoder(shaping, pixels, skip_bad, workers or usable_cores())
+            packed = shaping.ops or shaping.keep_files
+            with (PackedWriter if packed else DatasetWriter)(built, dry) as writer:
                 for count in _write(contents, decoder, writer, tally):
                     bar.update(count)
-                applied = decoder.applied._asdict().items()
                 provenance = {
                     "layout": contents.layout,
                     "source": as_text(origin or path.resolve().name),
                     **reading.provenance(),
-                    **{flag: value for flag, value in applied if value and flag != "celeba"},
-                    "files_skipped": len(decoder.skipped),
+                    **decoder.provenance(),
                     "batchwell": __version__,
                 }
                 skips = [f"skipped: {why}" for why in decoder.skipped[:20]]
@@ -73,15 +101,13 @@ def import_dataset(
                 notes = list(map(as_text, [*reading.notes(tally), *skips]))
                 manifest = writer.finish(reading.class_names(tally), provenance, notes)
             check_official(name, path, manifest)
-            return manifest
+            return Built(manifest, tally)
 
         try:
-            manifest = build(FileDecoder(shaping, skip_bad))
+            return build(shaping)
         except MixedSizes:  # which usually shows within the first few files
             shutil.rmtree(built)
-            manifest = build(FileDecoder(Shaping(keep_files=True), skip_bad))
-        store.commit(name, built, manifest.fingerprint, replace)
-    return manifest
+            return build(Shaping(keep_files=True))
 
 
 def _write(
@@ -97,7 +123,7 @@ def _write(
         raise InvalidInput(f"the files cannot be kept, since {fault}")
     if contents.images and isinstance(writer, PackedWriter):
         for run in decoder.runs(contents.images):
-            for file, (levels, kept) in run:
+            for file, (levels, kept, *_) in run:
                 writer.add_image(file.split, levels, file.label, kept)
                 tally.add_labels(file.split, [file.label])
                 tally.add_levels(levels)

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.decoders.pillow import MAX_IMAGE_PIXELS, BadImage, as_levels
+from batchwell_service.decoders.pillow import MAX_IMAGE_PIXELS, BadImage
+from batchwell_service.engine.kernels.images import SLACK, Images
+from batchwell_service.engine.ops.geometry.resize import resize
 from batchwell_service.engine.ops.pipeline import pipeline_for
 
 _CELEBA_SIZE, _CELEBA_CROP, _CELEBA_SIDE = (178, 218), (40, 15, 148, 148), 64
@@ -27,36 +28,46 @@ class Shaping(NamedTuple):
             return Shaping(self.size or _CELEBA_SIDE, self.crop or _CELEBA_CROP)
         return self._replace(celeba=False)
 
-    def apply(self, image: Image.Image, name: str) -> NDArray:
-        """Return an L or RGB image as a CHW array."""
+    def apply(self, levels: NDArray, name: str) -> NDArray:
+        """Return what becomes of a CHW image."""
         if self.ops:
             try:
-                return pipeline_for(self.ops).apply_to_one(as_levels(image))
+                return pipeline_for(self.ops).apply_to_one(levels)
             except TooLarge as error:  # a very thin image, which --skip-bad may leave out
                 raise BadImage(f"{name}: --{error}") from None
             except InvalidInput as error:
                 raise InvalidInput(f"{name}: --{error}") from None
-        size, crop, *_ = self.fitted(*image.size)
+        _, rows, columns = levels.shape
+        size, crop, *_ = self.fitted(columns, rows)
         if crop:
             top, left, height, width = crop
-            if top + height > image.height or left + width > image.width:
+            if top + height > rows or left + width > columns:
                 raise InvalidInput(
                     f"--crop {','.join(map(str, crop))} reaches outside {name}, which is "
-                    f"{image.height} high and {image.width} wide"
+                    f"{rows} high and {columns} wide"
                 )
-            image = image.crop((left, top, left + width, top + height))
+            levels = levels[:, top : top + height, left : left + width]
         if size:  # torchvision's Resize, then its CenterCrop
-            width, height = (int(size * side / min(image.size)) for side in image.size)
+            height, width = (size * side // min(levels.shape[1:]) for side in levels.shape[1:])
             if width * height > MAX_IMAGE_PIXELS:
                 raise TooLarge(f"--size {size} makes {name} {width}x{height}, past the pixel limit")
             left, top = round((width - size) / 2), round((height - size) / 2)
-            image = image.resize((width, height), Image.Resampling.BILINEAR)
-            image = image.crop((left, top, left + size, top + size))
-        return as_levels(image)
+            levels = _resized(levels, height, width)[:, top : top + size, left : left + size]
+        return levels.copy("K") if size or crop else levels  # a view would keep the whole image
 
     def apply_to_arrays(self, images: NDArray, name: str) -> NDArray:
-        pixels = images[:, 0] if images.shape[1] == 1 else images.transpose(0, 2, 3, 1)
-        return np.stack([self.apply(Image.fromarray(each), name) for each in pixels])
+        return np.stack([self.apply(each, name) for each in images])
+
+
+def _resized(levels: NDArray, height: int, width: int) -> NDArray:
+    """Run the kernel of `Resize`. For a small image, a pipeline's planning takes far longer."""
+    before, after = np.array([levels.shape]), np.array([(len(levels), height, width)])
+    nbytes, second = len(levels) * height * width, levels.size + 3 * SLACK
+    scratch, slots = np.empty(second + nbytes + SLACK, np.uint8), np.array([[SLACK, second]])
+    images = Images(scratch, slots, before, np.arange(1), after)
+    images.slot(0, levels.size).reshape(levels.shape)[:] = levels
+    resize(images, after[:, 1:], "bilinear")
+    return images.slot(0, nbytes).reshape(after[0])
 
 
 def checked_shaping(

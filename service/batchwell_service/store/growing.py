@@ -42,3 +42,10 @@ class GrowingArray:
         shape = (self.count, *self._item_shape)
         header = {"descr": self._dtype, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(self._file, header)
+
+
+class CountedArray(GrowingArray):
+    """Writes only its header, for a dry run."""
+
+    def append(self, items: NDArray) -> None:
+        self.count += len(items)

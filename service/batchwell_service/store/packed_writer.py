@@ -27,8 +27,8 @@ class KeptFile(NamedTuple):
 class PackedWriter(DatasetWriter):
     """Writes format 2, unless it is given only levels of one shape, which format 1 can hold."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: Path, dry: bool = False) -> None:
+        super().__init__(folder, dry)
         self._indexes: dict[str, GrowingArray] = {}
         self._names: dict[str, TextIO] = {}
 

@@ -11,7 +11,7 @@ from batchwell._core.arrays import NDArray
 from batchwell._core.disk import sync
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.store.files import check_name, protect, write_durably
-from batchwell_service.store.growing import GrowingArray
+from batchwell_service.store.growing import CountedArray, GrowingArray
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.summary import SplitSummary, build_manifest, file_names
 
@@ -20,12 +20,15 @@ MAX_SPLITS = 64
 
 
 class DatasetWriter(ExitStack):
-    """Writes format 1. Call `add` for each chunk, then `finish`, inside a `with` block."""
+    """Writes format 1. Call `add` for each chunk, then `finish`, inside a `with` block.
 
-    def __init__(self, folder: Path) -> None:
+    A `dry` one makes every check and the manifest, but leaves its arrays empty.
+    """
+
+    def __init__(self, folder: Path, dry: bool = False) -> None:
         super().__init__()
         folder.mkdir()
-        self._folder = folder
+        self._folder, self._array = folder, CountedArray if dry else GrowingArray
         self._summaries: dict[str, SplitSummary] = {}
         self._images: dict[str, GrowingArray] = {}
         self._labels: dict[str, GrowingArray] = {}
@@ -81,7 +84,7 @@ class DatasetWriter(ExitStack):
         return images
 
     def _open(self, file: str, dtype: str, item_shape: tuple[int, ...]) -> GrowingArray:
-        array = GrowingArray(self._folder / file, dtype, item_shape)
+        array = self._array(self._folder / file, dtype, item_shape)
         self.callback(array.close)
         return array
 
