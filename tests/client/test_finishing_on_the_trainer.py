@@ -100,7 +100,6 @@ def test_noise_on_the_pixels_wire_names_the_extra(client):
 def start_trainers(count, service, package, **variables):
     """Return how many of them compiled, and the distinct batches that they got."""
     variables = {**environment(url=service.url), "PYTHONPATH": str(package), **variables}
-    variables["NUMBA_OPT"] = "0"  # it compiles sooner, to the same results
     command = [sys.executable, "-c", TRAINER, package]
     trainers = [
         subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) for _ in range(count)
