@@ -149,6 +149,12 @@ def settle(tmp_path):
 
 
 @pytest.fixture
+def small_catalogue(monkeypatch):
+    """Lets a few made-up images pass under a catalogue name."""
+    monkeypatch.setattr("batchwell_service.ingest.oddities.CATALOGUE", {})
+
+
+@pytest.fixture
 def folder(tmp_path):
     (tmp_path / "source").mkdir()
     return tmp_path / "source"

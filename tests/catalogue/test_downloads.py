@@ -27,7 +27,7 @@ BAD = ["forbids", "stalls", "truncates", "lies", "floods"]
 
 
 @pytest.fixture
-def mirror(folder, tmp_path, monkeypatch):
+def mirror(folder, tmp_path, monkeypatch, small_catalogue):
     """Serves a small stand-in for CIFAR-10's archive, whose hash the catalogue now pins."""
     splits = {split: random_split(50, (3, 32, 32)) for split in ("train", "test")}
     layouts.cifar10(folder / "cifar-10-batches-py", splits)

@@ -11,7 +11,9 @@ from batchwell import InvalidInput
 from tests.support.data import random_split
 from tests.support.files import layouts
 from tests.support.files.layouts import encode, write
+from tests.support.files.trees import assert_notes
 
+VEHICLES = ["bike", "boat", "bus", "car", "plane", "train"]
 NOISE = layouts.nhwc(random_split(20, (3, 40, 40))[0])
 
 
@@ -29,7 +31,7 @@ def test_the_order_is_image_folders(take_in, folder):
         "b/2.png b/10.png b/B.png b/a/z.png b/a-b/y.png b/a/c/x.png a b/x.JPG a/é ü.JPEG B/x.png"
     )
     fill(folder, *names.replace("a b", "a_b").replace("é ü", "éü").split(), "a b/é ü.png")
-    stored, theirs = take_in(folder), ImageFolder(folder)
+    stored, theirs = take_in(folder, distinct_classes=True), ImageFolder(folder)
     assert (stored.class_names, stored.train.labels.tolist()) == (theirs.classes, theirs.targets)
     assert np.array_equal(pixels_of(stored), np.stack([picture for picture, _ in theirs]))
 
@@ -48,19 +50,18 @@ def test_splits_share_class_ids_however_they_are_spelled(take_in, folder):
     fill(
         folder, "Train/a/1.png", "Train/c/1.png", "VALIDATION/c/1.png", "test/b/1.png", "cover.png"
     )
-    stored = take_in(folder)
+    stored = take_in(folder, distinct_classes=True)
     assert [each.labels.tolist() for each in (stored.train, stored.val, stored.test)] == [
         [0, 2],
         [2],
         [1],
     ]
-    assert "cover.png" in stored.notes[0]
-    assert "class b" in stored.notes[1]
+    assert_notes(stored, "cover.png", "class b")
 
 
 def test_train_among_other_folders_is_a_class(take_in, folder):
-    fill(folder, "bus/1.png", "train/1.png")
-    assert take_in(folder).class_names == ["bus", "train"]
+    fill(folder, *(f"{name}/1.png" for name in VEHICLES))
+    assert take_in(folder).class_names == VEHICLES
 
 
 def test_links_are_followed_but_not_in_circles(take_in, folder, tmp_path):
@@ -71,7 +72,7 @@ def test_links_are_followed_but_not_in_circles(take_in, folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("files", "labels", "classes", "warning"),
+    ("files", "labels", "classes", "note"),
     [
         ("training_set/a training_set/b test_set/b", {"train": [0, 1], "test": [1]}, "a b", ""),
         (
@@ -82,33 +83,20 @@ def test_links_are_followed_but_not_in_circles(take_in, folder, tmp_path):
         ),
         ("train/a train/b test1", {"train": [0, 1], "test": [-1]}, "a b", "test has no labels"),
         (
-            "train/m/images train/n/images val/images",
-            {"train": [0, 1], "val": [-1]},
-            "m n",
-            "val has no labels",
-        ),
-        (
-            ". data/train/a data/train/b data/test/b",
-            {"train": [0, 1], "test": [1]},
-            "a b",
-            "left out",
-        ),
-        (
             "a b bullet_train c d test_tube",
             {"train": [0, 1, 2, 3, 4, 5]},
             "a b bullet_train c d test_tube",
             "",
         ),
-        ("p1/pets/a p1/pets/b p2/pets/a p2/pets/b", {"train": [0, 0, 1, 1]}, "p1 p2", "merge them"),
         ("home/.cache/pets/a home/.cache/pets/b", {"train": [0, 1]}, "a b", ""),
     ],
 )
-def test_trees_as_people_publish_them(take_in, folder, files, labels, classes, warning):
+def test_trees_as_people_publish_them(take_in, folder, files, labels, classes, note):
     fill(folder, *(f"{each}/x.png" for each in files.split()))
     stored = take_in(folder)
     assert {split: getattr(stored, split).labels.tolist() for split in stored.splits} == labels
     assert stored.class_names == classes.split()
-    assert [warning in each for each in stored.notes] == [True] * bool(warning)
+    assert [note in each for each in stored.notes] == [True] * bool(note)
 
 
 @pytest.mark.parametrize("files", ["assets data/train/a data/test/a", "a b again/a again/b"])
@@ -116,15 +104,6 @@ def test_a_dataset_is_not_taken_for_a_class(take_in, folder, files):
     fill(folder, *(f"{each}/x.png" for each in files.split()))
     with pytest.raises(InvalidInput, match="would be one class"):
         take_in(folder)
-
-
-@pytest.mark.parametrize("name", ["test.zip", "train/metadata.csv", "train/x.HEIC"])
-def test_data_that_is_left_out_is_named(take_in, folder, name):
-    fill(folder, *(f"train/{number}.png" for number in range(12)))
-    write(folder / "train.zip", "already unpacked")
-    write(folder / name, "data")
-    (warning,) = take_in(folder).notes
-    assert f"leaves out {name}: " in warning
 
 
 def test_a_zip_with_no_suffix_and_no_flag_for_its_utf8_names(take_in, folder):

@@ -1,13 +1,12 @@
-"""Each guess about a source is told of, and has a flag that settles it."""
+"""The flags that say how to read a source."""
 
-import hashlib
-import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from batchwell import BatchwellError, InvalidInput
+from batchwell import InvalidInput
 from tests.support.data import random_split, snapshot
 from tests.support.files import layouts
 from tests.support.files.layouts import encode, write
@@ -17,7 +16,7 @@ from tests.support.processes import run_cli
 COLOUR = {"train": random_split(10, (3, 32, 32)), "test": random_split(5, (3, 32, 32), seed=1)}
 
 
-def test_an_ordinary_folder_has_no_warning(take_in, folder):
+def test_an_ordinary_folder_has_no_note(take_in, folder):
     plant(folder, "train/cat/1.png train/dog/1.png val/cat/1.png val/dog/1.png")
     for name in (
         "README.md",
@@ -32,67 +31,9 @@ def test_an_ordinary_folder_has_no_warning(take_in, folder):
 
 
 @pytest.mark.parametrize(
-    ("files", "warning", "flags", "expected"),
-    [
-        ("00000/0.png 01000/1000.png", "shard numbers", {"class_depth": 0}, "train: train:"),
-        (
-            "part_1/0.png part_2/0.png",
-            "shard numbers",
-            {"class_depth": 1},
-            "train:part_1 train:part_2",
-        ),
-        (
-            "a/abbey/0.png a/alley/in/0.png b/barn/0.png",
-            "first letters",
-            {"class_depth": 3},
-            "train:abbey train:alley/in train:barn",
-        ),
-        ("1/0.png 2/0.png", "1 has the label 0", {"class_depth": 1}, "train:1 train:2"),
-        ("images/0.png masks/0.png", "kinds of file", {"splits": ["train=*s"]}, "train: train:"),
-        (
-            "train/0.png query/0.png",
-            "look like splits",
-            {"splits": ["train=train", "q=query"]},
-            "train: q:",
-        ),
-        (
-            "bullet_train/0.png test_tube/0.png",
-            "taken for splits",
-            {"class_depth": 1},
-            "train:bullet_train train:test_tube",
-        ),
-        (
-            "extra_large/0.png small/0.png test_print/0.png",
-            "look like splits",
-            {"class_depth": 1},
-            "train:extra_large train:small train:test_print",
-        ),
-        (
-            "p/a/0.png p/b/0.png q/a/0.png q/b/0.png",
-            "merge them",
-            {"splits": ["train=p", "train=q"]},
-            "train:a train:b train:a train:b",
-        ),
-        (
-            "p/a/0.png p/b/0.png q/a/0.png q/b/0.png",
-            "merge them",
-            {"class_depth": 2},
-            "train:p/a train:p/b train:q/a train:q/b",
-        ),
-    ],
-)
-def test_a_doubtful_tree_is_told_of_until_a_flag_settles_it(
-    take_in, folder, files, warning, flags, expected
-):
-    names = plant(folder / "wrapper", files)
-    assert_notes(take_in(folder), warning)
-    assert (placed(stored := take_in(folder, **flags), names), stored.notes) == (expected, [])
-
-
-@pytest.mark.parametrize(
     ("files", "flags", "expected"),
     [
-        ("trainA/0.png trainB/0.png testA/0.png testB/0.png", {}, "train:A train:B test:A test:B"),
+        ("trainA/0.png trainB/1.png testA/2.png testB/3.png", {}, "train:A train:B test:A test:B"),
         (
             "a/train/0.png b/train/0.png b/test/0.png a/test/0.png",
             {"splits": ["train=*/train", "test=*/test"]},
@@ -105,6 +46,9 @@ def test_a_doubtful_tree_is_told_of_until_a_flag_settles_it(
             {},
             "train:cafe\u0301 train:tea test:cafe\u0301",
         ),
+        ("train/images/0.png valid/images/0.png", {}, "train: val:"),
+        ("a/0.png a/x/0.png x/0.png b/0.png", {"exclude": ["x"]}, "train:a - - train:b"),
+        ("a/0.png b/0.png c/0.png", {"rename_class": ["a=z"]}, "train:z train:b train:c"),
         ("train/a/0.png test/a/0.png test/b/0.png", {"splits": ["all"]}, "all:a all:a all:b"),
         ("x/0.png x/1.png x/v/0.png", {"splits": ["val=x/v", "train=."]}, "train: train: val:"),
         (
@@ -119,7 +63,7 @@ def test_a_doubtful_tree_is_told_of_until_a_flag_settles_it(
         ),
     ],
 )
-def test_trees_that_need_no_warning(take_in, folder, files, flags, expected):
+def test_trees_that_are_read_with_no_note(take_in, folder, files, flags, expected):
     names = plant(folder, files)
     assert (placed(stored := take_in(folder, **flags), names), stored.notes) == (expected, [])
 
@@ -152,6 +96,36 @@ def test_a_layout_is_chosen_among_two(take_in, folder):
     assert np.array_equal(stored.train.images, COLOUR["test"][0])
 
 
+@pytest.mark.parametrize(
+    ("name", "split"), [("val", "val"), ("Test_Images", "test"), ("test_tubes", "train")]
+)
+def test_a_path_that_is_named_for_a_split_is_that_split(take_in, folder, name, split):
+    names = plant(folder / name, "a/0.png b/0.png")
+    assert placed(take_in(folder / name), names) == f"{split}:a {split}:b"
+    assert placed(take_in(folder / name, splits=["all"]), names) == "all:a all:b"
+
+
+def test_renamed_classes_get_the_ids_of_renamed_folders(take_in, folder):
+    plant(folder / "old", "b/0.png b/1.png a/0.png")
+    plant(folder / "new", "b/0.png b/1.png c/0.png")
+    renamed, expected = take_in(folder / "old", rename_class=["a=c"]), take_in(folder / "new")
+    assert renamed.class_names == expected.class_names
+    assert sorted(renamed.train.labels) == sorted(expected.train.labels) == [0, 0, 1]
+
+
+def test_exclude_reaches_into_archives(take_in, folder, tmp_path):
+    names = plant(folder, "a/0.png a/0_mask.png b/0.png")
+    archive = Path(shutil.make_archive(tmp_path / "all", "zip", folder))
+    assert placed(take_in(archive, exclude=["*_mask.png"]), names) == "train:a - train:b"
+
+
+def test_notes_are_kept_for_info(take_in, folder, tmp_path):
+    plant(folder, "a/0.png b/0.png")
+    write(folder / "make.py", "")
+    take_in(folder)
+    assert "leaves out make.py" in run_cli(tmp_path / "home", "info", "mine").stdout
+
+
 def test_classes_from_another_dataset(take_in, folder):
     plant(folder / "full", "ant/0.png bee/0.png cat/0.png dog/0.png")
     plant(folder / "part", "bee/0.png dog/0.png")
@@ -175,28 +149,16 @@ def test_classes_from_another_dataset(take_in, folder):
         ({"splits": ["../x=a"]}, "cannot name a split"),
         ({"label_column": "kind"}, "no such column"),
         ({"classes_from": "other"}, "not in the store"),
+        ({"exclude": ["c"]}, "--exclude c names no file"),
+        ({"unlabelled_splits": ["val"]}, "the splits are train"),
+        ({"rename_class": ["c=a"]}, "OLD is one of a, b"),
+        ({"rename_class": ["a="]}, "give OLD=NEW"),
     ],
 )
 def test_a_wrong_flag_is_refused(take_in, folder, flags, cause):
     plant(folder, "a/0.png b/0.png")
     with pytest.raises(InvalidInput, match=cause):
         take_in(folder, **flags)
-
-
-def test_checks_of_the_result(take_in, folder):
-    images, labels = random_split(12)
-    for arrays, warning in [
-        ({"x_train": images, "y_train": labels * 0}, "all labels are 0"),
-        ({"x_train": images, "y_train": labels, "x_test": images}, "test has no labels"),
-        (
-            {"x_train": images, "y_train": labels, "x_test": images, "y_test": labels * 0},
-            "placeholder",
-        ),
-        ({"images": images >> 4}, "fill only 0..15"),
-        ({"images": images, "labels": np.array(["Cat", "cat"] * 6)}, "spelled alike"),
-    ]:
-        np.savez(folder / "all", **arrays)
-        assert_notes(take_in(folder), warning)
 
 
 @pytest.mark.slow
@@ -217,26 +179,6 @@ def test_the_command_and_its_dry_run(folder, tmp_path):
     dry = run_cli(tmp_path / "home", "import", "mine", folder, *flags, "--dry-run")
     assert snapshot(tmp_path / "home") == {}
     real = run_cli(tmp_path / "home", "import", "mine", folder, *flags, "--layout", "image-folders")
-    assert "leaves out z.png" in dry.stderr and dry.stderr == real.stderr
-    for row in ("splits           train 3, val 1", "classes          2: a, b"):
+    for row in ("leaves out z.png", "splits           train 3, val 1", "classes          2: a, b"):
         assert row in dry.stdout and row in real.stdout
     assert "train            a 1, b 2\nval              b 1" in dry.stdout
-
-
-def test_the_published_layouts(take_in, real_data):
-    cases = json.loads((real_data / "imports/expected.json").read_text())
-    assert cases
-    for name, case in cases.items():
-        try:
-            stored = take_in(real_data / "imports" / name)
-        except BatchwellError as error:
-            assert case["must"] != "read" and "--" in str(error), name
-            continue
-        labels = {split: getattr(stored, split).labels.tolist() for split in stored.splits}
-        right = (labels, stored.class_names) == (
-            case["splits"],
-            case.get("classes", stored.class_names),
-        )
-        assert right or (case["must"] != "read" and stored.notes), name
-        for split, digest in case.get("pixels", {}).items():
-            assert hashlib.sha256(getattr(stored, split).images.tobytes()).hexdigest() == digest

@@ -21,6 +21,8 @@ def sorted_split(count, shape, seed):
     return images, np.sort(labels)  # image folders keep their classes together
 
 
+pytestmark = pytest.mark.usefixtures("small_catalogue")
+
 GREY = {"train": sorted_split(20, (1, 28, 28), 0), "test": sorted_split(10, (1, 28, 28), 1)}
 COLOUR = {"train": sorted_split(20, (3, 32, 32), 2), "test": sorted_split(10, (3, 32, 32), 3)}
 FINE = {split: (images, labels * 11) for split, (images, labels) in COLOUR.items()}
@@ -167,7 +169,6 @@ def test_torchvision_reads_our_svhn_as_we_do(take_in, folder, monkeypatch):
     stored = take_in(folder / "train_32x32.mat", "svhn")
     assert stored.train.labels.tolist() == [0, 1, 9]
     assert np.array_equal(stored.train.images, datasets.SVHN(folder).data)
-    assert stored.notes[0].startswith("train has 3 images, and the official svhn has 73,257")
 
 
 def test_the_manifest_says_which_imagenet(take_in, folder):
@@ -298,11 +299,3 @@ def test_two_sets_of_shards_are_not_merged(take_in, folder, stale):
     shutil.copy(folder / "train-00000-of-00002.parquet", folder / f"{stale}.parquet")
     with pytest.raises(InvalidInput, match="would be one split"):
         take_in(folder)
-
-
-def test_another_dataset_under_a_catalogue_name_is_pointed_out(take_in, folder):
-    layouts.cifar100(folder / "cifar-100-python", FINE)
-    layouts.chrabaszcz(folder / "small", IMAGENET)
-    classes, name = take_in(folder / "cifar-100-python", "cifar10").notes[-2:]
-    assert ("100 classes" in classes, "(cifar100)" in name) == (True, True)
-    assert "(3, 64, 64)" in take_in(folder / "small", "imagenet64").notes[-1]

@@ -120,14 +120,14 @@ def test_corruptions_share_their_labels(take_in, folder):
         take_in(folder)
 
 
-def test_previews_do_not_replace_an_array_nor_features_the_images(take_in, folder):
+def test_previews_do_not_replace_an_array_nor_features_the_images(take_in, settle, folder):
     plant(folder, [f"out/{n}.png" for n in range(25)])
     np.save(folder / "features", np.zeros((99, 512), "f4"))
     assert len(take_in(folder).train.images) == 25
     (folder / "features.npy").unlink()
     np.save(folder / "samples", random_split(40)[0])
-    assert_notes(stored := take_in(folder), "leaves out out/0.png")
-    assert len(stored.train.images) == 40
+    assert len(settle(folder, "such as out/0.png", "--exclude out").train.images) == 40
+    assert len(settle(folder, "such as out/0.png", "--layout image-folders").train.images) == 25
 
 
 def test_hdf5_with_a_file_for_each_array(take_in, folder):

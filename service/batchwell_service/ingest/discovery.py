@@ -11,6 +11,7 @@ import uuid
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 from batchwell.errors import InvalidInput
@@ -18,8 +19,8 @@ from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX, Unpacker, wi
 from batchwell_service.ingest.layouts import LAST_RESORT, all_layouts, layouts_for
 from batchwell_service.ingest.published import CATALOGUE, owner_of
 from batchwell_service.ingest.source.contents import Contents
-from batchwell_service.ingest.source.flags import Flags, choose, files_under
-from batchwell_service.ingest.source.split_names import split_of_path
+from batchwell_service.ingest.source.flags import Flags, choose, files_under, matching, within
+from batchwell_service.ingest.source.split_names import split_and_no_more, split_of_path
 from batchwell_service.ingest.source.tree import (
     MAX_ILLUSTRATIONS,
     FileTree,
@@ -40,13 +41,19 @@ def discover(
     layouts_for(flags)  # a wrong --layout is refused before anything is listed
     if not path.exists():
         raise InvalidInput(f"{path} does not exist")
-    if path.is_dir():
-        everything = FileTree(name, {"": path}, _list(path), scratch, flags)
-    elif not path.suffix and (zipfile.is_zipfile(path) or tarfile.is_tarfile(path)):
-        Unpacker(path).unpack(path, scratch / "unpacked")
-        return discover(name, scratch / "unpacked", scratch, flags)
-    else:
-        everything = FileTree(name, {"": path.parent}, [path.name], scratch, flags)
+    root = path if path.is_dir() else path.parent
+    own_name = os.path.basename(os.path.abspath(path))  # noqa: PTH100, PTH119
+    if (
+        path.is_file()
+        and not path.suffix
+        and (zipfile.is_zipfile(path) or tarfile.is_tarfile(path))
+    ):
+        Unpacker(path).unpack(path, root := scratch / "unpacked")
+        path = root
+    own_split = split_and_no_more(own_name) if path.is_dir() else None
+    exclusions = _Exclusions(root, flags)
+    listed = exclusions.remaining(_list(path) if path.is_dir() else [path.name])
+    everything = FileTree(name, {"": root}, listed, scratch, flags, own_split)
     found = everything.files
     for files in _candidates(name, everything.files) if path.is_dir() else [found]:
         tree, unpackers = replace(everything, files=files), dict[str, Unpacker]()
@@ -56,12 +63,31 @@ def discover(
             if depth < _ARCHIVE_DEPTH:
                 archives = _archives_to_unpack(chosen) if chosen else tree.find(_ARCHIVE)
             if chosen and (read := _recognise(chosen, with_last_resort=not archives)):
+                exclusions.check_each_matched()
                 return *read, sorted([*tree.files, *others])
             if not archives:
                 break
             tree = _with_archives_unpacked(tree, archives, unpackers, others)
+            tree = replace(tree, files=exclusions.remaining(tree.files))
             found = tree.files or found
     raise _nothing_readable(everything, path, found)
+
+
+class _Exclusions:
+    """The patterns of `--exclude`. One may match only once an archive is unpacked."""
+
+    def __init__(self, root: Path, flags: Flags) -> None:
+        self._patterns = [within(root, Path(each)) for each in flags.exclude]
+        self._matched: set[str] = set()
+
+    def remaining(self, files: list[str]) -> list[str]:
+        gone = {pattern: matching(pattern, files) for pattern in self._patterns}
+        self._matched.update(pattern for pattern in gone if gone[pattern])
+        return list(filterfalse(set().union(*gone.values()).__contains__, files))
+
+    def check_each_matched(self) -> None:
+        for pattern in sorted(set(self._patterns) - self._matched):
+            raise InvalidInput(f"--exclude {pattern} names no file of the source: mend it")
 
 
 def _nothing_readable(tree: FileTree, path: Path, found: list[str]) -> InvalidInput:

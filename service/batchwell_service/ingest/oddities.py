@@ -1,25 +1,27 @@
-"""Warnings about a result that is whole, but may not be what was meant."""
+"""Doubts and notes about a result as a whole, in whatever layout it came."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.published import CATALOGUE, owner_of
-from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
+from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, are_sentences, as_id
+from batchwell_service.ingest.source.contents import Contents
+from batchwell_service.ingest.source.flags import Flags, renaming
 from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.store.manifest import Manifest
 
-_SLIVER = 32  # levels; 12 bits in a 16-bit file give 16
+_SLIVER = 32  # levels
 _ENOUGH_TO_VARY = 10  # images of a split
+_MAY_LACK_LABELS = re.compile("test|unlabel|.*pred").match  # as in Kaggle's competitions
+_IF_DISTINCT = "If each is a class of its own, give --distinct-classes"
 
-# These two have the same file names, shapes and counts.
-_TWINS = {
-    "0c20c855955fcd6517a8692f0eb979c1f829275844ed7c3fdacae81c6bc3d9eb": "mnist",
-    "a363fd4bc325e2e6b3319d0aadb68931977089491f8c23fbf77c4dd3b5aded6a": "fashion-mnist",
-}
+Labels = Mapping[str, Counter[int]]  # how many images each split has of each label
 
 
 class Tally:
@@ -49,78 +51,119 @@ class Tally:
     def highest_label(self) -> int:
         return max(map(max, self.labels.values()), default=-1)
 
+    def notes(self) -> Iterator[str]:
+        if self.is_sliver and self.lowest <= self.highest:
+            yield f"the levels fill only {self.lowest}..{self.highest} of 0..255, as masks do"
 
-def doubts(tally: Tally, class_names: Sequence[str], has_image_files: bool) -> Iterator[str]:
-    """Catch the marks that a misreading leaves on labels and levels."""
-    way_out = "--labels FILE" if has_image_files else "--label-column NAME"
-    labelled = {split: set(labels) - {-1} for split, labels in tally.labels.items()}
-    bare = [s for s, labels in labelled.items() if not labels and not s.startswith("unlabel")]
-    if bare and (others := [split for split in labelled if labelled[split]]):
-        yield (
-            f"{first_few(bare)} has no labels, although {others[0]} has: if they exist, add "
-            f"them to the source or give {way_out}"
-        )
-    if len(every := set().union(*labelled.values())) == 1 and sum(tally.counts.values()) > 1:
-        yield (
-            f"all labels are {min(every)}: give {way_out} if they should differ, or "
-            "--class-depth 0 for no labels"
-        )
-    else:
-        for split, labels in labelled.items():
-            if len(labels) == 1 and tally.labels[split][min(labels)] >= _ENOUGH_TO_VARY:
-                yield (
-                    f"all of {split}'s labels are {min(labels)}, which may be a placeholder: give "
-                    f"{way_out} if they should differ"
+
+def check_labels(labels: Labels, contents: Contents, flags: Flags) -> list[str]:
+    """Raise at the marks that a misreading leaves on labels, and return the notes."""
+    ids = {split: set(counts) - {-1} for split, counts in labels.items()}
+    if not (every := set().union(*ids.values())):
+        return []
+    notes = [f"all labels are {min(every)}"] if len(every) == 1 else []
+    asked_for = bool(flags.labels or flags.label_column)
+    for split in sorted(labels.keys() - set(flags.unlabelled_splits)):
+        if not ids[split] and _MAY_LACK_LABELS(split):
+            notes += [] if split.startswith("unlabel") else [f"{split} has no labels"]
+        elif not ids[split]:
+            raise InvalidInput(
+                f"{split} has no labels, although another split has: add them to the source, name "
+                "them with --labels FILE (for ImageNet, its devkit) or --label-column NAME, or "
+                f"give --unlabelled {split}"
+            )
+        elif len(ids[split]) == 1 < len(every) and labels[split].total() >= _ENOUGH_TO_VARY:
+            alike = f"all of {split}'s labels are {min(ids[split])}"
+            if contents.labelled_by and split != "train" and not asked_for:
+                raise InvalidInput(
+                    f"{alike} in {first_few(contents.labelled_by)}, which may be a placeholder: "
+                    f"give --unlabelled {split}, or confirm them with --label-column NAME"
                 )
-    spellings = Counter(name.strip().casefold() for name in set(class_names) if len(name) > 2)
-    if alike := sorted(name for name in class_names if spellings[name.strip().casefold()] > 1):
-        yield f"the classes {first_few(alike)} are spelled alike: if they are one, rename them"
-    if tally.is_sliver and tally.lowest <= tally.highest:
-        yield (
-            f"the levels fill only {tally.lowest}..{tally.highest} of 0..255, as masks do, or "
-            "12 bits in 16-bit files: if the images should not be so flat, rescale them first"
+            notes.append(alike)
+    names = {label: name for label, name in enumerate(contents.class_names) if label in every}
+    if contents.labelled_by and not asked_for and are_sentences(names.values()):
+        raise InvalidInput(
+            f"the labels in {first_few(contents.labelled_by)} look like captions, such as "
+            f"{names[min(names)]!r:.60}: {TAKE_THE_IMAGES_ALONE}, or confirm them with "
+            "--label-column NAME"
         )
+    if not (flags.distinct_classes or flags.classes_from):
+        _check_spellings(ids, names)
+        _check_one_label_each(names.values() if contents.labelled_by else (), contents)
+    if strangers := sorted(every - (ids.get("train") or every)):
+        named = first_few([names.get(label, str(label)) for label in strangers])
+        notes.append(f"train has no image of the class {named}")
+    return notes
 
 
-def several_in_one(class_names: Sequence[str]) -> Iterator[str]:
-    """Catch a table's `scab rust` beside `scab` and `rust`."""
-    names = set(class_names)
-    for name in class_names:
-        if len(words := re.split("[ ,;]+", name)) > 1 and names.issuperset(words):
-            yield f"the class {name} is made of others. If multi-label, {TAKE_THE_IMAGES_ALONE}"
-            return
-
-
-def unofficial_counts(name: str, counts: Mapping[str, int]) -> Iterator[str]:
-    """Say how the splits under a catalogue name differ from that dataset's."""
-    for split, official in CATALOGUE[name].counts.items() if name in CATALOGUE else ():
-        count = counts.get(split, 0)
-        if count != official and (count or split != "extra"):
-            yield (
-                f"{split} has {count:,} images, and the official {name} has {official:,}: "
-                "if that is meant, give the dataset another name"
+def _check_spellings(ids: Mapping[str, set[int]], names: Mapping[int, str]) -> None:
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(names.values()):
+        if len(name) > 2:  # A and a may well be two letters
+            spellings[re.sub(r"[\s_-]+", " ", name.strip().casefold())].append(name)
+    pairs = [(alike[:1], alike[1:]) for alike in spellings.values() if len(alike) > 1]
+    # A class that only one split has, beside one that only the other has, may be the same.
+    named = {
+        split: {names[n] for n in each if n in names and as_id(names[n]) is None}
+        for split, each in ids.items()
+    }
+    first = named.get("train") or next(filter(None, named.values()), set())
+    pairs += [(sorted(each - first), sorted(first - each)) for each in named.values() if each]
+    for ours, theirs in pairs:
+        if ours and theirs:
+            raise InvalidInput(
+                f"{first_few(ours)} may be another spelling of {first_few(theirs)}: join each pair "
+                f"with --rename-class OLD=NEW, such as {renaming(ours[0], theirs)}. {_IF_DISTINCT}"
             )
 
 
+def _check_one_label_each(names: Iterable[str], contents: Contents) -> None:
+    """Catch `scab rust` beside `scab` and `rust`, and `haze road` among other sets of few words."""
+    words = {name: re.split(r"[ ,;+/&]+", name) for name in names}
+    composed = [name for name, parts in words.items() if len(parts) > 1]
+    vocabulary = {word for parts in words.values() for word in parts}
+    of_others = [name for name in composed if words.keys() >= set(words[name])]
+    lengths = {len(parts) for parts in words.values()}
+    # One class of that kind, such as `baseball bat`, occurs among many plain ones.
+    if 10 * len(of_others) > len(words) or (len(vocabulary) < len(words) and len(lengths) > 2):
+        raise InvalidInput(
+            f"{(of_others or composed)[0]!r:.60} in {first_few(contents.labelled_by)} looks like "
+            f"several labels: {TAKE_THE_IMAGES_ALONE}. {_IF_DISTINCT}"
+        )
+
+
+def check_official_counts(name: str, labels: Labels, class_names: Sequence[str]) -> list[str]:
+    """Under a catalogue name, a split is whole or absent. Return notes on those that are absent."""
+    if (entry := CATALOGUE.get(name)) is None:
+        return []
+    for split, counts in labels.items():
+        if (official := entry.counts.get(split, 0)) != counts.total():
+            raise _unofficial(name, f"{split} has {counts.total():,} images, not {official:,}")
+    classes = max(len(class_names), *(max(counts) + 1 for counts in labels.values()))
+    if classes > len(entry.class_names) > 0:
+        raise _unofficial(name, f"it has {classes} classes, not {len(entry.class_names)}")
+    absent = entry.counts.keys() - labels.keys() - {"extra"}
+    return [f"the official {name} also has the split {split}" for split in sorted(absent)]
+
+
 def check_official(name: str, path: Path, manifest: Manifest) -> None:
-    if other := _TWINS.get(manifest.fingerprint):
-        if name in CATALOGUE and other != name:
-            raise InvalidInput(f"{path.name} holds {other}, not {name}: import it as {other}")
-
-
-def unofficial(name: str, path: Path, manifest: Manifest) -> Iterator[str]:
-    """Say how else data under a catalogue name differs from that dataset."""
+    """Under a catalogue name, the images are that dataset's, unless a flag has shaped them."""
     if (entry := CATALOGUE.get(name)) is None:
         return
-    shaped = {"size", "crop", "ops"} & {*manifest.provenance}
-    if manifest.image_shape != entry.image_shape and not shaped:
+    if (other := owner_of(path.resolve().name)) not in (None, name):
+        raise _unofficial(name, f"{path.resolve().name} is named for {other}")
+    if {"size", "crop", "ops"} & {*manifest.provenance}:
+        return
+    if manifest.image_shape != entry.image_shape:
         found = manifest.image_shape or "of mixed sizes"
-        yield f"the images are {found}, and {name}'s are {entry.image_shape}: --size resizes them"
-    if entry.class_names and (classes := len(manifest.class_names)) > len(entry.class_names):
-        yield (
-            f"there are {classes} classes, and {name} has {len(entry.class_names)}: "
-            "if that is meant, give the dataset another name"
-        )
-    other = _TWINS.get(manifest.fingerprint) or owner_of(path.resolve().name)
-    if other not in (None, name):
-        yield f"this looks like another dataset ({other}): if so, run `batchwell remove {name}`"
+        raise _unofficial(name, f"the images are {found}, not {entry.image_shape}")
+    train = manifest.splits.get("train")
+    if train and entry.mean and not np.allclose(train.stats.mean, entry.mean, 0, 1e-6):
+        raise _unofficial(name, "train's pixels have another mean")
+
+
+def _unofficial(name: str, cause: str) -> InvalidInput:
+    return InvalidInput(
+        f"this is not the official {name} ({cause}), which programs expect under that name: give "
+        f"it another, as in `batchwell import my-{name} PATH`"
+    )

@@ -18,6 +18,7 @@ class Entry:
     class_names: tuple[str, ...] = ()
     mirrors: tuple[str, ...] = ()
     md5s: dict[str, str] = field(default_factory=dict)  # by file; none if the terms bar a download
+    mean: tuple[float, ...] = ()  # of train's channels: it tells other pixels, in any order
 
 
 _DIGITS = tuple("0123456789")
@@ -49,6 +50,7 @@ CATALOGUE = {
             "t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
             "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
         },
+        (0.130660,),
     ),
     "fashion-mnist": Entry(
         {"train": 60_000, "test": 10_000},
@@ -66,6 +68,7 @@ CATALOGUE = {
             "t10k-images-idx3-ubyte.gz": "bef4ecab320f06d8554ea6380940ec79",
             "t10k-labels-idx1-ubyte.gz": "bb300cfdad3c16e7a12a480ee83cd310",
         },
+        (0.286041,),
     ),
     "cifar10": Entry(
         {"train": 50_000, "test": 10_000},
@@ -75,6 +78,7 @@ CATALOGUE = {
         _CIFAR10_CLASSES,
         _CIFAR_MIRRORS,
         {"cifar-10-python.tar.gz": "c58f30108f718f92721af3b95e74349a"},
+        (0.491400, 0.482158, 0.446531),
     ),
     "cifar100": Entry(
         {"train": 50_000, "test": 10_000},

@@ -1,5 +1,6 @@
-"""A source as its flags say to read it, and all that there is to say about it afterwards."""
+"""A source as its flags say to read it, with its doubts raised and its notes gathered."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,13 +8,17 @@ from typing import Any
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.discovery import discover
-from batchwell_service.ingest.oddities import Tally, doubts, several_in_one, unofficial_counts
+from batchwell_service.ingest.oddities import Labels, Tally, check_labels, check_official_counts
 from batchwell_service.ingest.published import CATALOGUE, canonical
-from batchwell_service.ingest.source.classes import with_classes_of, without_labels
+from batchwell_service.ingest.source import unused_files
 from batchwell_service.ingest.source.contents import Contents
 from batchwell_service.ingest.source.flags import Flags, parse_splits
-from batchwell_service.ingest.source.tree import FileTree
-from batchwell_service.ingest.source.unused_files import first_few, left_out
+from batchwell_service.ingest.source.relabelling import (
+    with_classes_of,
+    with_classes_renamed,
+    without_labels,
+)
+from batchwell_service.ingest.source.tree import FileTree, is_image
 from batchwell_service.store.store import Store
 
 
@@ -36,18 +41,36 @@ class Reading:
         return [*names, *map(str, range(len(names), tally.highest_label + 1))]
 
     def provenance(self) -> dict[str, Any]:
-        labels = first_few(self.contents.labelled_by)
-        facts = {"labels": labels, "classes_from": self.tree.flags.classes_from}
+        flags = self.tree.flags
+        facts = {
+            "labels": unused_files.first_few(self.contents.labelled_by),
+            "classes_from": flags.classes_from,
+            "renamed": ", ".join(flags.rename_class),
+            "excluded": ", ".join(flags.exclude),
+        }
         return {key: as_text(value) for key, value in facts.items() if value}
 
     def notes(self, tally: Tally) -> list[str]:
-        """Return the notes, after the contents have been tallied."""
+        """Raise any doubt about the tallied contents, and return the notes."""
         return [
             *self.contents.notes,
-            *left_out(self.tree, self.files, self.contents.layout),
-            *doubts(tally, self.contents.class_names, self.contents.layout == "image folders"),
-            *several_in_one(self.contents.class_names if self.contents.labelled_by else ()),
-            *unofficial_counts(self.tree.name, tally.counts),
+            *self.check(tally.labels),
+            *unused_files.notes_on_unused(self.tree, self.files, self.contents.layout),
+            *tally.notes(),
+        ]
+
+    def check(self, labels: Labels) -> list[str]:
+        if not labels:
+            return []
+        contents, flags = self.contents, self.tree.flags
+        for split in sorted(set(flags.unlabelled_splits) - labels.keys()):
+            raise InvalidInput(f"--unlabelled {split}: the splits are {', '.join(labels)}")
+        bare = {split for split, counts in labels.items() if max(counts) < 0}
+        settled = bare if flags.unlabelled else flags.unlabelled_splits
+        unused_files.check_no_table_is_lost(self.tree, labels.keys(), bare.difference(settled))
+        return [
+            *check_labels(labels, contents, flags),
+            *check_official_counts(self.tree.name, labels, contents.class_names),
         ]
 
 
@@ -63,11 +86,24 @@ def read_source(
             f"--label-column {flags.label_column}: as {contents.layout}, the source has no such "
             "column: leave it out, or name a table with --labels"
         )
-    if flags.unlabelled:
-        contents = without_labels(contents)
+    if flags.image_column and not contents.image_column:
+        raise InvalidInput(
+            f"--image-column {flags.image_column}: as {contents.layout}, the source has no such "
+            "choice: leave it out"
+        )
+    unused_files.check_no_image_is_lost(tree, contents.layout)
+    unused_files.check_no_mask_is_an_image(list(filter(is_image, tree.used)))
+    if flags.unlabelled or flags.unlabelled_splits:
+        contents = without_labels(contents, None if flags.unlabelled else flags.unlabelled_splits)
+    if flags.rename_class:
+        contents = with_classes_renamed(contents, flags.rename_class)
     if flags.classes_from and other_classes:
         contents = with_classes_of(contents, other_classes, flags.classes_from)
-    return Reading(contents, tree, files)
+    reading, labels = Reading(contents, tree, files), defaultdict[str, Counter[int]](Counter)
+    for (split, label), count in (contents.label_counts or {}).items():
+        labels[split][label] = count
+    reading.check(labels)  # before any decoding
+    return reading
 
 
 def as_text(file_name: str) -> str:

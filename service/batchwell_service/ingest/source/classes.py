@@ -2,15 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
-from batchwell_service.ingest.source.contents import Contents
 from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.store.writer import MAX_CLASSES
 
@@ -18,6 +15,7 @@ TAKE_THE_IMAGES_ALONE = "give --class-depth 0 to take the images alone"
 
 _WHOLE_NUMBER = re.compile(r"(-1|\d{1,18})(\.0*)?", re.ASCII).fullmatch
 _WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d", re.ASCII).fullmatch
+_LITTLE_WORDS = {"a", "an", "the", "of", "with", "is", "are", "on", "in", "at", "and"}
 
 
 def composed(name: str) -> str:
@@ -36,6 +34,13 @@ def as_id(label: str) -> int | None:
 def is_several_labels(text: str) -> bool:
     """As in `[1, 4]`, `['cat', 'dog']`, `1 4` or `cat|dog`."""
     return re.fullmatch(r"\[.*\]|\d+([ ,;]+\d+)+|.+\|.+", text, re.DOTALL) is not None
+
+
+def are_sentences(names: Collection[str]) -> bool:
+    """Whether most have four words, with a little one among them, as a car's name has not."""
+    words = [name.lower().split() for name in names]
+    sentences = sum(len(each) >= 4 and not _LITTLE_WORDS.isdisjoint(each) for each in words)
+    return 2 * sentences > len(names)
 
 
 def numbered(labels: Iterable[str]) -> tuple[dict[str, int], list[str]]:
@@ -74,46 +79,8 @@ def renumbering(own: Sequence[str], target: Sequence[str], whose: str) -> NDArra
     if strangers := [name for name in own if name not in ids]:
         raise InvalidInput(
             f"{whose} has no class {first_few(strangers)}, only {first_few(target)}: "
-            "rename the classes to match, or leave out --classes-from"
+            "give --rename-class OLD=NEW for each, or leave out --classes-from"
         )
     if twice := [name for n, name in enumerate(target) if ids[name] != n and name in own]:
         raise InvalidInput(f"{whose} has two classes named {twice[0]}: give each a name of its own")
     return np.array([*(ids[name] for name in own), -1])
-
-
-def with_classes_of(contents: Contents, class_names: Sequence[str], dataset: str) -> Contents:
-    """Give the labels another dataset's ids, by name."""
-    if not contents.class_names:
-        raise InvalidInput(
-            f"--classes-from matches classes by name, and {contents.layout} gives no names here: "
-            "leave it out"
-        )
-    ids = renumbering(contents.class_names, class_names, f"--classes-from: {dataset}")
-
-    def renumber(labels: NDArray) -> NDArray:
-        if not -1 <= labels.min() <= labels.max() < len(ids) - 1:
-            raise InvalidInput(f"the label {labels.max()} has no name: leave out --classes-from")
-        return np.asarray(ids[labels])
-
-    return _relabelled(contents, renumber, class_names)
-
-
-def without_labels(contents: Contents) -> Contents:
-    return _relabelled(contents, lambda labels: np.full(labels.shape, -1), ())
-
-
-def _relabelled(
-    contents: Contents, relabel: Callable[[NDArray], NDArray], class_names: Sequence[str]
-) -> Contents:
-    @cache
-    def relabel_one(label: int) -> int:
-        return int(relabel(np.array(label)))
-
-    listed = contents.images
-    return replace(
-        contents,
-        chunks=(chunk._replace(labels=relabel(chunk.labels)) for chunk in contents.chunks),
-        images=listed
-        and (lambda: (each._replace(label=relabel_one(each.label)) for each in listed())),
-        class_names=class_names,
-    )

@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,15 +83,34 @@ def files_under(subpath: str, files: Sequence[str]) -> dict[str, str]:
     """
     if subpath == ".":
         return dict.fromkeys(files, "")
-    spellings = {subpath, "/".join(map(without_archive_suffix, subpath.split("/")))}
-    pattern = "|".join(map(re.escape, sorted(spellings)))
-    pattern = pattern.replace(r"\*", "[^/]*").replace(r"\?", "[^/]")
-    candidates = list(filter(re.compile(f"(?:^|/)(?:{pattern})(?:/|$)").search, files))
+    pattern = _as_pattern(subpath, "/".join(map(without_archive_suffix, subpath.split("/"))))
+    candidates = list(filter(_at_any_depth(pattern).search, files))
     for depth in range(_DEEPEST_WRAPPING):
         match = re.compile(f"(?:[^/]*/){{{depth}}}(?:{pattern})(?:/|$)").match
         if found := {file: head[0] for file in candidates if (head := match(file))}:
             return {file: head[: head.rfind("/") + 1] for file, head in found.items()}
     return {}
+
+
+def matching(subpath: str, files: Iterable[str]) -> set[str]:
+    """Return the files that a subpath names, or that lie under what it names, at any depth."""
+    return set(filter(_at_any_depth(_as_pattern(subpath)).search, files))
+
+
+def _as_pattern(*spellings: str) -> str:
+    pattern = "|".join(map(re.escape, sorted(set(spellings))))
+    return pattern.replace(r"\*", "[^/]*").replace(r"\?", "[^/]")
+
+
+def _at_any_depth(pattern: str) -> re.Pattern[str]:
+    return re.compile(f"(?:^|/)(?:{pattern})(?:/|$)")
+
+
+def renaming(old: str, others: Sequence[str]) -> str:
+    """Spell the flag that joins a class with the likeliest of some others."""
+    by_folded = {other.casefold(): other for other in others}
+    (new,) = get_close_matches(old.casefold(), by_folded, 1, 0)
+    return f"--rename-class {shlex.quote(f'{old}={by_folded[new]}')}"
 
 
 def choose(subpaths: Sequence[tuple[str, str]], files: Sequence[str]) -> dict[str, Choice]:

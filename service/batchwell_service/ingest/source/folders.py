@@ -7,12 +7,16 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from batchwell.errors import InvalidInput
-from batchwell_service.ingest.source.split_names import split_named, split_within, words_of
-from batchwell_service.ingest.source.tree import FileTree, folder_of, folders_above
-from batchwell_service.ingest.source.unused_files import first_few
+from batchwell_service.ingest.source.split_names import (
+    FILLER_WORDS,
+    split_named,
+    split_within,
+    words_of,
+)
+from batchwell_service.ingest.source.tree import FileTree, folder_of, folders_above, is_illustration
+from batchwell_service.ingest.source.unused_files import excluding, first_few
 
 _NO_CLASS = {"images", "imgs", "unknown", "unlabeled"}  # what wraps an unlabelled split
-_FILLER_WORDS = {"set", "data", "dataset", "images", "image", "imgs", "img", "split", "final"}
 _SPLIT_AND_DOMAIN = re.compile(r"([a-z]+|[A-Z][a-z]+)[-_]?([A-Z])")  # CycleGAN's trainA
 
 Folders = dict[str, list[str]]  # the files directly in each folder; a folder ends with "/"
@@ -42,7 +46,7 @@ def by_folder(images: list[str]) -> Folders:
 
 
 def arrange(tree: FileTree, notes: list[str]) -> list[Folder]:
-    """Return the folders in `ImageFolder`'s order. Stray images are left out, with a warning."""
+    """Return the folders in `ImageFolder`'s order. Only illustrations are left out."""
     folders, depth = by_folder(tree.images), tree.flags.class_depth
     if tree.chosen:
         roots = _chosen_roots(tree, folders)
@@ -55,15 +59,16 @@ def arrange(tree: FileTree, notes: list[str]) -> list[Folder]:
             held[path][folder] = files
     classes = {root: _classes(root, held[root.path], depth, notes) for root in roots}
     in_train = {name for root in roots if root.split == "train" for name in classes[root]}
+    real_classes = in_train if len(in_train) > 1 else set()
     arranged = []
     for root, found in classes.items():
         if depth is None:
-            _check_nesting(root.path, found, notes)
-            if len(found) == 1 and found.keys() & _NO_CLASS - in_train:
+            _check_nesting(root.path, found)
+            if len(found) == 1 and found.keys() & _NO_CLASS - real_classes:
                 found[""] = found.popitem()[1]
         for name in sorted(found):
             for folder in sorted(found[name], key=lambda folder: folder[:-1]):
-                arranged.append(Folder(folders[folder], root.split, name))
+                arranged.append(Folder(folders[folder], root.split or tree.own_split, name))
     return _without_index_letters(arranged)
 
 
@@ -95,14 +100,14 @@ def _split_roots(
         return _split_roots(folders, only_split, depth, notes)
     levels = max(folder[len(root) :].count("/") for folder in folders)
     all_named = bool(children) and all(map(split_named, children))
-    if not (depth and levels <= depth):
-        if domains := _domains(root, children) if depth is None and root not in folders else []:
-            return domains
-        if all_named or _loosely_named_splits(root, children, folders, only_split, notes):
-            if only_split and depth == 0:
-                return [_Root(root, only_split)]
-            _check_strays(root, folders, notes)
-            return _roots_of_splits(root, children, folders, only_split, depth)
+    if depth in (None, 1) and root not in folders and (domains := _domains(root, children)):
+        return domains
+    may_be_splits = not (depth and levels <= depth)
+    if may_be_splits and (all_named or _loosely_named_splits(root, children, folders, only_split)):
+        if only_split and depth == 0:
+            return [_Root(root, only_split)]
+        _check_strays(root, folders, notes)
+        return _roots_of_splits(root, children, folders, only_split, depth)
     wrappers = root.split("/")[:-1]
     for above in range(len(wrappers), 0, -1)[:2]:  # a lone split, perhaps with a lone class
         if (lone := split_named(wrappers[above - 1])) and (above == len(wrappers) or not children):
@@ -120,7 +125,7 @@ def _domains(root: str, children: set[str]) -> list[_Root]:
 
 
 def _loosely_named_splits(
-    root: str, children: set[str], folders: Folders, only_split: str | None, notes: list[str]
+    root: str, children: set[str], folders: Folders, only_split: str | None
 ) -> bool:
     """Tell seg_train and seg_test, which are splits, from extra_large and test_tube."""
     named = {child: split for child in children if (split := split_within(child))}
@@ -134,16 +139,16 @@ def _loosely_named_splits(
         return False
     remainders = {
         tuple(
-            word for word in words_of(child) if not split_within(word) and word not in _FILLER_WORDS
+            word for word in words_of(child) if not split_within(word) and word not in FILLER_WORDS
         )
         for child in named
     }
     if len(remainders) > 1:
         if "train" not in named.values() and len(named) < len(children):
             return False
-        notes.append(
-            f"the folders {first_few(sorted(children))} were taken for splits: --split "
-            "NAME=SUBPATH confirms that, and --class-depth 1 makes them classes"
+        raise InvalidInput(
+            f"the folders {first_few(sorted(children))} could be splits or classes: give --split "
+            "NAME=SUBPATH for each split, or --class-depth 1"
         )
     return True
 
@@ -154,6 +159,11 @@ def _roots_of_splits(
     roots, paths = [], dict[str, str]()
     for child in sorted(children):
         split, path = split_within(child) or child.lower(), f"{root}{child}/"
+        if not (split_within(child) or only_split or "pred" in split):
+            raise InvalidInput(
+                f"{path} lies beside the folders of splits, and is named for none: give --split "
+                f"NAME=SUBPATH for each split, or {excluding(child)}"
+            )
         if paths.setdefault(split, path) != path and not only_split:
             raise InvalidInput(
                 f"both {paths[split]} and {path} would be {split}: say which folders form which "
@@ -199,7 +209,7 @@ def _without_index_letters(folders: list[Folder]) -> list[Folder]:
     return folders
 
 
-def _check_nesting(root: str, classes: dict[str, list[str]], notes: list[str]) -> None:
+def _check_nesting(root: str, classes: dict[str, list[str]]) -> None:
     """Catch folders that stand where classes do, but hold whole datasets."""
     inside = {
         name: {part for folder in found for part in folder[len(root) :].split("/")[1:-1]}
@@ -215,23 +225,22 @@ def _check_nesting(root: str, classes: dict[str, list[str]], notes: list[str]) -
             )
     shared = Counter(part for parts in inside.values() for part in parts)
     if len(repeated := sorted(part for part, count in shared.items() if count > 1)) > 1:
-        notes.append(
-            f"the classes are {first_few(sorted(classes))}, and several hold the folders "
+        raise InvalidInput(
+            f"the classes would be {first_few(sorted(classes))}, and several hold the folders "
             f"{first_few(repeated)}: if those are the classes, merge them with --split "
-            "train=SUBPATH for each. If not, --class-depth 1 or 2 settles it"
+            "train=SUBPATH for each. If not, give --class-depth 1 or --class-depth 2"
         )
 
 
 def _check_strays(root: str, folders: Folders, notes: list[str]) -> None:
-    if strays := folders.get(root):
-        sorted_in = sum(len(files) for folder, files in folders.items() if folder.startswith(root))
-        cause = f"{len(strays)} image(s), such as {strays[0]}, lie beside the folders of images"
-        if 2 * len(strays) >= sorted_in:
-            raise InvalidInput(
-                f"{cause}: put all of them in folders, or take all without labels, with "
-                "--class-depth 0 --split train"
-            )
-        notes.append(f"{cause}, and were left out: move them into a folder, or away")
+    if strays := [file for file in folders.get(root, ()) if not is_illustration(file)]:
+        raise InvalidInput(
+            f"{len(strays):,} image(s), such as {strays[0]}, lie beside the folders of images, and "
+            f"would be left out: put them into folders, give {excluding(strays[0])}, or take all "
+            "without labels, with --class-depth 0 --split train"
+        )
+    if root in folders:
+        notes.append(f"the illustration {first_few(folders[root])} is left out")
 
 
 def _common_folder(folders: Collection[str]) -> str:

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 _SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
 _SPLITS = ("train", "val", "test", "extra", "dev", "eval", "holdout", "unlabeled", "unlabelled")
+FILLER_WORDS = {"set", "data", "dataset", "images", "image", "imgs", "img", "split", "final"}
 
 
 def split_named(word: str) -> str | None:
@@ -25,6 +26,11 @@ def split_within(name: str) -> str | None:
     words = [re.sub("(?<=.{3})(set|data|labels?|list|images)$", "", w) for w in words_of(name)]
     splits = set(filter(None, map(split_named, words)))
     return splits.pop() if len(splits) == 1 else None
+
+
+def split_and_no_more(name: str) -> str | None:
+    """Return the split that a name such as val2017 or test_images says. test_tubes says none."""
+    return split_within(name) if len(set(words_of(name)) - FILLER_WORDS) == 1 else None
 
 
 @lru_cache(maxsize=4096)

@@ -18,10 +18,18 @@ IMAGE_SUFFIXES = {
 
 MAX_ILLUSTRATIONS = 20  # a dataset of arrays or tables may come with a few pictures
 _ILLUSTRATIONS = re.compile(r"(^|/)(preview|thumbnail|asset|doc|figure)s?/", re.IGNORECASE)
+_BANNER = re.compile(
+    "cover|banner|logo|preview|teaser|thumbnail|readme|examples?\\b|samples\\b|overview", re.I
+)
 
 
 def is_image(file: str) -> bool:
     return file[file.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def is_illustration(file: str) -> bool:
+    """Whether an image that lies apart from the others is named as a picture of the dataset."""
+    return bool(_ILLUSTRATIONS.search(file) or _BANNER.search(name_of(file)))
 
 
 def folder_of(file: str) -> str:
@@ -51,6 +59,7 @@ class FileTree:
     files: list[str]
     scratch: Path
     flags: Flags
+    own_split: str | None = None  # that which the source's own name says
     chosen: Mapping[str, Choice] = field(default_factory=dict)  # by `--split NAME=SUBPATH`
     beside: Sequence[str] = ()  # the files that those subpaths leave out, other than images
     used: set[str] = field(default_factory=set, init=False)
@@ -64,6 +73,11 @@ class FileTree:
     def others(self) -> list[str]:
         return [file for file in self.files if not is_image(file)]
 
+    @property
+    def has_few_images(self) -> bool:
+        """Whether they are too few, and too little sorted, to be a dataset."""
+        return len(self.images) <= MAX_ILLUSTRATIONS and len(set(map(folder_of, self.images))) < 2
+
     def path(self, file: str) -> Path:
         return Path(self.location(file))
 
@@ -75,9 +89,11 @@ class FileTree:
         return self._locations[folder] + file[len(folder) :]
 
     def split_of(self, file: str, guess: str | None) -> str:
-        """Return the split that `--split` gives a file, or else the layout's guess."""
+        """Return the split that `--split` gives a file, the layout's guess, or the source's own."""
         choice = self.chosen.get(file)
-        return choice.split if choice else self.flags.only_split or guess or "train"
+        return (
+            choice.split if choice else self.flags.only_split or guess or self.own_split or "train"
+        )
 
     def find(self, pattern: str) -> list[str]:
         """Return the files other than images, at any depth, whose name matches in any case."""
