@@ -155,6 +155,27 @@ def test_a_further_band_in_a_jpeg_compressed_tiff(settle, folder):
     assert np.array_equal(pixels_of(stored)[0], Image.open(io.BytesIO(data)).convert("RGB"))
 
 
+def test_a_maps_infrared_is_not_taken_for_alpha(settle, take_in, folder):
+    samples, scale = noise(4), {33550: (1.0, 1.0, 0.0)}
+    write(folder / "x.tif", encode(samples, "TIFF", tiffinfo=scale))
+    assert np.array_equal(pixels_of(settle(folder, "4 bands", "--drop-bands")), [samples[..., :3]])
+    samples[..., 3] = np.where(clear := samples[..., 3] < 99, 0, 255)
+    write(folder / "x.tif", encode(samples, "TIFF", tiffinfo=scale))
+    assert np.array_equal(
+        pixels_of(take_in(folder))[0], np.where(clear[..., None], 255, samples[..., :3])
+    )
+
+
+def test_imagejs_stack_with_one_directory(settle, take_in, folder):
+    first = encode(noise(1)[..., 0], "TIFF", description="ImageJ=1.54f\nimages=2\n")
+    write(folder / "x.tif", first)
+    assert np.array_equal(pixels_of(take_in(folder)), [noise(1)])
+    write(folder / "x.tif", first + (~noise(1)).tobytes())
+    assert np.array_equal(
+        pixels_of(settle(folder, "2 pages", "--pages all")), [noise(1), ~noise(1)]
+    )
+
+
 def stack(kind, frames, **options):
     first, *others = map(Image.fromarray, frames)
     return encode(first, kind, save_all=True, append_images=others, **options)

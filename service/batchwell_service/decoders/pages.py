@@ -130,6 +130,8 @@ def _tiff_page(
     flags: PixelFlags,
 ) -> Page:
     """Read a page through Pillow. Any other bands cannot be seen, so they count as data."""
+    if page.shift:
+        raise ValueError("only the first page of this ImageJ stack can be decoded")
     image.seek(page.number)
     if not page.other_bands:
         return Page(decode_page(image, mode), name, None if page.number else data)
@@ -151,9 +153,8 @@ def _check_dropping(page: TiffPage, name: str, flags: PixelFlags) -> None:
     if not flags.drop_bands:
         kept = "the first" if page.channels == 1 else f"the first {page.channels}"
         raise InvalidInput(
-            f"{name} has {page.band_count} bands, and band {page.other_bands[0] + 1} is declared "
-            f"as neither colour nor alpha: give --drop-bands to keep only {kept}, or save the "
-            "bands that you want as grey or RGB"
+            f"{name} has {page.band_count} bands, and not all are colour or alpha: give "
+            f"--drop-bands to keep only {kept}, or save the bands that you want as grey or RGB"
         )
 
 

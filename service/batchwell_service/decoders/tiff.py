@@ -5,6 +5,7 @@ colour. So here it only decompresses the strips or tiles, as if their bytes were
 """
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from itertools import accumulate
@@ -22,6 +23,7 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK = 0, 1, 2, 3, 5
 _CHANNELS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _PALETTE: 1, _CMYK: 4}  # the others have 3
 _PREMULTIPLIED, _ALPHAS = 1, (1, 2, 999)  # of ExtraSamples. Corel Draw writes 999
 _REDUCED_OR_MASK = 0b101  # of NewSubfileType
+_GEO_TAGS = (33550, 33922, 34264, 34735, 42112)  # GeoTIFF's scale and place, and GDAL's metadata
 _RAW = 1
 # With LZW, Deflate, PackBits, Deflate's older number, LZMA and Zstandard.
 _BYTE_CODECS = (_RAW, 5, 8, 32773, 32946, 34925, 50000)
@@ -31,10 +33,12 @@ _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 class TiffPage:
-    """One directory of a TIFF. `number` is Pillow's for it."""
+    """One image of a TIFF. It lies `shift` bytes past where directory `number` says."""
 
-    def __init__(self, file: BinaryIO, number: int, tags: ImageFileDirectory_v2) -> None:
-        self._file, self.number, self._tags = file, number, tags
+    def __init__(
+        self, file: BinaryIO, number: int, tags: ImageFileDirectory_v2, shift: int = 0
+    ) -> None:
+        self._file, self.number, self._tags, self.shift = file, number, tags, shift
         self._photometric = tags.get(Tag.PhotometricInterpretation, _BLACK_IS_ZERO)
         self._bits = tags.get(Tag.BitsPerSample, (1,))[0]
         self.channels = _CHANNELS.get(self._photometric, 3)
@@ -45,6 +49,7 @@ class TiffPage:
         self._premultiplied = self.alpha_band and kinds[self.alpha_band] == _PREMULTIPLIED
         beyond = range(self.channels, self.band_count)
         self.other_bands = [band for band in beyond if band != self.alpha_band]
+        self._is_map_with_alpha = bool(self.alpha_band) and any(tag in tags for tag in _GEO_TAGS)
 
     @property
     def is_grey(self) -> bool:
@@ -59,12 +64,25 @@ class TiffPage:
     def needs_unpacking(self) -> bool:
         """Whether it has more than Pillow gives, in a form that `unpack` reads."""
         return (
-            (self._bits > 8 or bool(self.other_bands))
+            bool(self._bits > 8 or self.other_bands or self._is_map_with_alpha or self.shift)
             and 8 <= self._bits <= 16
             and (self.is_grey or self._photometric in (_RGB, _CMYK))
             and self._tags.get(Tag.Compression, _RAW) in _BYTE_CODECS
             and self._tags.get(Tag.SampleFormat, (1,))[0] in (1, 2)
         )
+
+    def as_stack(self) -> list["TiffPage"]:
+        """Past 4 GiB, ImageJ writes one directory, and a stack's images one after the other."""
+        tags = self._tags
+        count = re.match(r"(?s)ImageJ=.*\nimages=(\d+)", str(tags.get(Tag.ImageDescription)))
+        if not count or tags.get(Tag.Compression, _RAW) != _RAW:
+            return [self]
+        step = tags[Tag.ImageWidth] * tags[Tag.ImageLength] * self.band_count * self._bits // 8
+        # Other programs copy the description when they save a single page.
+        room = self._file.seek(0, io.SEEK_END) - tags[Tag.StripOffsets][0]
+        if not 0 < int(count[1]) * step <= room:
+            return [self]
+        return [TiffPage(self._file, 0, tags, n * step) for n in range(int(count[1]))]
 
     def unpack(self) -> tuple[Bands, NDArray]:
         """Return its colours and alpha, and its other bands as (H,W,N)."""
@@ -75,15 +93,20 @@ class TiffPage:
         highest = int(colour.max())
         if tags.get(Tag.SampleFormat, (1,))[0] == 2 and highest >> (self._bits - 1):
             raise ValueError("it holds negative numbers; save it with 8 or 16 unsigned bits")
+        alpha = None if self.alpha_band is None else samples[..., self.alpha_band]
+        others = samples[..., self.other_bands]
+        # GDAL declares any fourth band alpha, even infrared. A map's true alpha is a mask.
+        if self._is_map_with_alpha and alpha is not None and _is_mostly_translucent(alpha):
+            alpha, others = None, samples[..., self.channels :]
         bands = Bands(
             colour,
             self._bits if self._bits < 16 else self._declared_bits(highest),
-            None if self.alpha_band is None else samples[..., self.alpha_band],
+            alpha,
             bool(self._premultiplied),
             self._photometric == _WHITE_IS_ZERO,
             tags.get(Tag.Orientation, 1),
         )
-        return bands, samples[..., self.other_bands]
+        return bands, others
 
     def _declared_bits(self, highest: int) -> int | None:
         """Many writers put the image's own maximum in these tags. Only 2^n - 1 gives a depth."""
@@ -142,7 +165,7 @@ class TiffPage:
             yield np.frombuffer(data, np.uint8, height * row_bytes).reshape(height, row_bytes)
 
     def _read(self, offset: int, length: int) -> bytes:
-        self._file.seek(offset)
+        self._file.seek(offset + self.shift)
         data = self._file.read(min(length, _MAX_PAGE_BYTES))
         return data.translate(_REVERSED_BITS) if self._tags.get(Tag.FillOrder) == 2 else data
 
@@ -171,8 +194,13 @@ def tiff_pages(file: BinaryIO) -> list[TiffPage]:
         file.seek(offset)
         (tags := ImageFileDirectory_v2(header)).load(file)
         pages[offset], offset = TiffPage(file, len(pages), tags), tags.next
-    every = list(pages.values())
+    if len(every := list(pages.values())) == 1:
+        return every[0].as_stack()
     return [page for page in every if not page.is_preview_or_mask] or every[:1]
+
+
+def _is_mostly_translucent(alpha: NDArray) -> bool:
+    return bool(((alpha > 0) & (alpha < alpha.max())).mean() > 0.5)
 
 
 def _grey_tiff(strips: list[bytes], codec: int, rows: int, width: int, height: int) -> BinaryIO:
