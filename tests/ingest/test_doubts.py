@@ -17,7 +17,6 @@ from tests.support.files.layouts import encode, write
 from tests.support.files.trees import assert_notes, placed, plant
 
 PAIRS = "old/x7.png old/k2.png old/m5.png new/x7.png new/k2.png new/m5.png"
-DOMAINS = "trainA/0.png trainB/0.png testA/0.png testB/0.png"
 NESTED = "p/a/0.png p/b/0.png q/a/0.png q/b/0.png"
 SPELLED = "train/cat/0.png train/dog/0.png val/Cats/0.png val/dog/0.png"
 # The files, the cause, the way out, and where each file then is.
@@ -43,8 +42,7 @@ TREES = [
         "--exclude LR --class-depth 0",
         "- train:",
     ),
-    (DOMAINS, "halves of pairs", "--class-depth 1", "train:A train:B test:A test:B"),
-    (DOMAINS, "halves of pairs", "--exclude *B --class-depth 0", "train: - test: -"),
+    ("A/0.png B/0.png", "halves of pairs", "--class-depth 1", "train:A train:B"),
     ("bus/0.png train/0.png", "like splits", "--class-depth 1", "train:bus train:train"),
     (PAIRS, "halves of pairs", "--class-depth 1", "train:old " * 3 + "train:new " * 3),
     ("train/0.png query/0.png", "like splits", "--split train=train --split q=query", "train: q:"),

@@ -33,7 +33,7 @@ def test_an_ordinary_folder_has_no_note(take_in, folder):
 @pytest.mark.parametrize(
     ("files", "flags", "expected"),
     [
-        ("trainA/0.png trainB/1.png testA/2.png testB/3.png", {}, "train:A train:B test:A test:B"),
+        ("trainA/0.png trainB/0.png testA/0.png testB/0.png", {}, "train:A train:B test:A test:B"),
         (
             "a/train/0.png b/train/0.png b/test/0.png a/test/0.png",
             {"splits": ["train=*/train", "test=*/test"]},

@@ -53,9 +53,9 @@ def _other_reading(names: Sequence[str], folders: Sequence[Folder]) -> str | Non
     if 3 * sum(bool(split_within(name)) + bool(split_named(name)) for name in names) > len(names):
         return "splits: give --split NAME=SUBPATH for each"
     if kinds := [name for name in names if _KIND_OF_FILE(" ".join(words_of(name)))]:
-        return f"kinds of file, as images and masks are: {_leaving_out(kinds[-1], folders)}"
+        return f"kinds of file, as images and masks are: {_leaving_out(kinds[-1])}"
     if _are_paired(names, folders):
-        return f"the halves of pairs, with the same file names: {_leaving_out(names[-1], folders)}"
+        return f"the halves of pairs, with the same file names: {_leaving_out(names[-1])}"
     if are_sentences(names):
         return "captions: --class-depth 0 gives no labels"
     if all(len(name) <= 2 for name in names) and all(map(_is_index_letter, folders)):
@@ -66,10 +66,8 @@ def _other_reading(names: Sequence[str], folders: Sequence[Folder]) -> str | Non
     return None
 
 
-def _leaving_out(name: str, folders: Sequence[Folder]) -> str:
-    file = next(each.files[0] for each in folders if each.class_name == name)
-    flag = excluding(name if name in file.split("/") else f"*{name}")  # as in trainB/
-    return f"leave out those that are not wanted, as with {flag}, and give --class-depth 0"
+def _leaving_out(name: str) -> str:
+    return f"leave out the unwanted ones, as with {excluding(name)}, and give --class-depth 0"
 
 
 def _is_index_letter(folder: Folder) -> bool:
@@ -79,7 +77,8 @@ def _is_index_letter(folder: Folder) -> bool:
 
 
 def _are_paired(names: Sequence[str], folders: Sequence[Folder]) -> bool:
-    if len(names) > _MOST_SIDES:
+    # CycleGAN's trainA and trainB are published as two classes.
+    if len(names) > _MOST_SIDES or folders[0].class_name not in folders[0].files[0].split("/"):
         return False
     stems = defaultdict[str, set[str]](set)
     for folder in folders:
