@@ -39,6 +39,7 @@ class PackedColumn:
         self.kind, self.channels, self._split = kind, kind.channels, split
         self.holds_files = names is not None
         self._images_path, self._names_path = images, names
+        self._dataset = images.parents[1].name
         self._descriptor = os.open(images, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         weakref.finalize(self, os.close, self._descriptor)
         with images.open("rb") as file:
@@ -82,11 +83,15 @@ class PackedColumn:
         advise_reading(self._descriptor, (self._data_start + starts).tolist(), lengths.tolist())
 
     def damage(self, sample: int, cause: str) -> DatasetUnavailable:
-        path, dataset = self._images_path, self._images_path.parents[1].name
+        path = self._images_path
         return DatasetUnavailable(
-            f"sample {sample} of {dataset}'s {self._split}{self._source_name(sample)} is damaged "
-            f"in {path.parent.name}/{path.name} ({cause}): import {dataset} again, with --replace"
+            f"{self.describe(sample)} is damaged in {path.parent.name}/{path.name} ({cause}): "
+            f"import {self._dataset} again, with --replace"
         )
+
+    def describe(self, sample: int) -> str:
+        """Return a sample's index and split, and the name of its file if that was kept."""
+        return f"sample {sample} of {self._dataset}'s {self._split}{self._source_name(sample)}"
 
     def _source_name(self, sample: int) -> str:
         try:

@@ -30,7 +30,7 @@ def check_batch(job: Job, settings: Settings) -> None:
         raise TooLarge(
             f"decoding, size and ops need up to {needed:,} bytes of memory for a batch, past the "
             f"limit of {settings.max_in_flight_bytes:,}: make smaller images on the way, ask for "
-            "fewer, or import large images with --ops"
+            f"fewer, or import large images with --ops{job.image.blame_for_memory()}"
         )
 
 

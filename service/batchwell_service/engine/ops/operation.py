@@ -17,6 +17,10 @@ MAX_PIXELS = 100_000_000
 _MAX_SHAPES = 1 << 14  # each choice may double the shapes that have to be checked
 
 
+class TooManyShapes(TooLarge):
+    """A list cannot be checked, through no fault of any one image."""
+
+
 class Operation(BaseModel):
     """One step of a list. Its fields are torchvision's arguments, in torchvision's order."""
 
@@ -105,7 +109,7 @@ def trace_list(operations: Iterable[Operation], shapes: Shapes) -> list[Shapes]:
     for operation in operations:
         traced += map(Shapes.union, operation.trace(traced[-1]))
         if len(traced[-1]) > _MAX_SHAPES:
-            raise TooLarge(
+            raise TooManyShapes(
                 f"ops: by {operation.name}, the choices allow over {_MAX_SHAPES:,} shapes, which "
                 "is past the limit: crop or resize to one shape between them"
             )

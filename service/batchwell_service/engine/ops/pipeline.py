@@ -9,10 +9,9 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell._core.keys import EpochKey
 from batchwell._core.recipe import check_ops_length
-from batchwell.errors import TooLarge
 from batchwell_service.engine.kernels.images import copy_in, copy_out
 from batchwell_service.engine.ops.draws import Draws, Samples
-from batchwell_service.engine.ops.operation import trace_list
+from batchwell_service.engine.ops.operation import TooManyShapes, trace_list
 from batchwell_service.engine.ops.parser import parse_ops
 from batchwell_service.engine.ops.scratch import apply_calls
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
@@ -59,7 +58,7 @@ class Pipeline:
         for start in range(0, len(shapes), _TRACED_TOGETHER):
             traced = trace_list(self.operations, shapes[start : start + _TRACED_TOGETHER])
             if (allowed := allowed - sum(map(len, traced[1:]))) < 0:
-                raise TooLarge(
+                raise TooManyShapes(
                     f"ops: from {len(shapes):,} stored shapes, the list makes too many to check: "
                     "crop or resize to one shape sooner"
                 )

@@ -53,6 +53,10 @@ class ImageProducer(Producer):
     def draw(self, run: Run) -> Draws | None:
         return None
 
+    def blame_for_memory(self) -> str:
+        """Return a sentence to append to a refusal, which names the image that needs the most."""
+        return ""
+
     def specs(self, step: int, count: int) -> TensorSpecs:
         finish, shape = self.finish, self.finish.image_shape
         if self._context.axes == "NHWC":

@@ -9,13 +9,14 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.specs import ragged_image_specs
 from batchwell._core.protocol.wire import TensorSpecs
-from batchwell.errors import InvalidInput
+from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Images, Shape, copy_out
 from batchwell_service.engine.load.files import FileReader
 from batchwell_service.engine.load.levels import Levels
 from batchwell_service.engine.load.readers import ArrayReader, PixelReader, Reader
 from batchwell_service.engine.ops.draws import Draws
+from batchwell_service.engine.ops.operation import TooManyShapes
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.ops.scratch import apply_calls, buffers, sample_bytes, scratch_bytes
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
@@ -48,7 +49,7 @@ class OpsImageProducer(ImageProducer):
         small = column.row_bytes is not None and column.row_bytes < LARGE_ROW_BYTES
         self._threads = 1 if small else context.threads  # small ones are not worth the hand-over
         key = split_key, type(self._reader), self.pipeline.text, sampler.members_key
-        outputs, self._sample_bytes = _bounds.get(key, 1, lambda: self._measure(sampler.selected()))
+        outputs, self._sample_bytes = _bounds.get(key, 1, lambda: self._check(sampler.selected()))
         if sampler.asked_for_no_augment and self.pipeline.random:
             raise InvalidInput(
                 f"augment=false cannot switch off random steps: {recipe.ops}. Give ops or a "
@@ -75,16 +76,61 @@ class OpsImageProducer(ImageProducer):
             indices = np.concatenate([sampler.indices(step) for step in steps])
             self._sample_bytes = self._measure(indices).sample_bytes
 
+    def blame_for_memory(self) -> str:
+        return self._blame(self._costliest(self._context.sampler.selected()), "needs the most")
+
+    def _check(self, indices: NDArray) -> Bounds:
+        """Measure these samples. If the ops cannot take one of them, the error names it."""
+        try:
+            return self._measure(indices)
+        except (InvalidInput, TooLarge) as error:
+            if isinstance(error, TooManyShapes):
+                raise
+            sample = self._costliest(indices)
+            try:
+                self._measure(np.array([sample]))  # for its own error, since several may fail
+            except (InvalidInput, TooLarge) as own:
+                raise type(own)(f"{own}{self._blame(sample, 'is the cause')}") from None
+            raise
+
+    def _costliest(self, indices: NDArray) -> int:
+        """Return a sample that the ops cannot take, or else the one that needs the most memory."""
+
+        def cost(some: NDArray) -> float:
+            try:
+                return self._measure(some).sample_bytes
+            except (InvalidInput, TooLarge):
+                return math.inf
+
+        _, heights, widths = self.column.shapes(indices).astype(np.int64).T
+        suspects = indices[np.unique(heights << 32 | widths, return_index=True)[1]]
+        while len(suspects) > 1:
+            suspects = max(np.array_split(suspects, 2), key=cost)
+        return int(suspects[0])
+
+    def _blame(self, sample: int, verdict: str) -> str:
+        if isinstance(self.column, FixedColumn):  # whose images are all alike
+            return ""
+        _, height, width = self.column.shapes(np.array([sample]))[0]
+        return (
+            f". An image {width} wide and {height} high, {self.column.describe(sample)} {verdict}: "
+            "to do without it, import again with --replace and --exclude"
+        )
+
     def _checked_shape(self, outputs: Shapes, context: Context) -> Shape:
         """Return the one shape that all samples end in, or refuse."""
         if len(outputs) == 1:
             return tuple(outputs.table[0].tolist())
         some = ", ".join(map(outputs.describe, range(len(outputs))))
         if context.recipe.ops is None:
+            sides = self.column.shapes(selected := context.sampler.selected())[:, 1:]
+            oblong = int(selected[(sides.max(1) / sides.min(1)).argmax()])
+            blame = self._blame(oblong, "is the most oblong") if context.recipe.size else ""
             raise InvalidInput(
                 f"ops: a batch has one shape, and {context.dataset.name}'s images would have "
                 f"several, such as {some}: give "
                 'recipe="imagenet", or ops that end in one, such as "Resize(256), CenterCrop(224)"'
+                f"{blame}"
             )
         settle = "Grayscale(3)" if np.ptp(outputs.channels) else "a crop, or Resize((H, W))"
         raise InvalidInput(
