@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,9 +24,11 @@ from tests.support.processes import COMMAND, ServiceProcess, environment
 IMAGENET = 1_281_167
 
 
-def timed_import(home: Path, name: str, source: Path) -> tuple[float, int]:
+def timed_import(
+    home: Path, name: str, source: Path | str, program: Sequence[str] = COMMAND
+) -> tuple[float, int]:
     """Return the whole command's seconds, and its peak of private memory."""
-    command, peak = [*COMMAND, "import", name, str(source), "--replace"], 0
+    command, peak = [*program, "import", name, str(source), "--replace"], 0
     start = time.perf_counter()
     with subprocess.Popen(command, env=environment(home=home), stdout=subprocess.DEVNULL) as run:
         while run.poll() is None:
