@@ -1,48 +1,60 @@
-"""FOLDER DATA KEY...: put a folder into SeaweedFS, and import each key. Run it isolated."""
+"""FOLDER SCRATCH: put a folder into SeaweedFS, import it, and print JSON. Run it isolated."""
 
+import json
 import os
-import subprocess
+import random
 import sys
-from contextlib import suppress
+import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
-import s3fs
+from batchwell import InvalidInput
+from batchwell_service.cli.commands import app
+from batchwell_service.ingest.files.remote_copy import copy_here
+from tests.support.network.proxy import Relay, cut
+from tests.support.network.seaweed import PORT, seaweed
 
-from tests.support.processes import COMMAND, wait_until
+MIB = 1 << 20
 
 
-def main(folder, data, *keys):
-    os.environ.update(
-        AWS_ACCESS_KEY_ID="test",
-        AWS_SECRET_ACCESS_KEY="test-secret",
-        AWS_ENDPOINT_URL="http://127.0.0.1:8333",
-        AWS_EC2_METADATA_DISABLED="true",
-    )
-    Path(data).mkdir()
-    options = (
-        "-ip=127.0.0.1 -s3 -master.telemetry=false -master.volumeSizeLimitMB=16 -volume.max=32"
-    )
-    server = subprocess.Popen(
-        ["weed", "server", f"-dir={data}", *options.split()], stderr=subprocess.DEVNULL
-    )
+def refusal(function, *arguments, **options):
     try:
-        bucket = s3fs.S3FileSystem()
+        function(*arguments, **options)
+    except InvalidInput as error:
+        return str(error)
 
-        def made():
-            with suppress(Exception):
-                bucket.makedirs("bucket", exist_ok=True)
-                bucket.pipe_file("bucket/ready", b"yes")
-                return True
 
-        wait_until(made, 120)
-        for file in filter(Path.is_file, Path(folder).rglob("*")):
-            bucket.pipe_file(f"bucket/{file.relative_to(folder)}", file.read_bytes())
-        for key in keys:
-            subprocess.run([*COMMAND, "import", key, f"s3://bucket/{key}"])
-    finally:
-        server.kill()
-        server.wait()
+def main(folder, scratch):
+    def copy(key, **variables):
+        os.environ.update(variables)
+        bucket.clear_instance_cache()
+        return copy_here(f"s3://bucket/{key}", scratch, 30, False)
+
+    found = {}
+    with seaweed(scratch / "s3") as bucket:
+        files = filter(Path.is_file, folder.rglob("*"))
+        bucket.pipe({f"bucket/{file.relative_to(folder)}": file.read_bytes() for file in files})
+        for key in ("pets", "pets.zip", "none"):
+            found[key] = refusal(app, ["import", key, f"s3://bucket/{key}"], standalone_mode=False)
+
+        large = random.Random(0).randbytes(MIB) * 51  # s3fs takes over 50 MiB in ranges
+        bucket.pipe({"bucket/large": large, "bucket/changes": large[:MIB]})
+        with Relay(SimpleNamespace(port=PORT), [(MIB, cut)]) as relay:
+            copy("ready", AWS_ENDPOINT_URL=relay.url)
+            tracemalloc.start()
+            copied = copy_here("s3://bucket/large", scratch, 30, False)
+            found["peak"] = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            found["whole after a cut"] = copied.read_bytes() == large and not relay.faults
+
+            def replace(_relay):
+                bucket.pipe_file("bucket/changes", large[:MIB][::-1])
+
+            relay.faults.append((MIB // 2, replace))
+            found["changes"] = refusal(copy, "changes")
+            found["denied"] = refusal(copy, "pets", AWS_SECRET_ACCESS_KEY="hunter2")
+    print(json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(Path, sys.argv[1:]))

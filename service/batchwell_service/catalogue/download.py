@@ -1,7 +1,6 @@
 """Fetches a catalogue dataset and imports it, once for all processes that share a store."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from batchwell_service.ingest.files.addresses import without_secrets
 from batchwell_service.ingest.files.http_download import FetchFailed, fetch
 from batchwell_service.ingest.published import CATALOGUE
 from batchwell_service.store.store import Store
+from batchwell_service.system.full_disk import DiskFull
 from batchwell_service.system.progress import Report
 
 log = logging.getLogger("batchwell.download")
@@ -37,14 +37,14 @@ class Downloader:
         if refusal := self.refusal(name):
             raise refusal
         try:
-            with store.lock(f"download-{name}"):
+            with store.downloads(name) as folder:
                 if name in store.names():  # another process fetched it while this one waited
                     return
-                folder = store.downloads(name)  # it outlives a failure, for the next try
                 for file in CATALOGUE[name].md5s:
                     mirror = self._fetch(name, file, folder, report)
                 import_dataset(store, name, folder, origin=mirror)
-                shutil.rmtree(folder)
+        except DiskFull as error:
+            raise DatasetUnavailable(f"{name} was not downloaded, since {error}") from None
         except (OSError, BatchwellError) as error:
             if name not in store.names():
                 raise _unavailable(name, str(error)) from error

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +15,7 @@ from batchwell_service.ingest.files.addresses import without_secrets
 from batchwell_service.ingest.published import canonical
 from batchwell_service.settings import Settings
 from batchwell_service.store.store import Store
+from batchwell_service.system.full_disk import temporary_folder
 
 
 class Pages(str, Enum):
@@ -141,5 +141,6 @@ def _local(path: str, store: Store | None) -> Iterator[tuple[Path, str | None]]:
     if not is_address(path):
         yield Path(path), None
         return
-    with store.workspace() if store else TemporaryDirectory(prefix="batchwell-") as folder:
-        yield copy_here(path, Path(folder), sys.stderr.isatty()), without_secrets(path)
+    timeout = Settings.from_flags().download_timeout
+    with store.workspace() if store else temporary_folder() as folder:
+        yield copy_here(path, folder, timeout, sys.stderr.isatty()), without_secrets(path)

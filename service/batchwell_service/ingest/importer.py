@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
@@ -23,6 +22,7 @@ from batchwell_service.store.packed_writer import PackedWriter
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
 from batchwell_service.system.cores import usable_cores
+from batchwell_service.system.full_disk import temporary_folder
 
 
 class Built(NamedTuple):
@@ -46,8 +46,8 @@ def import_dataset(
 def dry_run(store: Store, name: str, path: Path, *, replace: bool = False, **options: Any) -> Built:
     """Do all that an import does, but write no image, and nothing in the store."""
     store.check_importable(name := canonical(name), replace)
-    with TemporaryDirectory(prefix="batchwell-") as scratch:
-        return _build(store, name, path, Path(scratch), dry=True, **options)
+    with temporary_folder() as scratch:
+        return _build(store, name, path, scratch, dry=True, **options)
 
 
 def _build(

@@ -18,7 +18,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -34,6 +34,7 @@ from batchwell_service.store.files import (
 )
 from batchwell_service.store.manifest import Journal, Manifest, Version, VersionList
 from batchwell_service.store.version import StoredVersion, read_manifest
+from batchwell_service.system.full_disk import is_full_disk, naming_full_disk
 from batchwell_service.system.shortages import raise_if_shortage
 
 # Only what matches is ever deleted, in case the store shares a folder with other files.
@@ -125,7 +126,7 @@ class Store:
     def workspace(self) -> Iterator[Path]:
         """Lend an empty folder on the store's file system, after clearing any debris."""
         folder = self._scratch / f"work-{uuid.uuid4().hex}"
-        with ExitStack() as cleanup:
+        with self._naming_full_disk(), ExitStack() as cleanup:
             with self.lock("store"):
                 self._sweep()
                 cleanup.callback(folder.with_suffix(".lock").unlink, missing_ok=True)
@@ -134,10 +135,22 @@ class Store:
                 cleanup.callback(delete_folder, folder)
             yield folder
 
-    def downloads(self, name: str) -> Path:
-        """Return the folder for a catalogue dataset's files. Hold the lock `download-NAME`."""
-        (folder := self._made_scratch() / f"download-{name}").mkdir(exist_ok=True)
-        return folder
+    @contextmanager
+    def downloads(self, name: str) -> Iterator[Path]:
+        """Lend one process at a time the folder for a catalogue dataset's files.
+
+        It outlives a failure, for the next try, unless it has filled the disk.
+        """
+        folder = self._scratch / f"download-{name}"
+        with self._naming_full_disk(), self.lock(folder.name):
+            folder.mkdir(exist_ok=True)
+            try:
+                yield folder
+            except Exception as error:
+                if is_full_disk(error):
+                    delete_folder(folder)
+                raise
+            delete_folder(folder)
 
     def commit(self, name: str, built: Path, fingerprint: str, replace: bool) -> None:
         """Make a folder that `DatasetWriter` wrote in a workspace the current version of a name."""
@@ -188,6 +201,11 @@ class Store:
     def lock(self, purpose: str) -> FileLock:
         """Return a lock that all processes on this store share."""
         return FileLock(self._made_scratch() / f"{purpose}.lock")
+
+    def _naming_full_disk(self) -> AbstractContextManager[None]:
+        """Scratch is on the store's disk, since versions are renamed from it into place."""
+        way_out = "keep the store on a larger disk, with --home or BATCHWELL_HOME"
+        return naming_full_disk(f"the store {self.home}", way_out)
 
     def _made_scratch(self) -> Path:
         """A new store is its owner's alone. A folder that exists keeps the mode that it has."""
