@@ -12,7 +12,7 @@ from batchwell import InvalidInput
 from batchwell_service.cli.commands import app
 from batchwell_service.ingest.files.remote_copy import copy_here
 from tests.support.network.proxy import Relay, cut
-from tests.support.network.seaweed import PORT, seaweed
+from tests.support.network.seaweed import PORT, put_at_once, seaweed
 
 MIB = 1 << 20
 
@@ -32,13 +32,14 @@ def main(folder, scratch):
 
     found = {}
     with seaweed(scratch / "s3") as bucket:
-        files = filter(Path.is_file, folder.rglob("*"))
-        bucket.pipe({f"bucket/{file.relative_to(folder)}": file.read_bytes() for file in files})
+        for file in filter(Path.is_file, folder.rglob("*")):
+            put_at_once(str(file.relative_to(folder)), file.read_bytes())
         for key in ("pets", "pets.zip", "none"):
             found[key] = refusal(app, ["import", key, f"s3://bucket/{key}"], standalone_mode=False)
 
         large = random.Random(0).randbytes(MIB) * 51  # s3fs takes over 50 MiB in ranges
-        bucket.pipe({"bucket/large": large, "bucket/changes": large[:MIB]})
+        put_at_once("large", large)
+        put_at_once("changes", large[:MIB])
         with Relay(SimpleNamespace(port=PORT), [(MIB, cut)]) as relay:
             copy("ready", AWS_ENDPOINT_URL=relay.url)
             tracemalloc.start()
@@ -48,7 +49,7 @@ def main(folder, scratch):
             found["whole after a cut"] = copied.read_bytes() == large and not relay.faults
 
             def replace(_relay):
-                bucket.pipe_file("bucket/changes", large[:MIB][::-1])
+                put_at_once("changes", large[:MIB][::-1])
 
             relay.faults.append((MIB // 2, replace))
             found["changes"] = refusal(copy, "changes")

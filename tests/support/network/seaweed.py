@@ -6,7 +6,9 @@ import subprocess
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from urllib.parse import quote
 
+import httpx
 import s3fs
 
 from tests.support.processes import wait_until
@@ -15,6 +17,12 @@ from tests.support.processes import wait_until
 # the same ports cross wires there, whatever their namespaces.
 _PORTS = dict(zip(("s3", "master", "volume", "filer"), count(2000 + os.getpid() % 1500 * 4)))
 PORT = _PORTS["s3"]
+
+
+def put_at_once(key, data):
+    """Put up to 64 MiB into the filer's own database. For its first 15 s, weed takes no others."""
+    address = f"http://127.0.0.1:{_PORTS['filer']}/buckets/bucket/{quote(key)}"
+    httpx.put(address, content=data, trust_env=False, timeout=60).raise_for_status()
 
 
 @contextmanager
@@ -29,6 +37,7 @@ def seaweed(data):
     data.mkdir()
     # Without peers, the master does not wait for an election.
     options = "-ip=127.0.0.1 -s3 -master.telemetry=false -master.peers=none -volume.max=32"
+    options += f" -filer.maxMB=64 -filer.saveToFilerLimit={64 << 20}"
     options += "".join(f" -{part}.port={port}" for part, port in _PORTS.items())
     server = subprocess.Popen(
         ["weed", "server", f"-dir={data}", "-master.volumeSizeLimitMB=1024", *options.split()],
