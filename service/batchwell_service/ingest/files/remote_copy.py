@@ -40,7 +40,7 @@ def copy_here(address: str, folder: Path, timeout: float, show_progress: bool) -
         raise InvalidInput(f"{shown}: give a path, or an s3://, gs://, hf:// or https:// address")
     name = unquote(shown.rstrip("/").rpartition("/")[2])
     target = folder / (name if name.strip(".") and "/" not in name else "source")
-    bar = {"desc": "copying", "leave": False, "disable": not show_progress}
+    bar: dict[str, Any] = {"desc": "copying", "leave": False, "disable": not show_progress}
     try:
         if scheme in _CREDENTIALS:
             _copy_from_cloud(scheme, address, target, bar)
