@@ -197,9 +197,7 @@ def test_a_fourth_channel(take_in, settle, folder):
     assert_holds(take_in(folder).train, IMAGES, NO_LABELS)
     pixels[5, 7, 7, 3] = 9
     np.save(folder / "x", pixels)
-    with pytest.raises(InvalidInput, match=r"fourth channel.*--drop-bands"):
-        take_in(folder)
-    assert_holds(take_in(folder, drop_bands=True).train, IMAGES, NO_LABELS)
+    assert_holds(settle(folder, "fourth channel", "--drop-bands").train, IMAGES, NO_LABELS)
 
 
 @pytest.mark.parametrize("name", ["{}/{}.npz", "{}/{}_0512x0512_flux.npz", "cache/{}/{}.npz"])
@@ -210,3 +208,10 @@ def test_cached_latents_do_not_replace_their_images(take_in, folder, name):
         )
         np.savez(path, latents=np.ones((4, 8, 8), "f4"), original_size=[64, 64])
     assert take_in(folder).train.labels.tolist() == [0, 0, 1, 1]
+
+
+def test_an_array_for_each_colour_image_is_not_three_grey_ones(take_in, folder):
+    for number, image in enumerate(IMAGES):
+        np.save(folder / str(number), image)
+    with pytest.raises(InvalidInput, match="single CHW image"):
+        take_in(folder)

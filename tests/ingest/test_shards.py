@@ -146,8 +146,9 @@ def test_a_json_may_give_the_split(take_in, folder):
 
 
 def test_class_folders_in_a_shard(settle, folder):
-    files = {f"{'ab'[n // 3]}/{n}": PNGS[n] for n in range(6)}
-    tar(folder, {f"{key}.{kind}": files[key] for key in files for kind in ("png", "bin")})
+    keys = [f"{'ab'[n // 3]}/{n}" for n in range(6)]
+    images = {f"{key}.png": png for key, png in zip(keys, PNGS, strict=True)}
+    tar(folder, images | {f"{key}.txt": "a caption" for key in keys})
     stored = settle(folder, "several folders", "--layout image-folders")
     assert_holds(stored.train, IMAGES, [0, 0, 0, 1, 1, 1])
 
@@ -195,3 +196,22 @@ def test_edm_archives_that_name_no_split(settle, folder):
     edm_zip(folder, "more", slice(3, 6))
     stored = settle(folder, "cats/ and more/", "--split train=cats.zip --split test=more.zip")
     assert_holds(stored.test, IMAGES[3:], LABELS[3:])
+
+
+def test_shards_of_nothing_but_arrays(settle, folder):
+    write_shards(folder, lambda n: {"npy": IMAGES[n, 0]})
+    assert_holds(settle(folder, r"\.npy", "--image-column npy").train, IMAGES[:, :1], [-1] * 6)
+
+
+def test_the_first_shards_are_missing(settle, folder):
+    write_shards(folder, labelled)
+    (folder / "train-000000.tar").rename(folder / "train-000003.tar")
+    (folder / "train-000001.tar").unlink()
+    assert len(settle(folder, "before train-000002.tar", "--split train=.").train.images) == 4
+
+
+def test_a_tar_whose_labels_come_after_many_images(settle, folder):
+    images = {f"{n}.png": PNGS[n % 6] for n in range(66)}
+    tar(folder, images | {f"{n}.cls": str(LABELS[n % 6]) for n in range(66)}, "all.tar")
+    stored = settle(folder, r"0\.cls labels the image", "--layout webdataset")
+    assert stored.train.labels.tolist() == LABELS * 11

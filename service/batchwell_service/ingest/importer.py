@@ -74,7 +74,8 @@ def _build(
     shaping = checked_shaping(size, crop, ops, keep_files)
     bar = tqdm(desc="finding the files", unit=" images", leave=False, disable=not show_progress)
     with bar:
-        reading, built = read_source(store, name, path, scratch, **flags), scratch / "built"
+        reading = read_source(store, name, path, scratch, drop_bands=pixels.drop_bands, **flags)
+        built = scratch / "built"
         contents, skip_bad = reading.contents, reading.tree.flags.skip_bad
         bar.set_description(f"reading {contents.layout}", refresh=False)
         if not (ops or keep_files):

@@ -1,11 +1,14 @@
-"""Arrays of other types than uint8, which are taken only where they convert exactly."""
+"""Turns arrays into levels or image files, but only where they convert exactly."""
 
+import io
 from collections.abc import Iterable
 
 import numpy as np
+from PIL import Image
 
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
+from batchwell_service.ingest.arrays.mapping import naming_npy
 
 
 class LevelScale:
@@ -51,3 +54,18 @@ class LevelScale:
             "undo any normalization, or save "
             f"((x - {low:g}) / {high - low:g} * 255).round().astype('uint8')".replace("- -", "+ ")
         )
+
+
+def npy_as_png(data: bytes, name: str) -> bytes:
+    with naming_npy(name):
+        array = np.lib.format.read_array(io.BytesIO(data))
+    first, last = (array.ndim == 3 and array.shape[axis] in (1, 3) for axis in (0, 2))
+    if array.dtype != np.uint8 or not array.size or (array.ndim != 2 and first == last):
+        raise InvalidInput(
+            f"{name} holds {array.dtype} of shape {array.shape}: save each image as uint8, of "
+            "shape HW, or HWC or CHW with C = 1 or 3"
+        )
+    pixels = np.atleast_3d(array.transpose(1, 2, 0) if first else array)
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    picture.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()

@@ -54,6 +54,10 @@ def read_arrays(
     tree.used.update(files)
     suffixes = "|".join({file.rpartition(".")[2] for file in files})
     images, labels, unread = by_role([arrays_of(file) for file in files], tree.flags)
+    if len(images) > 2 and all(len(each.header.shape) == each.rows == 3 for each in images):
+        raise InvalidInput(
+            f"{images[0]} and the others may each be a single CHW image: stack them into one array"
+        )
     others = tree.find_companions(rf"(.*[-_])?(labels?|y|targets?)([-_].*)?\.({suffixes})")
     beside = [each for file in others if file in tree.beside for each in arrays_of(file)]
     parts = into_parts(tree, images, labels, beside)

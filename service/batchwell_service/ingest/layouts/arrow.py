@@ -80,8 +80,9 @@ def _opened(path: Path) -> Iterator[Table]:
     def stored_batches() -> Iterator[Any]:
         if is_stream:
             mapped.seek(0)
-            return iter(pyarrow.ipc.open_stream(mapped))
-        return map(reader.get_batch, range(reader.num_record_batches))
+            yield from pyarrow.ipc.open_stream(mapped)
+        else:
+            yield from map(reader.get_batch, range(reader.num_record_batches))
 
     errors = pyarrow.ArrowException, OSError
     whole = expecting_whole(path.name, "Arrow file", *errors, way_out="save it again")

@@ -46,9 +46,13 @@ def read(tree: FileTree) -> Contents | None:
     return replace(contents, notes=[*notes, *contents.notes])
 
 
+def _h5py() -> Any:
+    return import_extra("h5py", "hdf5", "reading an HDF5 file")
+
+
 @contextmanager
 def _opened(path: Path, key: str = "/") -> Iterator[Any]:
-    h5py = import_extra("h5py", "hdf5", f"reading {path.name}")
+    h5py = _h5py()
     whole = expecting_whole(path.name, "HDF5 file", OSError, KeyError, RuntimeError)
     with whole, h5py.File(path, "r", locking=False) as file:
         if isinstance(item := file[key], h5py.Dataset):
@@ -57,7 +61,7 @@ def _opened(path: Path, key: str = "/") -> Iterator[Any]:
 
 
 def _check_filters(array: Any, name: str) -> None:
-    import h5py
+    h5py = _h5py()
 
     properties = array.id.get_create_plist()
     for code, _, _, title in map(properties.get_filter, range(properties.get_nfilters())):
@@ -89,7 +93,7 @@ def _arrays(group: Any, prefix: str = "", above: tuple[Any, ...] = ()) -> Iterat
 
     h5py's `visititems` passes over soft and external links, and over an object's second name.
     """
-    import h5py
+    h5py = _h5py()
 
     for name in group:
         is_external = isinstance(group.get(name, getlink=True), h5py.ExternalLink)

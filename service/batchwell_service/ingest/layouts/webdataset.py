@@ -1,63 +1,40 @@
 """WebDataset's tar shards: for each sample an image, and perhaps a .cls or a .json."""
 
-import io
-import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import islice
-from typing import Any, NamedTuple
-
-import numpy as np
-from PIL import Image
 
 from batchwell.errors import BatchwellError, InvalidInput
-from batchwell_service.ingest.arrays.mapping import naming_npy
+from batchwell_service.ingest.arrays.conversion import npy_as_png
 from batchwell_service.ingest.files.shard_samples import Sample, into_samples, members_of
-from batchwell_service.ingest.source.classes import (
-    TAKE_THE_IMAGES_ALONE,
-    as_id,
-    is_several_labels,
-    numbered,
-)
+from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, numbered
 from batchwell_service.ingest.source.contents import Contents, Encoded
-from batchwell_service.ingest.source.headings import label_heading, says_split
-from batchwell_service.ingest.source.label_fields import could_name_labels, unrecognised_labels
 from batchwell_service.ingest.source.shard_series import check_series
-from batchwell_service.ingest.source.split_names import natural_order, split_named, split_of_path
-from batchwell_service.ingest.source.tree import FileTree, folder_of, is_image, name_of
-from batchwell_service.ingest.source.unused_files import first_few, is_noise
+from batchwell_service.ingest.source.split_names import natural_order, split_of_path
+from batchwell_service.ingest.source.tree import FileTree, folder_of, name_of
+from batchwell_service.ingest.source.unused_files import is_noise
+from batchwell_service.ingest.tables.shard_rows import Row, ShardSurvey, is_label, is_picture
 
 EXPECTS = "WebDataset shards: train-000000.tar, with an image and a .cls for each sample"
 RANK = 25
 
 _TAR = r".*\.(tar|tgz|tar\.(gz|bz2|xz))"
 _SHARD = re.compile(r"(.*?)(\d{3,})(-of-\d+)?\.(tar|tgz|tar\.\w+)", re.IGNORECASE)
-_LABEL = re.compile(r"(.*\.)?(cls2?|class|label)(\.(txt|id|json))?").fullmatch  # of a kind
-_MASK = re.compile(r"mask|seg|depth|label|annot").search
-_DOCUMENT = re.compile(r"\D*\.(txt|json|csv|md|ya?ml)").fullmatch  # such as classes.txt
-_LONGEST_LABEL = 1024  # bytes
-
-
-class _Row(NamedTuple):
-    """A sample that has an image."""
-
-    place: int  # of the image in its shard
-    split: str
-    label: str | None
 
 
 def read(tree: FileTree) -> Contents | None:
     tars = sorted(tree.find_data(_TAR), key=natural_order)
     if not any(_is_shard(tree, file) for file in tars[:8]):
+        _check_no_loose_labels(tree)
         return None
     # A shard that is empty or odd must not pass for a stray archive.
     series = {_series_of(file) for file in tars if _is_shard(tree, file)}
     shards = [file for file in tars if _series_of(file) in series]
     tree.used.update(shards)
     check_series(tree, {file: tree.split_of(file, split_of_path(file)) for file in shards})
-    survey = _Survey(tree)
+    survey = ShardSurvey(tree)
     rows = survey.settled({file: list(survey.rows_of(file)) for file in shards})
     every = [row for found in rows.values() for row in found]
     ids, class_names = numbered(row.label for row in every if row.label)
@@ -91,11 +68,9 @@ def _is_shard(tree: FileTree, file: str) -> bool:
     with suppress(BatchwellError), closing(members_of(tree.path(file), lambda *_: False)) as every:
         samples = into_samples([each for each in islice(every, 64) if not is_noise(each.name)])
         kinds = {kind for each in samples for kind in each.members}
-        if any(map(_LABEL, kinds)) and ("cls" in kinds or any(map(_is_picture, kinds))):
+        if any(map(is_label, kinds)) and ("cls" in kinds or any(map(is_picture, kinds))):
             return True
-        samples = [
-            each for each in samples if len(each.members) > 1 or _is_picture(min(each.members))
-        ]
+        samples = list(filter(_could_hold_an_image, samples))
         if not (named and samples):
             return False
         if all(len(each.members) > 1 for each in samples[:8]):
@@ -105,180 +80,23 @@ def _is_shard(tree: FileTree, file: str) -> bool:
     return bool(named and named[1].endswith("-"))  # if it is a damaged shard, reading it says so
 
 
-class _Survey:
-    """Finds each sample's image, split and label without reading an image."""
+def _could_hold_an_image(sample: Sample) -> bool:
+    kind, *more = sample.members
+    return bool(more) or is_picture(kind) or (kind == "npy" and sample.key[-3:].isdigit())
 
-    def __init__(self, tree: FileTree) -> None:
-        self._tree, self._flags = tree, tree.flags
-        self.notes: list[str] = []
-        self.labelled_by: dict[str, str] = {}  # each field that gave labels, and where it first did
-        self._unread = Counter[str]()  # by kind
-        self._imageless: list[str] = []
-        self._unlabelled: dict[str, str] = {}  # the first such sample of each split
-        self._like_labels: dict[str, bool] = {}  # whether all of a field's values could be classes
-        self._in_folders: str | None = None  # a shard whose samples lie in several
 
-    def rows_of(self, file: str) -> Iterator[_Row]:
-        def wanted(_: int, name: str, size: int) -> bool:
-            return name.lower().endswith(".json") or (size <= _LONGEST_LABEL and not is_image(name))
-
-        samples = into_samples(list(members_of(self._tree.path(file), wanted)))
-        if (
-            len({folder_of(each.key) for each in samples if any(map(_is_picture, each.members))})
-            > 1
-        ):
-            self._in_folders = file
-        for sample in samples:
-            where = f"{sample.key} in {file}"
-            if (image := self._image_of(sample, where)) is None:
-                names = [member.name for member in sample.members.values()]
-                if len(names) == 1 and (is_noise(names[0]) or _DOCUMENT(names[0])):
-                    self._unread.update(sample.members.keys())
-                else:
-                    self._imageless.append(f"{where}, which has {_listed(sample.members)}")
-                continue
-            fields = self._fields_of(sample, where)
-            label, field = (None, None) if self._flags.unlabelled else self._label_in(fields, where)
-            taken = {image, field}
-            if field and field not in sample.members:
-                taken.update(kind for kind in sample.members if kind.endswith("json"))
-            self._unread.update(kind for kind in sample.members if kind not in taken)
-            own = (split_named(str(fields[name])) for name in fields if says_split(name))
-            split = self._tree.split_of(file, split_of_path(file) or next(own, None))
-            if label is None:
-                self._unlabelled.setdefault(split, where)
-            yield _Row(sample.members[image].place, split, label)
-
-    def settled(self, rows: dict[str, list[_Row]]) -> dict[str, list[_Row]]:
-        """Raise the doubts that only all the shards together show, and return the rows to keep."""
-        skip_bad = self._flags.skip_bad
-        if self._imageless:
-            if not (skip_bad and any(rows.values())):
-                raise InvalidInput(
-                    f"{len(self._imageless):,} sample(s) have no image, such as "
-                    f"{self._imageless[0]}: name its member with --image-column NAME, convert an "
-                    "unknown format to PNG, or leave such samples out with --skip-bad"
-                )
-            self.notes.append(
-                f"left out {len(self._imageless):,} sample(s) with no image, such as "
-                f"{self._imageless[0]}"
-            )
-        if not self._flags.unlabelled:
-            self._check_label_fields(min(rows))
-        labelled = {row.split for found in rows.values() for row in found if row.label}
-        partly = labelled.intersection(self._unlabelled).difference(self._flags.unlabelled_splits)
-        kept = {
-            file: [row for row in found if row.label or row.split not in partly]
-            for file, found in rows.items()
-        }
-        if lacking := sum(map(len, rows.values())) - sum(map(len, kept.values())):
-            cause = f"{lacking:,} sample(s) with no label, such as {self._unlabelled[min(partly)]}"
-            if not skip_bad:
-                raise InvalidInput(
-                    f"among labelled samples there are {cause}: leave them out with --skip-bad, or "
-                    f"{TAKE_THE_IMAGES_ALONE}"
-                )
-            self.notes.append(f"left out {cause}")
-        if self._unread:
-            kinds = first_few([f"{n:,} .{kind}" for kind, n in self._unread.most_common()])
-            self.notes.append(f"the shards' other members are left out: {kinds}")
-        return kept
-
-    def _check_label_fields(self, file: str) -> None:
-        if len(self.labelled_by) > 1:
-            sources = [f"{field} for {where}" for field, where in self.labelled_by.items()]
+def _check_no_loose_labels(tree: FileTree) -> None:
+    """A tar whose labels all follow its images is not known for a shard until it is unpacked."""
+    if (labels := tree.find(r".*\.cls")) and tree.flags.class_depth is None:
+        stems = {image.rpartition(".")[0] for image in tree.images}
+        for file in (file for file in labels if file[:-4] in stems):
             raise InvalidInput(
-                f"the labels would come from {' and from '.join(sources[:2])}: choose one with "
-                "--label-column NAME"
-            )
-        if self.labelled_by or self._flags.label_column:
-            return
-        if possible := [name for name, is_like in self._like_labels.items() if is_like]:
-            raise unrecognised_labels(file, possible)
-        if self._in_folders:
-            raise InvalidInput(
-                f"{self._in_folders} has no labels, but its samples lie in several folders: if "
-                f"those are classes give --layout image-folders, or else {TAKE_THE_IMAGES_ALONE}"
+                f"{file} labels the image beside it, as in a WebDataset shard: import the tar of "
+                f"these files with --layout webdataset, or {TAKE_THE_IMAGES_ALONE}"
             )
 
-    def _image_of(self, sample: Sample, where: str) -> str | None:
-        if column := self._flags.image_column:
-            name = column.lower().removeprefix(".")
-            kinds = [kind for kind in sample.members if kind == name] or [
-                kind for kind in sample.members if _is_picture(kind) and kind.startswith(f"{name}.")
-            ]
-        else:
-            kinds = list(filter(_is_picture, sample.members))
-        if len(kinds) > 1:
-            raise InvalidInput(
-                f"{where} has several images, {_listed(kinds)}: choose one with --image-column "
-                f"NAME, such as --image-column {kinds[-1]}. If they are different samples, take "
-                "the dots out of their keys"
-            )
-        if kinds and not column and _MASK(kinds[0]):
-            raise InvalidInput(
-                f"{where} has {_listed(sample.members)}, and .{kinds[0]} is not named as a "
-                "photograph is: say which member is the image with --image-column NAME"
-            )
-        return kinds[0] if kinds else None
 
-    def _fields_of(self, sample: Sample, where: str) -> dict[str, Any]:
-        """Return the text of a sample's small members by kind, and its .json's values by key."""
-        fields: dict[str, Any] = {}
-        for kind, member in sample.members.items():
-            if _is_picture(kind):
-                continue
-            try:
-                if member.data is None:
-                    raise ValueError("it is a link, or too long")
-                text = member.data.decode("utf-8-sig")
-                value = json.loads(text) if kind.endswith("json") else text.strip()
-            except (ValueError, RecursionError) as error:
-                needed = kind.endswith("json") or label_heading(kind.split(".")) or _LABEL(kind)
-                if needed and not self._flags.unlabelled:
-                    raise InvalidInput(
-                        f"the .{kind} of {where} cannot be read as a label ({error!s:.100}): mend "
-                        f"it, or {TAKE_THE_IMAGES_ALONE}"
-                    ) from None
-                continue
-            fields = value | fields if isinstance(value, dict) else fields | {kind: value}
-        return fields
-
-    def _label_in(self, fields: dict[str, Any], where: str) -> tuple[str | None, str | None]:
-        """Return the label and its field."""
-        if column := self._flags.label_column:
-            field = column if column in fields else column.lower().removeprefix(".")
-        else:
-            field = (
-                min(filter(_LABEL, fields), key=len, default="") or label_heading([*fields]) or ""
-            )
-        if not field:
-            # Beside a caption, other text is a crawler's notes, such as img2dataset's status.
-            captioned = bool(fields.keys() & {"txt", "caption", "url"})
-            for name, value in fields.items():
-                is_word = isinstance(value, str) and not captioned and value.count(" ") < 3
-                is_like = is_word or as_id(str(value)) is not None
-                if value is not None and could_name_labels(name):
-                    self._like_labels[name] = is_like and self._like_labels.get(name, True)
-        if fields.get(field) is None or not (label := str(fields[field]).strip()):
-            return None, None
-        if is_several_labels(label) or isinstance(fields[field], dict):
-            raise InvalidInput(f"{where} is multi-label ({label:.40}): {TAKE_THE_IMAGES_ALONE}")
-        self.labelled_by.setdefault(field, where)
-        return label, field
-
-
-def _is_picture(kind: str) -> bool:
-    return is_image(f".{kind}")
-
-
-def _listed(kinds: Iterable[str]) -> str:
-    return first_few([f".{kind}" for kind in kinds], 6)
-
-
-def _images_of(
-    tree: FileTree, file: str, rows: dict[int, _Row]
-) -> Iterator[tuple[_Row, str, bytes]]:
+def _images_of(tree: FileTree, file: str, rows: dict[int, Row]) -> Iterator[tuple[Row, str, bytes]]:
     for place, member, data in members_of(tree.path(file), lambda place, *_: place in rows):
         if place in rows:
             name = f"{member} in {file}"
@@ -286,19 +104,4 @@ def _images_of(
                 raise InvalidInput(
                     f"{name} is a link: pack the shard with tar --dereference --hard-dereference"
                 )
-            yield rows[place], name, _as_png(data, name) if member.endswith(".npy") else data
-
-
-def _as_png(data: bytes, name: str) -> bytes:
-    with naming_npy(name):
-        array = np.lib.format.read_array(io.BytesIO(data))
-    first, last = (array.ndim == 3 and array.shape[axis] in (1, 3) for axis in (0, 2))
-    if array.dtype != np.uint8 or not array.size or (array.ndim != 2 and first == last):
-        raise InvalidInput(
-            f"{name} holds {array.dtype} of shape {array.shape}: save each image as uint8, of "
-            "shape HW, or HWC or CHW with C = 1 or 3"
-        )
-    pixels = np.atleast_3d(array.transpose(1, 2, 0) if first else array)
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    picture.save(file := io.BytesIO(), "PNG", compress_level=1)
-    return file.getvalue()
+            yield rows[place], name, npy_as_png(data, name) if member.endswith(".npy") else data
