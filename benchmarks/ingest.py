@@ -16,6 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import batchwell
+from batchwell_service.ingest.layouts import image_folders
+from batchwell_service.ingest.source.flags import Flags
+from batchwell_service.ingest.source.tree import FileTree
 from benchmarks import harness
 from benchmarks.contenders import Work
 from benchmarks.harness import MIB, Trainer
@@ -92,14 +95,42 @@ def photographs(photos: Path, scratch: Path) -> None:
             )
 
 
+def table_joins(scratch: Path) -> None:
+    """Read a table and join it to images that exist only as names. No file is decoded."""
+    rows = np.random.default_rng(0).permutation(1_300_000).tolist()
+    kinds = {
+        "path,label": lambda n, c: (f"train/{c}/{c}_{n}.JPEG",) * 2,
+        "id,label": lambda n, c: (f"train/{n * 2654435761:016x}.jpg", f"{n * 2654435761:016x}"),
+    }
+    for header, names in kinds.items():
+        files, lines = [], [header]
+        for number in rows:
+            file, cell = names(number, label := f"n{number % 1000:08}")
+            files.append(file)
+            lines.append(f"{cell},{label}")
+        (scratch / "labels.csv").write_text("\n".join(lines))
+        files = "\n".join(sorted([*files, "labels.csv"])).split("\n")  # in order in memory too
+        tree = FileTree("big", {"": scratch}, files, scratch, Flags())
+        _ = tree.images, tree.others
+        start = time.process_time()
+        contents = image_folders.read(tree)
+        seconds = time.process_time() - start
+        print(
+            f"{header}: {contents.count:,} rows, {len(contents.class_names)} classes, {seconds:.1f} s of CPU"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar10", type=Path, help="its .bin files; else noise of its size")
     parser.add_argument("--photos", type=Path, help="class folders of JPEGs, to measure instead")
+    parser.add_argument("--tables", action="store_true", help="measure label tables instead")
     args = parser.parse_args()
     print(harness.machine())
     with tempfile.TemporaryDirectory() as temporary:
         scratch, home = Path(temporary), Path(temporary, "home")
+        if args.tables:
+            return table_joins(scratch)
         if args.photos:
             return photographs(args.photos, scratch)
         files = args.cifar10 or harness.write_noise_like_cifar10(scratch / "noise")

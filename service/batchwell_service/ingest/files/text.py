@@ -1,9 +1,8 @@
 """Text files that come with datasets."""
 
-import csv
 import gzip
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -11,18 +10,25 @@ from typing import Any, TextIO
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.faults import check_unpacked, naming_damage
 
-_AS_COMMAS = str.maketrans(";\t", ",,")
 _LONGEST_LINE = 1 << 24
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
+    """Line ends are left as they are, since a table's cell may hold one."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with naming_damage(path), opener(path, "rt", encoding="utf-8-sig") as file:
+    with (
+        naming_damage(path),
+        opener(path, "rt", encoding="utf-8-sig", errors=errors, newline="") as file,
+    ):
         try:
             yield file
         except UnicodeDecodeError:
-            raise InvalidInput(f"{path.name} is not UTF-8 text: save it as UTF-8") from None
+            raise _not_utf8(path) from None
+
+
+def _not_utf8(path: Path) -> InvalidInput:
+    return InvalidInput(f"{path.name} is not UTF-8 text: save it as UTF-8")
 
 
 def lines_of(file: TextIO, path: Path) -> Iterator[str]:
@@ -36,28 +42,25 @@ def lines_of(file: TextIO, path: Path) -> Iterator[str]:
         yield line
 
 
-def read_rows(path: Path) -> Generator[tuple[int, list[str]], None, None]:
-    """Yield the line number and cells of each row that is not blank.
-
-    No value in these files holds a comma, a semicolon or a tab, so any of them ends a cell.
-    """
+def read_text(path: Path) -> str:
+    """Return a whole file, within the limit for a compressed one."""
+    blocks: list[str] = []
     with open_text(path) as file:
-        rows = csv.reader(
-            (line.translate(_AS_COMMAS) for line in lines_of(file, path)), skipinitialspace=True
-        )
-        try:
-            for cells in rows:
-                while cells and not cells[-1].strip():
-                    cells.pop()
-                if cells:
-                    yield rows.line_num, cells
-        except csv.Error as error:
-            raise InvalidInput(f"{path.name}, line {rows.line_num}: {error}") from None
+        while block := file.read(_LONGEST_LINE):
+            if "\0" in block:  # as in UTF-16 without a BOM
+                raise _not_utf8(path)
+            check_unpacked(path, len(blocks) * _LONGEST_LINE)
+            blocks.append(block)
+    return "".join(blocks)
+
+
+def read_lines(path: Path) -> list[str]:
+    """Return the lines that are not blank, without the spaces around them."""
+    return list(filter(None, map(str.strip, read_text(path).splitlines())))
 
 
 def read_json(path: Path) -> Any:
-    with open_text(path) as file:
-        text = file.read()
+    text = read_text(path)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -67,8 +70,7 @@ def read_json(path: Path) -> Any:
 def read_class_names(path: Path | None, classes: int) -> list[str]:
     if path is None:
         return []
-    with open_text(path) as file:
-        names = [line.strip() for line in file if line.strip()]
+    names = read_lines(path)
     if len(names) != classes:
         raise InvalidInput(
             f"{path.name} has {len(names)} lines, not the names of {classes} classes: mend it, or "

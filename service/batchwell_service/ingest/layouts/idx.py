@@ -12,7 +12,7 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.faults import check_unpacked, naming_damage
-from batchwell_service.ingest.files.text import read_rows
+from batchwell_service.ingest.files.text import read_lines
 from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.ingest.source.tree import FileTree, name_of
 
@@ -102,7 +102,7 @@ def _emnist_kind(tree: FileTree, found: list[str]) -> str:
 def _characters(tree: FileTree, kind: str) -> list[str]:
     """A line of the mapping has a label and its character's code. The letters count from 1."""
     path = tree.optional_path(rf"{kind}-mapping\.txt")
-    rows = [" ".join(cells).split() for _, cells in read_rows(path)] if path else []
+    rows = [re.split(r"[\s,;]+", line) for line in read_lines(path)] if path else []
     if not all(
         len(row) > 1 and all(re.fullmatch("[0-9]{1,3}", cell) for cell in row) for row in rows
     ):

@@ -1,10 +1,7 @@
 """Image files, labelled and split by their folders and by the tables that name them."""
 
-import gc
 import re
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.layouts import LAST_RESORT
@@ -13,8 +10,8 @@ from batchwell_service.ingest.source.contents import Contents, Encoded
 from batchwell_service.ingest.source.folders import Folder, arrange, by_folder
 from batchwell_service.ingest.source.split_names import split_of_path
 from batchwell_service.ingest.source.tree import FileTree, folder_of
-from batchwell_service.ingest.tables.finding import find_listings
-from batchwell_service.ingest.tables.join import Joined, join
+from batchwell_service.ingest.tables.finding import find_tables
+from batchwell_service.ingest.tables.join import join
 from batchwell_service.ingest.tables.listing import Listing
 
 EXPECTS = (
@@ -27,12 +24,12 @@ def read(tree: FileTree) -> Contents | None:
     if not tree.images:
         return None
     notes: list[str] = []
-    with _without_garbage_collection():
-        listings = find_listings(tree, notes)
-        folders = _folders(tree, listings, notes)
-        joined = join(tree, folders, listings, notes)
-    tree.used.update(tree.images)  # those that are left out have a warning of their own
-    notes += _doubts(tree, folders, joined)
+    tables = find_tables(tree)
+    folders = _folders(tree, tables.listings, notes)
+    joined = join(tree, folders, tables, notes)
+    tree.used.update(tree.images)  # those that are left out have a note of their own
+    if not joined.labelled_by:
+        notes += check_class_folders(tree, folders)
 
     def images() -> Iterator[Encoded]:
         for file, split, label in zip(joined.files, joined.splits, joined.labels, strict=True):
@@ -41,35 +38,21 @@ def read(tree: FileTree) -> Contents | None:
     van_den_oord = not joined.class_names and all(
         re.search(r"(train|valid)_(32x32|64x64)/$", folder_of(each.files[0])) for each in folders
     )
-    layout = "ImageNet (van den Oord)" if van_den_oord else "image folders"
     return Contents(
-        layout,
-        (),
-        images,
-        len(joined.files),
-        joined.class_names,
-        notes,
-        joined.labelled_by,
-        label_counts=Counter(zip(joined.splits, joined.labels, strict=True)),
+        "ImageNet (van den Oord)" if van_den_oord else "image folders",
+        images=images,
+        count=len(joined.files),
+        class_names=joined.class_names,
+        notes=notes,
+        labelled_by=joined.labelled_by,
+        label_counts=joined.label_counts,
     )
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """With a million rows, looking for cycles among them would take a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _folders(tree: FileTree, listings: list[Listing], notes: list[str]) -> list[Folder]:
     """Folders that make no sense do not matter if tables label most of the images."""
-    labelled = [each.images for each in listings if each.labels]
-    by_tables = 2 * sum(map(len, labelled)) > len(tree.images) and not tree.flags.class_depth
+    labelled = sum(len(each.found) for each in listings if each.labels.cells)
+    by_tables = 2 * labelled > len(tree.images) and not tree.flags.class_depth
     about_folders: list[str] = []
     try:
         folders = arrange(tree, about_folders)
@@ -77,16 +60,9 @@ def _folders(tree: FileTree, listings: list[Listing], notes: list[str]) -> list[
         if not by_tables:
             raise
     else:
-        kept = {folder_of(each.files[0]) for each in folders}
-        everything_kept = sum(len(each.files) for each in folders) == len(tree.images)
-        labelled_kept = (folder_of(file) in kept for each in labelled for file in each)
-        if everything_kept or not by_tables or all(labelled_kept):
+        if not by_tables or sum(len(each.files) for each in folders) == len(tree.images):
             notes += about_folders
             return folders
     return [
         Folder(files, split_of_path(path), "") for path, files in by_folder(tree.images).items()
     ]
-
-
-def _doubts(tree: FileTree, folders: list[Folder], joined: Joined) -> list[str]:
-    return [] if joined.labelled_by else check_class_folders(tree, folders)

@@ -2,22 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX
-from batchwell_service.ingest.files.text import read_rows
+from batchwell_service.ingest.files.text import lines_of, open_text
 from batchwell_service.ingest.source.contents import Chunk, Contents
 from batchwell_service.ingest.source.headings import label_heading, plain, says_id
 from batchwell_service.ingest.source.split_names import split_of_path
 from batchwell_service.ingest.source.tree import FileTree, name_of
+from batchwell_service.ingest.tables.formats import parse_csv
 
 EXPECTS = "MNIST as CSV, gzipped or not: train.csv and test.csv, with 784 levels in each row"
 RANK = 20
@@ -25,14 +27,28 @@ RANK = 20
 _SIDE, _LEVELS, _CHUNK_ROWS = 28, 28 * 28, 4096
 _USUAL_NAME = r"(.*[-_])?(train|test)\.csv"
 _PIXEL_HEADING = re.compile(r"[a-z]*\d+([xc]\d+)?")
+_MARKS = ",;\t"
 
-Row = tuple[int, list[str]]
+
+class _Line(NamedTuple):
+    """A line that is not blank."""
+
+    place: int  # counted from 1
+    text: str
+
+    @property
+    def mark(self) -> str:
+        return max(_MARKS, key=self.text.count)
+
+    @property
+    def cells(self) -> list[str]:
+        return [cell.strip(' "') for cell in self.text.split(self.mark)]
 
 
 class _Columns(NamedTuple):
     """Where a file has what."""
 
-    width: int
+    top: _Line  # the first row
     levels: list[int]
     label: int | None
 
@@ -57,9 +73,14 @@ def read(tree: FileTree) -> Contents | None:
 
 
 def _is_wide(path: Path) -> bool:
-    with suppress(InvalidInput), closing(read_rows(path)) as rows:
-        return any(len(cells) > _LEVELS // 2 for _, cells in islice(rows, 50))
+    with suppress(InvalidInput), closing(_lines(path)) as lines:
+        return any(_is_of_levels(line) for line in islice(lines, 50))
     return False
+
+
+def _is_of_levels(line: _Line) -> bool:
+    """A long caption may have as many commas, but not such short cells."""
+    return len(line.cells) > _LEVELS // 2 and sum(" " in cell for cell in line.cells) < 10
 
 
 def _splits(tree: FileTree, files: list[str]) -> dict[str, str]:
@@ -85,30 +106,36 @@ def _splits(tree: FileTree, files: list[str]) -> dict[str, str]:
     return splits
 
 
-def _is_heading(row: Row) -> bool:
-    cells = [cell.strip() for cell in row[1]]
-    if cells[-2:] in ([str(n - 1), str(n)] for n in (_LEVELS - 1, _LEVELS)):
+def _lines(path: Path) -> Generator[_Line, None, None]:
+    """Yield the lines that are not blank, without the empty cells at their ends."""
+    with open_text(path) as file:
+        for number, line in enumerate(lines_of(file, path), 1):
+            if text := line.rstrip(f" \r\n{_MARKS}"):
+                yield _Line(number, text)
+
+
+def _is_heading(line: _Line) -> bool:
+    if line.cells[-2:] in ([str(n - 1), str(n)] for n in (_LEVELS - 1, _LEVELS)):
         return True  # pandas numbers the columns that have no name
-    return sum(cell[:1].isdigit() and "x" not in cell.lower() for cell in cells) <= 10
+    return sum(cell[:1].isdigit() and "x" not in cell.lower() for cell in line.cells) <= 10
 
 
-def _data(path: Path) -> Iterator[Row]:
-    return dropwhile(_is_heading, read_rows(path))
+def _data(path: Path) -> Iterator[_Line]:
+    return dropwhile(_is_heading, _lines(path))
 
 
 def _columns(tree: FileTree, file: str, notes: list[str]) -> _Columns:
     path, asked = tree.path(file), tree.flags.label_column
-    header = max(
-        (cells for _, cells in takewhile(_is_heading, read_rows(path))), key=len, default=[]
-    )
+    above = (line.cells for line in takewhile(_is_heading, _lines(path)))
+    header = max(above, key=len, default=[])
     if (first := next(_data(path), None)) is None:
         raise InvalidInput(f"{path.name} has no row of {_LEVELS} levels between commas")
-    width = len(first[1])
+    width = len(first.cells)
     if len(header) > _LEVELS // 2 and len(header) != width:
         raise InvalidInput(
-            f"{path.name}, line {first[0]} has {width} cells, and the header {len(header)}"
+            f"{path.name}, line {first.place} has {width} cells, and the header {len(header)}"
         )
-    headings = [cell.strip() for cell in header] if len(header) == width else []
+    headings = header if len(header) == width else []
     label = None
     if asked and asked.isdigit() and 0 < int(asked) <= width and width > _LEVELS:
         label = int(asked) - 1
@@ -121,7 +148,7 @@ def _columns(tree: FileTree, file: str, notes: list[str]) -> _Columns:
             f"--label-column {asked}: give a heading of {path.name}, or a number from 1"
         )
     if label is None and len(rest) == _LEVELS + 1:
-        label = odd[0] if len(odd) == 1 else _label_at_an_end(path, rest[0], rest[-1], notes)
+        label = odd[0] if len(odd) == 1 else _first_if_labels(path, first, rest[0], rest[-1])
         rest.remove(label)
     elif label is not None and odd and len(rest) - len(odd) == _LEVELS:
         notes.append(
@@ -131,50 +158,69 @@ def _columns(tree: FileTree, file: str, notes: list[str]) -> _Columns:
         rest = [n for n in rest if n not in odd]
     if len(rest) != _LEVELS or (len(odd) == 1 and label is None):
         raise InvalidInput(
-            f"{path.name}, line {first[0]} has {width} cells, not {_LEVELS} levels and perhaps a "
-            "label: save other images as a .npy array"
+            f"{path.name}, line {first.place} has {width} cells, not {_LEVELS} levels and perhaps "
+            "a label: save other images as a .npy array"
         )
-    return _Columns(width, rest, label)
+    if headings and not set(odd) & set(rest):  # a join may have put pixel10 before pixel2
+        rest.sort(key=lambda n: list(map(int, re.findall(r"\d+", headings[n]))))
+    return _Columns(first, rest, label)
 
 
-def _label_at_an_end(path: Path, first: int, last: int, notes: list[str]) -> int:
-    """The label is first, unless that column looks like a corner's level and the last does not."""
-    firsts, lasts = set[float](), set[float]()
-    for count, (_, cells) in enumerate(_data(path)):
-        with suppress(ValueError, IndexError):  # reading the row says what is wrong with it
-            firsts.add(float(cells[first]))
-            lasts.add(float(cells[last]))
-        if count > 1000 and len(firsts) > 1:
+def _first_if_labels(path: Path, top: _Line, first: int, last: int) -> int:
+    """The label is first, unless that column looks like a corner's level or a row's number."""
+    firsts, lasts = set[int](), set[int]()
+    for numbers in _blocks(path, top, [first, last], highest=np.inf):
+        firsts.update(numbers[:, 0].tolist())
+        lasts.update(numbers[:, 1].tolist())
+        if len(firsts) > 1:
             break
-    blank, noisy = firsts == {0} and len(lasts) > 1, max(firsts, default=0) > 100
-    if (blank or noisy) and max(lasts, default=0) < 100 and len(lasts) > 1:
-        notes.append(
-            f"{path.name} names no label column, and the last looks more like one than the first, "
-            f"so it was taken: --label-column {last + 1} or --label-column {first + 1} settles it"
+    if (firsts == {0} and len(lasts) > 1) or max(firsts) > 100:
+        raise InvalidInput(
+            f"{path.name} names no label column, and its first does not look like one: give "
+            f"--label-column {last + 1} for the last, or --label-column {first + 1}"
         )
-        return last
     return first
 
 
 def _chunks(split: str, path: Path, columns: _Columns) -> Iterator[Chunk]:
     transposed = "emnist" in path.name.lower()  # as in its IDX files
     wanted = [*columns.levels, *([] if columns.label is None else [columns.label])]
-    rows = (_parse(path, row, columns.width, wanted) for row in _data(path))
-    while block := list(islice(rows, _CHUNK_ROWS)):
-        table = np.stack(block)
+    for numbers in _blocks(path, columns.top, wanted):
+        table = numbers.astype(np.uint8)
         labels = np.full(len(table), -1) if columns.label is None else table[:, -1]
         images = table[:, :_LEVELS].reshape(-1, 1, _SIDE, _SIDE)
         yield Chunk(split, images.swapaxes(2, 3) if transposed else images, labels)
 
 
-def _parse(path: Path, row: Row, width: int, wanted: list[int]) -> NDArray:
-    where, cells = f"{path.name}, line {row[0]}", row[1]
-    if len(cells) != width:
-        raise InvalidInput(f"{where} has {len(cells)} cells, and the first row {width}: mend it")
+def _blocks(path: Path, top: _Line, wanted: list[int], highest: float = 255) -> Iterator[NDArray]:
+    """Yield the wanted columns, some thousand rows at a time."""
+    lines, width = _data(path), len(top.cells)
+    while block := list(islice(lines, _CHUNK_ROWS)):
+        try:
+            numbers = _parse(block, top.mark, width, wanted)
+        except pa.ArrowInvalid:  # which does not know the line
+            numbers = np.concatenate([_parse_one(path, line, top, wanted) for line in block])
+        if len(wrong := np.argwhere(numbers != numbers.clip(0, highest).round())):
+            raise InvalidInput(
+                f"{path.name}, line {block[wrong[0, 0]].place} has {numbers[tuple(wrong[0])]:g}: "
+                "give whole numbers from 0 to 255"
+            )
+        yield numbers
+
+
+def _parse(lines: list[_Line], mark: str, width: int, wanted: list[int]) -> NDArray:
+    kinds = [pa.string()] * width
+    for number in wanted:
+        kinds[number] = pa.float64()
+    cells = parse_csv("\n".join(line.text for line in lines), mark, kinds)
+    return np.stack([cells.column(number).to_numpy() for number in wanted], axis=1)
+
+
+def _parse_one(path: Path, line: _Line, top: _Line, wanted: list[int]) -> NDArray:
+    where, width = f"{path.name}, line {line.place}", len(top.cells)
+    if (count := len(line.cells)) != width:
+        raise InvalidInput(f"{where} has {count} cells, and the first row {width}: mend it")
     try:
-        numbers = np.array([cells[n] for n in wanted], float)
-    except ValueError as error:
-        raise InvalidInput(f"{where}: {error!s:.100}") from None
-    if (wrong := numbers[numbers != numbers.clip(0, 255).round()]).size:
-        raise InvalidInput(f"{where} has {wrong[0]:g}: give whole numbers from 0 to 255")
-    return numbers.astype(np.uint8)
+        return _parse([line], line.mark, width, wanted)
+    except pa.ArrowInvalid as error:
+        raise InvalidInput(f"{where}: {error!s:.120}") from None

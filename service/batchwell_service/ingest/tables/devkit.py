@@ -5,14 +5,17 @@ import uuid
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.arrays.mapping import field, read_mat
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX, Unpacker
-from batchwell_service.ingest.files.text import open_text
+from batchwell_service.ingest.files.text import read_lines
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.tables.index import stem_of
 from batchwell_service.ingest.tables.listing import Listing
+from batchwell_service.ingest.tables.roles import Labels
+from batchwell_service.ingest.tables.table import Column
 
 DEVKIT = rf".*devkit.*{ARCHIVE_SUFFIX}"
 
@@ -20,27 +23,29 @@ _GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
 _VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})")
 
 
-def validation_images(tree: FileTree) -> dict[str, int]:
+def _validation_images(tree: FileTree) -> dict[int, int]:
     """Return each validation image's line in the ground truth, counted from 1."""
-    named = (file for file in tree.images if "ILSVRC2012_val_" in file)
-    return {file: int(m[1]) for file in named if (m := _VALIDATION_IMAGE.fullmatch(stem_of(file)))}
+    named = ((n, stem_of(file)) for n, file in enumerate(tree.images) if "ILSVRC2012_val_" in file)
+    return {image: int(m[1]) for image, stem in named if (m := _VALIDATION_IMAGE.fullmatch(stem))}
 
 
 def read_devkit(tree: FileTree, given: Path | None = None) -> Listing | None:
     """Read the devkit in the source, or the folder, archive or ground truth that is `given`."""
-    if not (lines := validation_images(tree)) or not (truth := _ground_truth(tree, given)):
+    if not (lines := _validation_images(tree)) or not (truth := _ground_truth(tree, given)):
         return None
     wnids = _wnids(truth.with_name("meta.mat"))
-    with open_text(truth) as file:
-        ids = file.read().split()
+    ids = read_lines(truth)
     if unknown := set(ids) - wnids.keys():
         raise InvalidInput(
             f"{truth.name} has {min(unknown)!r:.40}, which meta.mat lacks: fetch the devkit again"
         )
     if not 1 <= min(lines.values()) <= max(lines.values()) <= len(ids):
         raise InvalidInput(f"{truth.name} has only {len(ids):,} lines: fetch the devkit again")
-    labels: list[str | None] = [wnids[ids[line - 1]] for line in lines.values()]
-    return Listing(truth.name, list(lines), labels, ["val"] * len(lines), "the devkit")
+    classes = [wnids[ids[line - 1]] for line in lines.values()]
+    table = pa.table({"file": [stem_of(tree.images[image]) for image in lines], "label": classes})
+    labels = Labels(Column.of(classes), "the devkit")
+    splits = None if tree.flags.gives_splits else Column.all_of("val", len(lines))
+    return Listing(truth.name, table, 0, np.array(list(lines)), labels, splits)
 
 
 def is_devkit(path: Path) -> bool:

@@ -2,45 +2,97 @@
 
 import os
 import re
+import shlex
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from batchwell.errors import InvalidInput
+from batchwell_service.ingest.files.text import lines_of, open_text
 from batchwell_service.ingest.source.flags import files_under, within
-from batchwell_service.ingest.source.split_names import split_within
-from batchwell_service.ingest.source.tree import FileTree, name_of
+from batchwell_service.ingest.source.headings import label_heading
+from batchwell_service.ingest.source.split_names import split_within, words_of
+from batchwell_service.ingest.source.tree import FileTree, is_image, name_of
 from batchwell_service.ingest.source.unused_files import first_few, is_noise
 from batchwell_service.ingest.tables.devkit import is_devkit, read_devkit
+from batchwell_service.ingest.tables.formats import read_table
 from batchwell_service.ingest.tables.index import ImageIndex
-from batchwell_service.ingest.tables.listing import Listing, read_listing
+from batchwell_service.ingest.tables.listing import Listing, as_listing
+from batchwell_service.ingest.tables.roles import is_named_for_labels
 
-_TABLE = r".*\.(csv|tsv|txt|jsonl|ndjson|lst)(\.gz)?"
+_TABLE = r".*\.((csv|tsv|txt|jsonl|ndjson|lst)(\.gz)?|parquet)"
+_FIRST_LINES = 50
 
 
-def find_listings(tree: FileTree, notes: list[str]) -> list[Listing]:
-    """A fault in a table that was asked for is an error, and in any other a warning."""
+class Tables(NamedTuple):
+    """The tables of a source."""
+
+    index: ImageIndex
+    listings: list[Listing]
+    # For those that name no image but seem to have labels or splits, the doubt if nothing else has.
+    label_doubts: list[str]
+    split_doubts: list[str]
+
+
+def find_tables(tree: FileTree) -> Tables:
+    tables = Tables(index := ImageIndex(tree.images), [], [], [])
     if tree.flags.labels:
-        index = ImageIndex(tree.images)
-        return [_asked_for(tree, index, table) for table in tree.flags.labels]
-    listings = [devkit] if (devkit := read_devkit(tree)) else []
-    files = [f for f in tree.find_companions(_TABLE) if f not in tree.used and not is_noise(f)]
-    if not files:
-        return listings
-    index, faults = ImageIndex(tree.images), []
-    for file in files:
-        stem = name_of(file).rpartition(".")[0]
-        if index.knows(stem) and not split_within(stem):
-            continue  # one image's caption or boxes
-        if re.search("submission|predict", stem, re.IGNORECASE):
-            continue  # a model's labels
+        tables.listings.extend(_asked_for(tree, index, table) for table in tree.flags.labels)
+        return tables
+    if tree.flags.class_depth is None and (devkit := read_devkit(tree)):
+        tables.listings.append(devkit)
+    if tree.flags.class_depth is not None and tree.flags.gives_splits:
+        return tables
+    for file in _candidates(tree, index):
+        cause, headings = f"it names none of them, such as {tree.images[0]}", list[str]()
         try:
-            listing = read_listing(file, tree.path(file), index, tree.flags.label_column, False)
+            table = read_table(tree.path(file), index)
         except InvalidInput as error:
-            faults.append(f"{file} is left out, since {error}")
-            tree.used.add(file)
+            if _mentions_images(tree.path(file), index):
+                raise InvalidInput(f"{error}, or {_leave_out(file)}") from None
+            cause = str(error)
         else:
-            listings += [listing] if listing and listing.images else []
-    notes += faults[:5] + [f"so are {len(faults) - 5:,} more tables"] * (len(faults) > 5)
-    return listings
+            listing, headings = as_listing(file, table, index, tree.flags), table.headings
+            if listing and len(listing.found):
+                tables.listings.append(listing)
+                continue
+            if listing:
+                cause = "each of its names fits several of them, or lies in another folder"
+        doubt = f"{file} seems to be about the images, but {cause}. Mend it, or {_leave_out(file)}"
+        if is_named_for_labels(file) or label_heading(headings) or split_within(name_of(file)):
+            tables.label_doubts.append(doubt)
+        if split_within(name_of(file)) or {"split", "splits"} & {*words_of(name_of(file))}:
+            tables.split_doubts.append(doubt)
+    return tables
+
+
+def _leave_out(file: str) -> str:
+    return f"do without it with --exclude {shlex.quote(file)}"
+
+
+def _candidates(tree: FileTree, index: ImageIndex) -> list[str]:
+    """Pass over one image's caption or boxes, and a model's predictions."""
+    files = (f for f in tree.find_companions(_TABLE) if f not in tree.used and not is_noise(f))
+    stems = {file: name_of(file).rpartition(".")[0] for file in files}
+    of_one_image = index.known(stems.values()) - {"labels", "metadata", "train", "val", "test"}
+    return [
+        file
+        for file, stem in stems.items()
+        if stem not in of_one_image and not re.search("submission|predict", stem, re.IGNORECASE)
+    ]
+
+
+def _mentions_images(path: Path, index: ImageIndex) -> bool:
+    """Whether a file's first lines name images, in whichever encoding. A stem may be by chance."""
+    lines: list[str] = []
+    with suppress(InvalidInput), open_text(path, errors="ignore") as file:
+        lines += islice(lines_of(file, path), _FIRST_LINES)
+    texts = filter(None, (line.replace("\0", "").strip() for line in lines))
+    rows = [{*re.split(r'[\s,;|"]+', text), *re.split(r'[\t,;|"]', text)} for text in texts]
+    known = index.known(cell for row in rows for cell in row)
+    naming = sum(not known.isdisjoint(row) for row in rows)
+    return any(map(is_image, known)) or 3 * naming >= len(rows)
 
 
 def _asked_for(tree: FileTree, index: ImageIndex, table: Path) -> Listing:
@@ -49,13 +101,18 @@ def _asked_for(tree: FileTree, index: ImageIndex, table: Path) -> Listing:
     if is_devkit(path):
         listing = read_devkit(tree, path)
     else:
-        listing = read_listing(file, path, index, tree.flags.label_column, True)
-    if not listing or not listing.images:
+        listing = as_listing(file, read_table(path, index), index, tree.flags)
+    if not listing or not len(listing.found):
         raise InvalidInput(
             f"--labels {table}: it names none of the images, or each twice, such as "
-            f"{first_few(tree.images, 2)}. Give a CSV, TSV, JSON Lines or text file with an "
-            "image's path or name in each row. If two folders have the same names, import one of "
-            "them"
+            f"{first_few(tree.images, 2)}. Give a CSV, TSV, JSON Lines, parquet or text file with "
+            "an image's path or name in each row. If two folders have the same names, import one "
+            "of them"
+        )
+    if not listing.is_used and not split_within(name_of(file)):
+        raise InvalidInput(
+            listing.labels.doubt
+            or f"{file} has no labels: name their column with --label-column, or leave out --labels"
         )
     return listing
 

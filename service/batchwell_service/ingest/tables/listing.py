@@ -1,93 +1,102 @@
 """What one table says of which images."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import compress, repeat
-from pathlib import Path
 
-from batchwell_service.ingest.source.split_names import (
-    as_split,
-    split_named,
-    split_within,
-    words_of,
-)
-from batchwell_service.ingest.source.tree import folder_of, name_of
-from batchwell_service.ingest.source.unused_files import first_few
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchwell._core.arrays import NDArray
+from batchwell_service.ingest.source import headings
+from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
+from batchwell_service.ingest.source.flags import Flags
+from batchwell_service.ingest.source.split_names import split_named, split_within
+from batchwell_service.ingest.source.tree import folder_of, is_image, name_of
 from batchwell_service.ingest.tables import roles
 from batchwell_service.ingest.tables.index import ImageIndex
-from batchwell_service.ingest.tables.text_table import read_table
+from batchwell_service.ingest.tables.table import Column, Table
 
 
 @dataclass
 class Listing:
-    """A table's rows that name an image of the source."""
+    """A table, and the image that each of its rows names."""
 
     file: str
-    images: list[str]
-    labels: list[str | None] | None = None
-    splits: list[str | None] | None = None
-    column: str = ""  # which has the labels
-    is_guess: bool = False  # nothing says that the column has labels, and folders know better
-    names_of_ids: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    table: pa.Table  # with all its columns
+    key: int  # the column that names the images
+    images: NDArray  # for each row, a place in the tree's images, or -1
+    labels: roles.Labels = field(default_factory=roles.Labels)
+    splits: Column | None = None
+    split_doubt: str = ""  # why there are none, although a column is about them
+
+    @property
+    def found(self) -> NDArray:
+        return np.asarray(self.images[self.images >= 0])
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.labels.cells or self.splits)
 
 
-def read_listing(
-    file: str, path: Path, index: ImageIndex, label_column: str | None, asked_for: bool
-) -> Listing | None:
-    """Return None if it names no image, or was merely found and says nothing of them."""
-    if (table := read_table(path, index)) is None:
+def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> Listing | None:
+    """Return None for a table that is not about these images."""
+    if not table.cells.num_rows:
         return None
-    scope, keys, notes = index.scope_of(file), table.columns[table.key], list[str]()
+    key = table.named(flags.image_column)
+    key = roles.find_key(table, index) if key is None else key
+    names, scope = table.text(key), index.scope_of(file)
     own_split = split_within(name_of(file))
     if scope != folder_of(file):
         own_split = own_split or split_named(name_of(folder_of(file)[:-1]))
-    split_column = roles.find_splits(file, table, notes)
-    if table.spaced and not table.headings and not label_column:
-        table = roles.with_whole_names(file, table, split_column, notes)
-    label, is_guess = roles.find_labels(file, table, split_column, label_column, asked_for)
-    others = [n for n in range(len(table.columns)) if n not in (table.key, split_column)]
-    if label is None:
-        if not (own_split or split_column is not None) or (
-            "label" in "".join(words_of(name_of(file))) and not others
-        ):
-            if asked_for:
-                raise roles.which_column(file, table, others)
-            return None
-        if any(not roles.is_row_numbers(table.columns[n], start=None) for n in others):
-            notes.append(str(roles.which_column(file, table, others)))
-    labels = None if label is None else roles.labels_in(file, table, label)
-    unnamed = asked_for and not (table.headings or label_column) and len(keys) > 2
-    if unnamed and label is not None and roles.is_row_numbers(table.columns[label], start=1):
-        notes.append(
-            f"{file}'s labels count its rows, so each image has a class of its own: give a table "
-            "of file,label instead"
-        )
-    splits: list[str | None] = [own_split] * len(keys)
-    if split_column is not None:
-        named = {cell: as_split(cell) or own_split for cell in set(table.columns[split_column])}
-        splits = [named[cell] for cell in table.columns[split_column]]
-    found = list(map(index.find, keys, repeat(scope), splits, labels or repeat(None)))
-    first = next(filter(None, found), "")
-    in_doubt = not asked_for and not own_split and _could_list_classes(keys, labels)
-    if in_doubt and len(keys) < index.count_like(first, scope):
+    others = [n for n in table.numbers if n != key]
+    splits, no_labels = (Column.all_of(text, len(names)) for text in (own_split or "", ""))
+    asked = table.named(flags.label_column)
+    if (split_column := roles.find_splits(table, [n for n in others if n != asked])) is not None:
+        splits = roles.splits_in(table, split_column, own_split or "")
+        others.remove(split_column)
+    # A first search, without labels, spares a table about something else the checks of its labels.
+    images = index.find(names, scope, splits, no_labels)
+    if not (images >= 0).any() and not index.known(names[:100].to_pylist()):
         return None
-    if not all(found):
-        absent = [key for key, image in zip(keys, found, strict=True) if not image]
-        notes.append(
-            f"{len(absent):,} row(s) of {file} name no image, or several, such as "
-            f"{first_few([key[:80] for key in absent[:3]])}: add the images, or give their paths"
+    if not flags.labels and not _is_about_images(file, table, key, others, images, index):
+        return None
+    listing = Listing(file, table.cells, key, images)
+    if flags.labels or flags.class_depth is None:
+        listing.labels = roles.find_labels(file, table, others, flags)
+        if table.cells.num_columns == 1 and roles.is_named_for_labels(file) and not own_split:
+            doubt = f"{file} has only the images' names: add labels, or {TAKE_THE_IMAGES_ALONE}"
+            listing.labels = roles.Labels(doubt=doubt)
+    if listing.labels.cells and len(lost := np.flatnonzero(images < 0)):
+        labels = listing.labels.cells.take(lost)
+        images[lost] = index.find(names.take(lost), scope, splits.take(lost), labels)
+    if flags.gives_splits:
+        return listing
+    if any(splits.values):
+        listing.splits = splits
+    unread = [table.heading(n) for n in others if roles.is_about_splits(table.heading(n))]
+    if unread and split_column is None and listing.labels.column != "one-hot":
+        listing.split_doubt = (
+            f"{file}'s column {unread[0]} does not hold the names of splits: write train, val or "
+            "test there, or put all images into one split with --split train"
         )
-    listing = Listing(file, list(filter(None, found)), is_guess=is_guess, notes=notes)
-    if any(splits):
-        listing.splits = list(compress(splits, found))
-    if labels and label is not None and any(labels):
-        listing.labels = list(compress(labels, found))
-        listing.column = roles.heading_of(table, label)
-        listing.names_of_ids = roles.names_of_ids(table, labels, [n for n in others if n != label])
     return listing
 
 
-def _could_list_classes(keys: Sequence[str], labels: list[str | None] | None) -> bool:
-    """`0 cat` and `1 dog` name classes, even if among the images there are 0.png and 1.png."""
-    return all(map(str.isdigit, keys)) and (labels is None or len(set(labels)) == len(labels))
+def _is_about_images(
+    file: str, table: Table, key: int, others: list[int], images: NDArray, index: ImageIndex
+) -> bool:
+    """Any text may hold an image's name by chance, above all if the images are numbered."""
+    names, found = table.text(key), images[images >= 0]
+    if any(map(is_image, names[:1].to_pylist())):
+        return True
+    if pc.all(pc.ascii_is_decimal(names)).as_py():
+        if not others and not table.headings and roles.is_named_for_labels(file):
+            return False  # a label in each line
+        # `0 cat` and `1 dog` name classes, even if among the images there are 0.png and 1.png.
+        distinct = all(len(table.column(n).values) == len(names) for n in others[:1])
+        if len(found) and distinct and not split_within(name_of(file)):
+            return len(names) >= index.count_like(found[0], index.scope_of(file))
+    is_said = roles.is_named_for_labels(file) or split_within(name_of(file))
+    return bool(
+        is_said or any(map(headings.is_known, table.headings)) or 2 * len(found) > len(names)
+    )
