@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders import PRESETS, TRANSFORMS, Work, remote
+from benchmarks.contenders import LIKE_CIFAR10, PRESETS, TRANSFORMS, Work, remote
 from benchmarks.harness import Trainer, import_into, machine, write_noise_like_cifar10
 from tests.support.data import put, random_split
 from tests.support.processes import ServiceProcess
@@ -53,7 +53,9 @@ def main() -> None:
     pythons = [sys.executable], ["env", "-C", str(other), str(other / ".venv/bin/python")]
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         home = Path(scratch, "home")
-        import_into(home, "cifar10", args.cifar10 or write_noise_like_cifar10(Path(scratch, "in")))
+        import_into(
+            home, LIKE_CIFAR10, args.cifar10 or write_noise_like_cifar10(Path(scratch, "in"))
+        )
         put(home, "digits", {"train": random_split(60_000, (1, 28, 28))})
         if args.photos:
             import_into(home, "files", args.photos)

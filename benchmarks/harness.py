@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.contenders import Work
+from benchmarks.contenders import LIKE_CIFAR10, Work
 from tests.support.processes import COMMAND, ServiceProcess, environment
 
 MIB = 1 << 20
@@ -50,7 +50,7 @@ def cifar10_service(files: Path | None, **settings: object) -> Iterator[ServiceP
     """Serve a new store that holds CIFAR-10, or noise of its size."""
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch, "home")
-        import_into(home, "cifar10", files or write_noise_like_cifar10(Path(scratch, "noise")))
+        import_into(home, LIKE_CIFAR10, files or write_noise_like_cifar10(Path(scratch, "noise")))
         with ServiceProcess(home, COMMAND, **settings) as service:
             yield service
 

@@ -20,7 +20,7 @@ from batchwell_service.ingest.layouts import image_folders
 from batchwell_service.ingest.source.flags import Flags
 from batchwell_service.ingest.source.tree import FileTree
 from benchmarks import harness
-from benchmarks.contenders import Work
+from benchmarks.contenders import LIKE_CIFAR10, Work
 from benchmarks.harness import MIB, Trainer
 from tests.support.processes import COMMAND, ServiceProcess, environment
 
@@ -135,7 +135,7 @@ def main() -> None:
             return photographs(args.photos, scratch)
         files = args.cifar10 or harness.write_noise_like_cifar10(scratch / "noise")
         rounds = [
-            (timed_import(home, "cifar10", files)[0], read_hash_write(files, scratch / "copy"))
+            (timed_import(home, LIKE_CIFAR10, files)[0], read_hash_write(files, scratch / "copy"))
             for _ in range(5)
         ]
         ours, floor = map(statistics.median, zip(*rounds, strict=True))
@@ -150,7 +150,7 @@ def main() -> None:
 
         with ServiceProcess(home, COMMAND) as service:
             for recipe in ("crown-ibp", "realnvp"):
-                works = (Work(recipe, 256, service.url, "", name) for name in ("big", "cifar10"))
+                works = (Work(recipe, 256, service.url, "", name) for name in ("big", LIKE_CIFAR10))
                 with Trainer("remote", next(works)) as big, Trainer("remote", next(works)) as small:
                     harness.alternate([big, small], 5, 2, service.process.pid)
                 print(

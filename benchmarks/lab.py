@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 
 import batchwell
-from benchmarks.contenders import Work
+from benchmarks.contenders import LIKE_CIFAR10, Work
 from benchmarks.harness import MIB, Trainer, cifar10_service, import_into, machine, table
 from benchmarks.scenarios import Rows
 from tests.support.network.careless import metrics
@@ -76,7 +76,7 @@ def _rates(*trainers: Trainer) -> list[float]:
 def ranks_in_lock_step(service: ServiceProcess) -> Rows:
     rows = []
     for budget, name, options in (
-        (13, "cifar10", {"recipe": "realnvp", "batch_size": 256, "wire": "values"}),
+        (13, LIKE_CIFAR10, {"recipe": "realnvp", "batch_size": 256, "wire": "values"}),
         (64, "photos", {"recipe": "imagenet", "batch_size": 32, "indices": [*range(200)] * 20}),
     ):
         limits = {"max_in_flight_bytes": budget * MIB, "cache_bytes": MIB}

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 import batchwell
-from benchmarks.contenders import Work, remote
+from benchmarks.contenders import LIKE_CIFAR10, Work, remote
 from benchmarks.harness import MIB, Trainer, alternate, private_bytes
 from benchmarks.training import training
 from tests.support.data import put, random_split
@@ -67,7 +67,7 @@ def choosing(service: ServiceProcess, base: Work) -> Rows:
     for _ in range(30):
         for step, seconds in waits.items():
             loader = batchwell.Client(base.url).loader(
-                "cifar10", endless=True, batch_size=256, step=step
+                LIKE_CIFAR10, endless=True, batch_size=256, step=step
             )
             start, batches = time.perf_counter(), iter(loader)
             next(batches)
@@ -108,7 +108,7 @@ def crowd(service: ServiceProcess, base: Work) -> Rows:
 
 
 def resuming(_service: ServiceProcess, base: Work) -> Rows:
-    loader = batchwell.Client(base.url).loader("cifar10", recipe="realnvp", batch_size=256)
+    loader = batchwell.Client(base.url).loader(LIKE_CIFAR10, recipe="realnvp", batch_size=256)
     waits: dict[int, list[float]] = {offset: [] for offset in (0, 256, 25_000, 49_000)}
     for epoch in range(40):
         for offset, seconds in waits.items():
@@ -126,7 +126,7 @@ def resuming(_service: ServiceProcess, base: Work) -> Rows:
 def memory(service: ServiceProcess, _base: Work) -> Rows:
     with ServiceProcess(service.home, COMMAND) as fresh:
         idle, extra = private_bytes(fresh.process.pid), []
-        loader = batchwell.Client(fresh.url).loader("cifar10", recipe="realnvp", batch_size=256)
+        loader = batchwell.Client(fresh.url).loader(LIKE_CIFAR10, recipe="realnvp", batch_size=256)
         for _ in range(200):
             for step, _ in enumerate(loader):
                 if step == 100:

@@ -13,6 +13,7 @@ import psutil
 
 import batchwell
 from batchwell_service.engine.presets import PRESETS
+from benchmarks.contenders import LIKE_CIFAR10
 from benchmarks.harness import MIB, cifar10_service, import_into, machine, private_bytes, table
 from tests.support.files.photographs import photograph
 from tests.support.network.careless import STREAM, metrics, send_and_wait, upload
@@ -47,7 +48,7 @@ def some_options(draw: random.Random, photos: bool) -> dict[str, Any]:
 def behave_variously(service: ServiceProcess, seed: int, until: float) -> None:
     draw = random.Random(seed)
     while time.monotonic() < until:
-        name = draw.choice(["cifar10", "shapes", "photos"])
+        name = draw.choice([LIKE_CIFAR10, "shapes", "photos"])
         with batchwell.Client(service.url, retry_for=60, job=f"job {draw.random()}") as client:
             loader = client.loader(name, framework="numpy", **some_options(draw, name == "photos"))
             *_, batch = islice(loader, draw.randint(1, 30))  # and the rest is abandoned

@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import batchwell
-from benchmarks.contenders import CORES, Work, torchvision_transform
+from benchmarks.contenders import CORES, LIKE_CIFAR10, Work, torchvision_transform
 from benchmarks.contenders.dataloader import stock_cifar10
 from tests.support.processes import ServiceProcess
 
@@ -41,7 +41,7 @@ def _train(loader: Iterable[Any]) -> _Epoch:
 def training(_service: ServiceProcess, base: Work) -> list[tuple[str, str]]:
     torch.set_num_threads(1)
     transform, size = torchvision_transform(_TRANSFORM), base.batch_size
-    ours = batchwell.Client(base.url).loader("cifar10", transform=transform, batch_size=size)
+    ours = batchwell.Client(base.url).loader(LIKE_CIFAR10, transform=transform, batch_size=size)
     _train(ours)  # warms up torch, for both
     epochs = {"batchwell": _train(ours)}
     dataset = stock_cifar10(base, transform)

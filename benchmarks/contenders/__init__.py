@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+LIKE_CIFAR10 = "like-cifar10"  # it may be noise, which import refuses under the real name
 CROP = 224
 LOGIT = 0.05
 PRESETS, TRANSFORMS = ("crown-ibp", "realnvp"), ("TrivialAugment", "SimCLR")
@@ -46,7 +47,7 @@ class Work:
     batch_size: int
     url: str
     home: str
-    dataset: str = "cifar10"
+    dataset: str = LIKE_CIFAR10
     size: int | None = None
     framework: str = "torch"
     choosing: str | None = None  # one of `remote.CHOICES`

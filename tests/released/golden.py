@@ -40,8 +40,9 @@ def import_datasets(home):
             arrays[f"x_{split}"] = np.frombuffer(noise, np.uint8).reshape(shape)
             arrays[f"y_{split}"] = np.arange(count) * 7 % 10
         np.savez(home / "source.npz", **arrays)
-        imported = run_cli(home, "import", name, home / "source.npz")
+        imported = run_cli(home, "import", "noise", home / "source.npz")
         assert imported.returncode == 0, imported.stderr
+        (home / "datasets/noise").rename(home / "datasets" / name)  # import would refuse some
 
 
 def recipes():

@@ -74,7 +74,7 @@ def notes_on_unused(tree: FileTree, files: Iterable[str], layout: str) -> Iterat
 def check_no_image_is_lost(tree: FileTree, layout: str) -> None:
     """`tree.files` has none that `--split` or a catalogue name has set aside."""
     files = _without_sidecars(tree, unused(tree, tree.files))
-    by_name = None
+    by_name = set[str]()
     for file in files:
         if is_image(file):
             if not (tree.flags.layout or is_illustration(file) or tree.has_few_images):
