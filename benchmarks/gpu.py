@@ -43,7 +43,7 @@ def main(name: str = "cuda:0", sizes: tuple[int, ...] = (256, 8192), seconds: fl
     device = torch.device(name)
     measure = partial(calls_per_second, device=device, seconds=seconds)
     dataset = dataset_of(random_split(50_000, (3, 32, 32))[0], name="cifar10")
-    images = torch.tensor(dataset.split("train").columns["image"].values, device=device)
+    images = torch.tensor(dataset.split("train").column("image").values, device=device)
     cpu = Engine(CpuBackend(), ByteCache(0))
     source, target = torch.empty((2, 1 << 28), dtype=torch.uint8, device=device)
     bandwidth = 2 * len(source) * measure(partial(target.copy_, source))

@@ -1,5 +1,6 @@
 """What a loader and a dataset both know about their data."""
 
+from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE
 import math
 import os
 from importlib.util import find_spec
@@ -43,6 +44,16 @@ class Served:
         return self._planned.each[0].fetcher.plan.fingerprint
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        """What is served, in order."""
+        return tuple(self._planned.each[0].fetcher.plan.columns)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """Beside the fingerprint, they name the version of the other columns and class names."""
+        return dict(self._planned.each[0].fetcher.plan.hashes)
+
+    @property
     def _views(self) -> Views:
         return self._planned
 
@@ -71,6 +82,8 @@ class Served:
     def __repr__(self) -> str:
         split = self._plan.selection.split
         shape = "x".join(map(str, self.image_shape or ["any shape"]))
+        if self.columns != DEFAULT_COLUMNS:
+            shape = ", ".join(self.columns)
         return f"<{type(self).__name__} {self.name}/{split}: {self._plan.samples} of {shape}>"
 
     @derived
@@ -157,9 +170,10 @@ class Served:
         return likelihood.bits_per_dim(self.recipe, dimensions, log_prob, log_det)
 
     def _per_channel(self, values: tuple[float, ...] | None, default: float) -> list[float] | None:
-        if not self._views.invertible:  # steps that run outside the service may normalize
-            return None
         plan = self._plan
+        # Steps that run outside the service may normalize.
+        if not (self._views.invertible and plan.of_kind("image")):
+            return None
         channels = len(plan.tables.values) if plan.tables else (plan.image_shape or [1])[0]
         return list(values or [default] * channels)
 
@@ -185,6 +199,11 @@ class Served:
         return Reference(self._replicas, self._views.each[0].fetcher)
 
     def _require_invertible(self) -> None:
+        if IMAGE not in self.columns:
+            raise InvalidInput(
+                f"this undoes a recipe for the column image, and {', '.join(self.columns)} are "
+                "served: use a loader or dataset of images, whose recipe gives your samples' range"
+            )
         if not self._views.invertible:
             raise InvalidInput(
                 "the service cannot undo steps that run outside it, nor views whose values are "

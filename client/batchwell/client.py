@@ -86,6 +86,11 @@ class Client:
             for info in get_json(self._replicas, list[DatasetInfo], "/datasets", {})
         ]
 
+    def describe(self, name: str) -> dict[str, Any]:
+        """Describe one dataset: its splits, its columns, its classes and where it is from."""
+        path = dataset_path(name, "").removesuffix("/")
+        return get_json(self._replicas, DatasetInfo, path, {}).model_dump()
+
     def jobs(self) -> list[dict[str, Any]]:
         """Describe the jobs that the service has lately served. With several URLs, the first."""
         return [job.model_dump() for job in get_json(self._replicas, list[JobInfo], "/jobs", {})]

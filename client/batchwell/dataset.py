@@ -1,5 +1,7 @@
 """A map-style dataset, for scripts and frameworks that build their own `DataLoader`."""
 
+from batchwell._core.protocol.specs import tensor_name
+from batchwell._core.schema import IMAGE, LABEL
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -50,7 +52,7 @@ class _TheRecipe:
 
 
 class Dataset(Served):
-    """Samples by position, as `(image, label)` or `(image, label, log_det)`.
+    """Samples by position: tuples of their columns, by default `(image, label)`.
 
     Make one with `Client.dataset`. As in torchvision, `transform`, `target_transform` and `targets`
     may be assigned or edited. A loader's dataset refuses that, since the loader would not follow.
@@ -63,7 +65,9 @@ class Dataset(Served):
     ) -> None:
         self._of_loader = of_loader
         super().__init__(planner, views)
-        self._log_det, self._samples_count = log_det, views.each[0].fetcher.plan.samples
+        if log_det and IMAGE not in self.columns:
+            raise InvalidInput("log_det is that of the column image: add it to columns")
+        self._log_det, self._samples_count = bool(log_det), views.each[0].fetcher.plan.samples
         self._targets: Any = None  # once a script holds them, they are the labels
         self._single_fetches = SingleFetchWatch()
         self._compares = not (of_loader or planner.options.get("fingerprint"))
@@ -75,6 +79,8 @@ class Dataset(Served):
         of_loader = vars(self).get("_of_loader")
         refused = REFUSED_BY_LOADERS_DATASET if of_loader else REFUSED_BY_DATASET
         check_assignment(name, refused)
+        if name in ("targets", "target_transform") and value is not None:
+            check_assignment(name, {} if LABEL in self.columns else {name: "add label to columns"})
         super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -195,20 +201,26 @@ class Dataset(Served):
             if not (half := len(positions) // 2):
                 raise
             return self._fetch(views, positions[:half]) + self._fetch(views, positions[half:])
-        images, log_dets = (
-            map(list, zip(*each, strict=True)) if views.listed else each
-            for each in (batch.images, batch.log_det)
-        )
-        labels = self._labels(views.each[0], batch, positions)
-        items = zip(images, labels, *([log_dets] if self._log_det else []), strict=True)
+        plan, by_view = views.each[0].fetcher.plan, views.names_by_view
+
+        def rows_of(name: str) -> Any:
+            if name == LABEL:
+                return self._labels(views.each[0], batch, positions)
+            if name in by_view or (name == IMAGE and by_view):
+                return map(list, zip(*batch[name], strict=True))
+            is_id = name in plan.of_kind("class")
+            return batch[name].tolist() if is_id else batch[name]
+
+        items = zip(*map(rows_of, [*plan.columns, *["log_det"] * self._log_det]), strict=True)
         whole = all(view.fetcher.wire != "ragged" and not view.local for view in views.each)
-        return Items(items, batch.images) if whole else list(items)
+        return Items(items, batch.images) if whole and batch.columns[0] == IMAGE else list(items)
 
     def _fetch_view(self, view: View, fields: dict[str, Any]) -> Batch:
         selection = view.fetcher.plan.selection.model_copy(update=fields)
         batch = view.destination.cpu_finisher.finish(view.fetcher.fetch(self._replicas, selection))
-        if view.local:
-            batch.images = map(view.local, batch.images)
+        if local := view.local:
+            for name in map(tensor_name, view.fetcher.plan.of_kind("image")):
+                setattr(batch, name, map(local, batch[name]))
         return batch
 
     def _labels(self, view: View, batch: Batch, positions: tuple[int, ...]) -> Any:
@@ -233,13 +245,18 @@ class Dataset(Served):
 
 
 def _per_request(views: Views) -> int:
-    elements = math.prod(views.each[0].fetcher.plan.image_shape or _TYPICAL_PHOTOGRAPH)
+    plan = views.each[0].fetcher.plan
+    shapes = (
+        plan.image_shape if kind.kind == "image" else kind.shape for kind in plan.columns.values()
+    )
+    elements = max(math.prod(_TYPICAL_PHOTOGRAPH if each is None else each) for each in shapes)
     return max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // elements))
 
 
 def _random_epoch(views: Views) -> int:
     """Draw from the global generator as torchvision does, and only if something is random."""
-    if not any(view.fetcher.plan.is_random for view in views.each):
+    plans = [view.fetcher.plan for view in views.each]
+    if not any(plan.is_random or plan.draws_variants for plan in plans):
         return 0
     if views.each[0].destination.framework == "numpy":
         return int(np.random.randint(2**32, dtype=np.int64))

@@ -1,6 +1,6 @@
 """The keyword arguments of `Client`'s methods, typed so that an editor completes them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from batchwell._core.protocol.axes import Axes
@@ -44,6 +44,9 @@ class MemberOptions(TypedDict, total=False):
 class SampleOptions(RecipeOptions, MemberOptions, total=False):
     """What loaders, datasets and processors all take."""
 
+    columns: Sequence[str] | None
+    hashes: Mapping[str, str] | None
+    variant: int | None
     view: int
     views: int | None
     augment: bool | None

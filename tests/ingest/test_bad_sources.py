@@ -231,7 +231,7 @@ def test_sigkill_at_any_point_leaves_the_old_or_the_new(take_in, folder, tmp_pat
     for home in sorted((tmp_path / "copies").iterdir(), key=lambda path: int(path.name)):
         outcomes.append(Store(home).open("mine").manifest.fingerprint)
         assert np.array_equal(
-            Store(home).open("mine", old).split("test").columns["image"].values, GREY["test"][0]
+            Store(home).open("mine", old).split("test").column("image").values, GREY["test"][0]
         )
         put(home, "next", GREY)
         assert len(list(home.glob("datasets/mine/version-*"))) == len({old, outcomes[-1]})

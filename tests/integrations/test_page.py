@@ -256,7 +256,7 @@ def test_a_phone_needs_no_sideways_scroll_and_dark_is_dark(browser, page, servic
 
 def test_photographs_of_mixed_sizes_and_the_lines_for_ops(page, tmp_path):
     import_dataset(Store(tmp_path / "home"), "photos", write_kinds(tmp_path / "photos"))
-    column = Store(tmp_path / "home").open("photos").split("train").columns["image"]
+    column = Store(tmp_path / "home").open("photos").split("train").column("image")
     with ServiceProcess(tmp_path / "home") as service:
         for query, side in (
             ("", 128),

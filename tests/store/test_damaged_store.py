@@ -112,7 +112,7 @@ def test_any_damaged_byte_of_a_header_is_harmless_or_named(tmp_path):
             path.write_bytes(whole[:at] + bytes([byte]) + whole[at + 1 :])
             if library.info("data").state != "failed":
                 assert np.array_equal(
-                    Store(tmp_path).open("data").split("train").columns["image"].values, expected[0]
+                    Store(tmp_path).open("data").split("train").column("image").values, expected[0]
                 )
 
 

@@ -33,8 +33,8 @@ from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.load import files
 from batchwell_service.ingest import decoding
 from batchwell_service.ingest.importer import import_dataset
-from batchwell_service.store import packed
-from batchwell_service.store.fixed import FixedColumn
+from batchwell_service.store.columns import packed
+from batchwell_service.store.columns.fixed import FixedColumn
 from batchwell_service.store.store import Store
 from tests.support.data import digests, make_batch, make_job, random_split, snapshot
 from tests.support.files import layouts
@@ -104,7 +104,7 @@ def test_kept_files_of_every_kind_give_pillows_levels(tmp_path, kinds, pictures,
 
 
 def test_libjpeg_turbo_takes_every_jpeg_that_it_can_match(tmp_path, kinds):
-    decoders = imported(tmp_path, kinds).split("train").columns["image"].index[:, packed.DECODER]
+    decoders = imported(tmp_path, kinds).split("train").column("image").index[:, packed.DECODER]
     names = [Path(path).name for path, _ in ImageFolder(kinds).samples]
     assert dict(zip(names, decoders, strict=True)) == {
         name: each[0] for name, each in KINDS.items()
@@ -220,7 +220,7 @@ def test_ops_and_kept_files_leave_celeba_its_size(tmp_path, folder):
 def test_arrays_take_ops_and_have_no_files_to_keep(tmp_path, folder):
     images, _ = split = random_split(5)
     layouts.npz(folder, {"train": split})
-    cropped = imported(tmp_path, folder, ops="CenterCrop(4)").split("train").columns["image"].values
+    cropped = imported(tmp_path, folder, ops="CenterCrop(4)").split("train").column("image").values
     assert np.array_equal(cropped, images[..., 2:6, 2:6])
     with pytest.raises(InvalidInput, match="--keep-files: numpy arrays holds arrays"):
         imported(tmp_path, folder, keep_files=True)
@@ -407,7 +407,7 @@ def test_the_disk_is_asked_for_this_step_and_the_next_two(
         next(tmp_path.glob("datasets/mine/*/train-images.npy")).read_bytes(),
         dataset.split("train"),
     )
-    if isinstance(column := split.columns["image"], FixedColumn):
+    if isinstance(column := split.column("image"), FixedColumn):
         expected = [column.values[index].tobytes() for index in order[2:8]]
     else:
         paths = ImageFolder(kinds).samples

@@ -9,7 +9,7 @@ from batchwell import DatasetUnavailable, InvalidInput
 from batchwell_service.catalogue.drawn_shapes import generate_shapes
 from batchwell_service.settings import Settings
 from batchwell_service.store.store import Store
-from batchwell_service.store.summary import SplitSummary
+from batchwell_service.store.columns.summary import SplitSummary
 from tests.support.data import put, random_split, snapshot
 from tests.support.processes import ROOT
 
@@ -71,7 +71,7 @@ def test_a_moved_store_with_unknown_keys_opens_and_a_newer_format_does_not(tmp_p
     manifest = json.loads(path.read_text())
     path.write_text(json.dumps({**manifest, "newer": 1}))
     assert np.array_equal(
-        Store(home).open("data").split("test").columns["image"].values, SPLITS["test"][0]
+        Store(home).open("data").split("test").column("image").values, SPLITS["test"][0]
     )
     path.write_text(json.dumps({**manifest, "format_version": 3}))
     with pytest.raises(DatasetUnavailable, match="upgrade batchwell"):
@@ -101,13 +101,13 @@ def test_a_store_of_format_1_opens_whole():
     )
     current, levels = store.open("pets"), np.arange(144, dtype=np.uint8).reshape(4, 3, 3, 4)
     assert (store.names(), current.manifest.class_names) == (["pets"], ["cat", "dog"])
-    assert np.array_equal(current.split("train").columns["image"].values, levels[:3])
-    assert np.array_equal(current.split("test").columns["image"].values, levels[3:])
+    assert np.array_equal(current.split("train").column("image").values, levels[:3])
+    assert np.array_equal(current.split("test").column("image").values, levels[3:])
     assert current.split("train").labels.tolist() == [0, 1, 1]
     assert current.split("test").stats.mean[0] == pytest.approx(113.5 / 255)
     assert current.manifest.provenance["layout"] == "image folders"
     assert np.array_equal(
-        store.open("pets", old).split("train").columns["image"].values, levels[:3]
+        store.open("pets", old).split("train").column("image").values, levels[:3]
     )
 
 

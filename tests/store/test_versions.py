@@ -110,7 +110,7 @@ def test_importing_again_mends_damage_that_left_no_trace_for_pins_too(tmp_path, 
     assert damaged() == [True]
     put(tmp_path, "pets", PETS, ["cat", "dog"], replace=True)
     assert np.array_equal(
-        store.open("pets", fingerprint).split("train").columns["image"].values, PETS["train"][0]
+        store.open("pets", fingerprint).split("train").column("image").values, PETS["train"][0]
     )
     assert (damaged(), path.exists()) == ([False, False], True)
 

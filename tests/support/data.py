@@ -36,11 +36,11 @@ def put(home, name, splits, class_names=(), replace=False):
     """Store `{split: (images, labels)}`, and return its fingerprint."""
     store = Store(home)
     with store.workspace() as scratch:
-        with DatasetWriter(scratch / "built") as writer:
-            for split, (images, labels) in splits.items():
-                writer.add(split, images, labels)
-            manifest = writer.finish(class_names, {})
-        store.commit(name, scratch / "built", manifest.fingerprint, replace)
+        writer = DatasetWriter(scratch / "built")
+        for split, (images, labels) in splits.items():
+            writer.add(split, images, labels)
+        manifest = writer.finish(class_names, {})
+        store.commit(name, scratch / "built", manifest, replace)
     return manifest.fingerprint
 
 
@@ -52,8 +52,10 @@ def make_job(engine, dataset, recipe="plain", wire="values", **options):
     lists = read_lists(body, engine.cache) if body else {}
     hashes = {f"{name}_hash": each.hash for name, each in lists.items()}
     selection = Selection.pick({**options, **dict.fromkeys(lists), **hashes})
-    resolved = resolve(recipe, fields, dataset, selection.resolved().augment)
-    return engine.job(dataset, resolved, selection, wire, lists)
+    columns = options.get("columns", ["image", "label"])
+    image = "image" if "image" in columns else None
+    resolved = resolve(recipe, fields, dataset, selection.resolved().augment, image)
+    return engine.job(dataset, resolved, selection, wire, lists, columns=columns)
 
 
 def make_batch(engine, dataset, recipe="plain", wire="values", **options):
@@ -63,7 +65,9 @@ def make_batch(engine, dataset, recipe="plain", wire="values", **options):
     if engine._threads > 1:  # only a scheduler's task gets helpers
         render = Scheduler(engine._threads).ticket("test").submit(render).result
     (document,) = render()
-    return safetensors.torch.load(document.tobytes())
+    tensors = safetensors.torch.load(document.tobytes())
+    del tensors["checksum"]
+    return tensors
 
 
 def snapshot(folder):

@@ -14,14 +14,15 @@ def read_back(home, name):
     dataset = Store(home).open(name)
     splits = {
         name: SimpleNamespace(
-            images=getattr(each.columns["image"], "values", None),
-            shapes=each.columns["image"].shapes,
+            images=getattr(each.column("image"), "values", None),
+            shapes=each.column("image").shapes,
             labels=each.labels,
-            stats=each.stats,
+            stats=each.stats(),
+            column=each.column,
         )
         for name, each in dataset.splits.items()
     }
-    return SimpleNamespace(**splits, **vars(dataset.manifest))
+    return SimpleNamespace(**splits, **vars(dataset.manifest.info(name)))
 
 
 def run_import(home, path, flags="", name="mine"):

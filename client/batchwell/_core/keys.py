@@ -7,7 +7,7 @@ Every seed that users have published depends on this file: its results never cha
 import hashlib
 from typing import NamedTuple
 
-ORDER, HOLDOUT, SHIFT, FLIP, UNIFORM, GAUSSIAN, OPERATION, WEIGHTED = range(8)
+ORDER, HOLDOUT, SHIFT, FLIP, UNIFORM, GAUSSIAN, OPERATION, WEIGHTED, VARIANT = range(9)
 
 REACH_BITS = 16  # the reach of a shift is a fixed-point number of pixels
 MAX_NORMAL = 5.7682  # sqrt(-2 ln 2^-24), rounded up: no Gaussian value is larger
@@ -29,6 +29,10 @@ class EpochKey(NamedTuple):
     def for_operation(self, name: str, use: int) -> "EpochKey":
         """Return the key of one use of one kind of operation, which no other use shares."""
         return self._derived(f"{name} {use}")
+
+    def for_variants(self, draw: str) -> "EpochKey":
+        """Return the key of the columns that were written together under this name."""
+        return self._derived(f"variant {draw}")
 
     def for_view(self, view: int) -> "EpochKey":
         return self._derived(f"view {view}") if view else self

@@ -1,5 +1,6 @@
 """Between numpy and torch. torch is imported only when a caller needs it."""
 
+from batchwell._core.dtypes import numpy_lacks
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +20,13 @@ def require_torch(for_what: str) -> None:
         raise InvalidInput(f"{for_what} needs torch, which is not installed") from None
 
 
-def as_tensor(array: NDArray) -> "torch.Tensor":
-    """Share an array from the wire with torch. uint16 there is bfloat16."""
+def as_tensor(array: NDArray, dtype: str | None = None) -> "torch.Tensor":
+    """Share an array that holds a dtype's bits with torch. Without one, uint16 is bfloat16."""
     import torch
 
     tensor = torch.from_numpy(array)
-    return tensor.view(torch.bfloat16) if array.dtype == np.uint16 else tensor
+    dtype = dtype or ("bfloat16" if array.dtype == np.uint16 else "")
+    return tensor.view(getattr(torch, dtype)) if numpy_lacks(dtype) else tensor
 
 
 def is_tensor(value: Any) -> bool:

@@ -1,5 +1,8 @@
 """Makes batches on the trainer's CPU."""
 
+from batchwell._core.dtypes import DTYPES
+from batchwell._core.schema import IMAGE
+from batchwell._delivery.columns import take_images, take_others
 from functools import cache, cached_property
 from typing import Any
 
@@ -9,7 +12,6 @@ from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.buffers import buffers
 from batchwell._core.protocol.axes import Axes, channels_last
 from batchwell._core.protocol.plan import Plan
-from batchwell._core.protocol.wire import DTYPES
 from batchwell._core.tensors import as_tensor
 from batchwell._core.values.arguments import FinishArguments
 from batchwell._delivery import lookup
@@ -28,7 +30,7 @@ def has_kernels() -> bool:
 
 def can_finish(plan: Plan) -> bool:
     """Whether this process can make the values from the plan's pixels."""
-    return bool(plan.tables or has_kernels())
+    return plan.of_kind("image") == [IMAGE] and bool(plan.tables or has_kernels())
 
 
 def finish_pixels(arguments: FinishArguments, arrays: Arrays) -> None:
@@ -65,7 +67,7 @@ class CpuFinisher:
         return FinishArguments.for_pixels(self._plan)
 
     def with_seed(self, seed: int) -> "CpuFinisher":
-        if self._plan.tables:  # without noise, nothing here is random
+        if not self._plan.noise_key:  # without noise, nothing here is random
             return self
         return CpuFinisher(self._plan.with_seed(seed), self._framework, self._device, self._axes)
 
@@ -78,24 +80,21 @@ class CpuFinisher:
         finish_pixels(self.arguments, blank)
 
     def finish(self, arrays: Arrays) -> Batch:
-        if (shapes := arrays.pop("shapes", None)) is not None:
-            return self._finish_ragged(arrays, shapes)
-        if "pixels" in arrays:
+        plan, convert = self._plan, self._convert
+        values = take_others(plan, arrays, convert, self._axes)
+        if "shapes" in arrays:
+            arrays["log_det"] = np.zeros(len(arrays["indices"]), np.float32)
+        elif "pixels" in arrays:
             finish_pixels(self.arguments, arrays)
-        if self._axes == "NHWC":
-            arrays["images"] = channels_last(arrays["images"])
-        if self._framework == "numpy":
-            return Batch(**arrays)
-        return Batch(**{name: as_tensor(array) for name, array in arrays.items()})
+        if IMAGE in plan.columns:
+            values["images"] = take_images(IMAGE, arrays, convert, plan.recipe.dtype, self._axes)
+        for name, array in arrays.items():
+            values[name] = array if self._framework == "numpy" else as_tensor(array)
+        return Batch.from_dict(values, tuple(plan.columns))
 
     def hand_over(self, finished: Batch) -> Batch:
         return finished if self._device is None else finished.to(self._device)
 
-    def _finish_ragged(self, arrays: Arrays, shapes: NDArray) -> Batch:
-        """Return a batch whose images are a list."""
-        flat = np.split(arrays.pop("pixels"), np.cumsum(shapes.prod(1))[:-1])
-        convert = as_tensor if self._framework == "torch" else np.asarray
-        levels = [each.reshape(shape) for each, shape in zip(flat, shapes, strict=True)]
-        images = [convert(channels_last(each) if self._axes == "NHWC" else each) for each in levels]
-        arrays["log_det"] = np.zeros(len(images), np.float32)
-        return Batch(images, **{name: convert(array) for name, array in arrays.items()})
+    def _convert(self, array: NDArray, dtype: str) -> Any:
+        array = array.astype(DTYPES[dtype][1], copy=False)
+        return array if self._framework == "numpy" else as_tensor(array, dtype)

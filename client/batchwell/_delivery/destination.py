@@ -1,5 +1,6 @@
 """Where a trainer wants its batches: in which framework, and on which device."""
 
+from batchwell._core.dtypes import numpy_lacks
 from typing import Any, Protocol
 
 from batchwell._core.arrays import Arrays
@@ -39,6 +40,9 @@ class Destination:
             raise InvalidInput(f"device={device!r} needs framework='torch'")
         elif plan.recipe.dtype == "bfloat16":
             raise InvalidInput("dtype='bfloat16' needs framework='torch'")
+        elif lacking := [name for name, kind in plan.columns.items() if numpy_lacks(kind.dtype)]:
+            dtype = plan.columns[lacking[0]].dtype
+            raise InvalidInput(f"{lacking[0]} is {dtype}, which needs framework='torch'")
         self._plan, self._wire, self.framework, self._axes = plan, wire, framework, axes
         self._device = None if device is None else _checked_device(device)
         self.cpu_finisher = CpuFinisher(plan, framework, self._device, axes)
@@ -51,12 +55,11 @@ class Destination:
 
     def finisher(self, seed: int) -> Finisher:
         """Return a finisher for one pass."""
-        on_cpu = self.cpu_finisher.with_seed(seed)
         if self._device is None or self._device.type != "cuda":
-            return on_cpu
+            return self.cpu_finisher.with_seed(seed)
         from batchwell._delivery.cuda import CudaFinisher
 
-        return CudaFinisher(self._device, on_cpu.arguments, self._axes, self._gpu_finishes)
+        return CudaFinisher(self._device, self._plan.with_seed(seed), self._axes, self._gpu_finishes)
 
 
 def _checked_device(device: Any) -> Any:

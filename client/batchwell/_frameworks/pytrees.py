@@ -1,7 +1,6 @@
-"""Makes a dataclass a pytree for torch and JAX, without importing either."""
+"""Makes `Batch` a pytree for torch and JAX, without importing either."""
 
 import sys
-from dataclasses import fields
 from typing import Any
 
 _unregistered = {"torch.utils._pytree": True, "jax.tree_util": True}
@@ -17,12 +16,14 @@ def register_with_imported(cls: Any) -> None:
 
 
 def _register(cls: Any, register: Any, for_jax: bool) -> None:
-    names = [field.name for field in fields(cls)]
+    def flatten(node: Any) -> tuple[list[Any], Any]:
+        values = node.as_dict()
+        return list(values.values()), (tuple(values), node.columns)
 
-    def flatten(node: Any) -> tuple[list[Any], None]:
-        return [getattr(node, name) for name in names], None
+    def unflatten(children: Any, context: Any) -> Any:
+        return cls.from_dict(dict(zip(context[0], children, strict=True)), context[1])
 
     if for_jax:
-        register(cls, flatten, lambda _, children: cls(*children))
+        register(cls, flatten, lambda context, children: unflatten(children, context))
     else:
-        register(cls, flatten, lambda children, _: cls(*children))
+        register(cls, flatten, unflatten)

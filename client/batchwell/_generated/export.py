@@ -73,6 +73,8 @@ def pieces_of(samples: Any) -> Iterator[NDArray]:
                 "these are pairs of images and labels: give the images alone. To write a dataset's "
                 "real images, use export_reference"
             )
+        if isinstance(batch, Batch) and batch.images is None:
+            raise InvalidInput(f"a batch of {', '.join(batch.columns)} has no images to export")
         if isinstance(batch, Batch) and isinstance(batch.images, list):
             raise InvalidInput("a batch has several views: give one of them, as batch.images[0]")
         images = batch.images[batch.mask] if isinstance(batch, Batch) else batch

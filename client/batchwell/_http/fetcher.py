@@ -1,5 +1,6 @@
 """A plan's batches as numpy arrays, fetched whole and in order through any fault."""
 
+from batchwell._core.schema import DEFAULT_COLUMNS, LABEL, Array, Class, Kind, Mask, Text
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
@@ -13,8 +14,8 @@ from batchwell._core.buffers import buffers
 from batchwell._core.protocol.lists import pack_lists
 from batchwell._core.protocol.plan import Plan, Wire
 from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
-from batchwell._core.protocol.specs import class_specs, image_specs, ragged_image_specs
-from batchwell._core.protocol.wire import Header, batch_header, parse, read_frames
+from batchwell._core.protocol.specs import array_specs, class_specs, image_specs, mask_specs, ragged_image_specs, tensor_name, text_specs
+from batchwell._core.protocol.wire import CHECKSUM, Header, TensorSpecs, batch_header, parse, read_frames
 from batchwell._http.connection import Connection, OnDemand
 from batchwell._http.pace import Pace
 from batchwell._http.replicas import Replicas
@@ -24,6 +25,7 @@ from batchwell.errors import ProtocolError
 # Longer streams save round trips. Shorter ones let a load balancer pick a replica more often.
 _STREAM_BYTES = 256 << 20
 _MAX_RAGGED_LEVELS = 4 << 30
+_SHARED_BYTES = 1 << 16
 _NO_ORDER = {
     **dict.fromkeys(("weights", "weights_hash", "epoch_size")),
     **dict.fromkeys(("endless", "pad_last"), False),
@@ -48,7 +50,7 @@ class BatchFetcher:
         """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
         steps = selection.count_steps(self.plan.samples)
         frame_bytes = self._header(selection.rows(0, self.plan.samples)).document_bytes
-        query, most = self._query(selection), max(2, _STREAM_BYTES // frame_bytes)
+        query, most = self._query(selection), max(2, _STREAM_BYTES // self._usual_bytes(selection))
         path, step = dataset_path(self.plan.dataset, "stream"), 0
 
         def attempt(connection: Connection) -> Iterator[Arrays]:
@@ -76,7 +78,7 @@ class BatchFetcher:
                 document = np.frombuffer(bytearray(response.read()), np.uint8)
             else:
                 # One byte more, so that the end of the body is seen and the connection is kept.
-                most = self._header(count, _MAX_RAGGED_LEVELS).document_bytes
+                most = self._header(count).document_bytes
                 room = buffers.take(min(most, int(length)) + 1)
                 document = room[: response.fill(room.data)]
             return self._checked(parse(document), count)
@@ -90,7 +92,7 @@ class BatchFetcher:
         """Return the `labels` and the stored `indices` of the selected samples."""
         selection = self.plan.selection.changed()
         query = {name: value for name, value in selection.items() if name in MEMBER_FIELDS}
-        query["fingerprint"] = self.plan.fingerprint
+        query |= self.plan.pins()
         path = dataset_path(self.plan.dataset, "labels")
         return replicas.fetch(path, query, read_tensors, self._lists)
 
@@ -105,7 +107,9 @@ class BatchFetcher:
         )
 
     def _query(self, selection: Selection) -> dict[str, Any]:
-        pinned: dict[str, Any] = {"fingerprint": self.plan.fingerprint, "wire": self.wire}
+        pinned: dict[str, Any] = {**self.plan.pins(), "wire": self.wire}
+        if tuple(self.plan.columns) != DEFAULT_COLUMNS:
+            pinned["columns"] = tuple(self.plan.columns)
         if self.plan.class_count is not None:  # class names are no part of the fingerprint
             pinned["class_count"] = self.plan.class_count
         query = {**self.plan.recipe.changed(), **selection.changed(), **pinned}
@@ -113,29 +117,45 @@ class BatchFetcher:
             del query["augment"]
         return query
 
-    def _header(self, count: int, ragged_levels: int = 0) -> Header:
+    def _usual_bytes(self, selection: Selection) -> int:
+        """One long text would make every frame seem large."""
+        return self._header(selection.rows(0, self.plan.samples), {}).document_bytes
+
+    def _header(self, count: int, tensors: Arrays | None = None) -> Header:
+        """Values that lie end to end are as long as in `tensors`, or else as long as can be."""
+        columns = self.plan.columns.items()
+        specs = (spec for each in columns for spec in self._specs(*each, count, tensors))
+        return batch_header(count, tuple(specs))
+
+    def _specs(self, name: str, kind: Kind, count: int, tensors: Arrays | None) -> TensorSpecs:
+        def length(part: str, most: int) -> int:
+            return most if tensors is None else np.size(tensors.get(tensor_name(name, part), ()))
+
         plan = self.plan
-        if (shape := plan.image_shape) is None:
-            images = ragged_image_specs(count, ragged_levels)
-        else:
-            erasures, noisy = len(plan.erased_values), plan.tables is None
-            images = image_specs(count, shape, self.wire, plan.recipe.dtype, erasures, noisy)
-        return batch_header(count, images + class_specs(count, plan.class_count))
+        if isinstance(kind, Class):
+            return class_specs(name, count, plan.class_count if name == LABEL else None)
+        if isinstance(kind, Array):
+            return array_specs(name, count, kind)
+        if isinstance(kind, Text):
+            return text_specs(name, count, length("", count * kind.longest))
+        if isinstance(kind, Mask):
+            return mask_specs(name, count, kind, length("", _MAX_RAGGED_LEVELS))
+        if plan.image_shape is None:
+            return ragged_image_specs(name, count, length("pixels", _MAX_RAGGED_LEVELS))
+        dtype, erasures, noisy = plan.recipe.dtype, len(plan.erased_values), plan.tables is None
+        return image_specs(name, count, plan.image_shape, self.wire, dtype, erasures, noisy)
 
     def _checked(self, tensors: Arrays, count: int) -> Arrays:
         """Return the tensors that the plan calls for."""
         checked = {}
-        levels = (
-            int(tensors["shapes"].prod(-1).sum())
-            if "shapes" in tensors and self.wire == "ragged"
-            else 0
-        )
-        for name, dtype, shape, _ in self._header(count, levels).tensors:
+        for name, dtype, shape, _ in self._header(count, tensors).tensors:
+            if name == CHECKSUM:
+                continue
             if (array := tensors.get(name)) is None:
                 raise ProtocolError(f"a batch lacks {name}")
             if (array.dtype, array.shape) != (dtype, shape):
                 raise ProtocolError(f"{name} is {array.dtype} {array.shape}, not {dtype} {shape}")
             # The small ones are copied, so that keeping labels does not keep every image alive.
-            shared = name in ("images", "pixels") and array.flags.aligned
-            checked[name] = array if shared else array.copy()
+            shared = array.nbytes >= _SHARED_BYTES and name not in ("labels", "indices")
+            checked[name] = array if shared and array.flags.aligned else array.copy()
         return checked

@@ -1,5 +1,6 @@
 """Asks the service what a loader's or a dataset's options come to."""
 
+from batchwell._planning.columns import checked_columns, refuse_unpaired_steps
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
@@ -14,7 +15,7 @@ from batchwell._core.messages import explain
 from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.descriptions import OperationInfo, Stats
 from batchwell._core.protocol.lists import pack_lists
-from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.plan import Plan, spell_hashes
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
 from batchwell._delivery.cpu import can_finish, has_kernels
@@ -71,7 +72,9 @@ class Planner:
         self, replicas: Replicas, name: str, options: Options, selection: Selection
     ) -> None:
         self.replicas, self._name = replicas, name
-        self._lists, self._fingerprint = pack_lists(options), options.get("fingerprint")
+        self._lists, self._columns = pack_lists(options), checked_columns(options.get("columns"))
+        self._pins = _pins_in(options)
+        self._split = selection.stored_split
         # A dataset keeps its planner, and is pickled for workers.
         self.options = {key: value for key, value in options.items() if key not in _NOT_KEPT}
         fields = selection.changed().items()
@@ -121,6 +124,8 @@ class Planner:
         query = {**_recipe_query(options), **self._selection}
         if options.get("view"):
             query["view"] = options["view"]
+        if self._columns:
+            query["columns"] = self._columns
         fetcher = partial(BatchFetcher, lists=self._lists)
         if wire == "ragged":
             return fetcher(self._ask(query, "ragged"), "ragged")
@@ -133,6 +138,13 @@ class Planner:
                 if can_finish(plan := self._ask(query, "pixels")):
                     return fetcher(plan, "pixels")
             raise
+        if not plan.of_kind("image"):
+            if options.get("transform") is not None or has_views(self.options):
+                raise InvalidInput(
+                    f"a transform and views act on images, and columns={list(plan.columns)} has "
+                    "none: leave them out"
+                )
+            return fetcher(plan, "values")
         if wire == "pixels" and plan.recipe.noisy and not has_kernels():
             raise InvalidInput(
                 "wire='pixels' with noise needs numba: run `pip install '.[fast]'` in batchwell's "
@@ -156,6 +168,7 @@ class Planner:
 
     def _checked(self, views: list[View]) -> Views:
         for view in views:
+            refuse_unpaired_steps(view)
             refuse_unwanted_randomness(self.options, view, self.replicas)
         refuse_equal_views(self.options, views, self.replicas)
         return Views(views, has_views(self.options))
@@ -179,14 +192,14 @@ class Planner:
         return Destination(fetcher.plan, fetcher.wire, framework, device, axes, gpu_may_finish)
 
     def _ask(self, query: Options, wire: str | None) -> Plan:
-        query = {**query, **_given({"wire": wire, "fingerprint": self._fingerprint})}
+        query = {**query, **_given({"wire": wire}), **self._pins}
         if first := self._first:  # a fingerprint alone means its oldest version's class names
             query |= _given({"classes": first.selection.classes})
             query["class_count"] = len(first.class_names)
         plan = get_json(self.replicas, Plan, dataset_path(self._name, "plan"), query, self._lists)
         if first:
             return plan.model_copy(update={"class_names": first.class_names})
-        self._first, self._fingerprint = plan, plan.fingerprint  # all views are of one version
+        self._first, self._pins = plan, plan.pins()  # all views are of one version
         return plan
 
     def _views(self) -> list[Options]:
@@ -214,12 +227,16 @@ class Planner:
 
     def _divide(self, options: Options) -> Division:
         # Unlike the dataset's description, its statistics wait for a download and take a version.
-        split = options.get("split") or "train"
-        split = "train" if split == "holdout" and options.get("holdout") else split
-        query = _given({"split": split, "fingerprint": self._fingerprint})
+        query = {**_given({"split": self._split, "columns": self._columns}), **self._pins}
         stats = get_json(self.replicas, Stats, dataset_path(self._name, "stats"), query)
         operations = get_json(self.replicas, dict[str, OperationInfo], "/ops", {})
         return Division(options, operations, channels=len(stats.mean))
+
+
+def _pins_in(options: Options) -> Options:
+    if not isinstance(hashes := options.get("hashes") or {}, Mapping):
+        raise InvalidInput(f"hashes={hashes!r:.80}: give a loader's or a saved state's hashes")
+    return _given({"fingerprint": options.get("fingerprint"), "hashes": spell_hashes(hashes)})
 
 
 def _watch(options: Options, local: LocalSteps | None) -> TransformWatch | None:

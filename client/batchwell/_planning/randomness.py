@@ -54,10 +54,10 @@ def _has_random_local_steps(view: View, replicas: Replicas) -> bool:
     if not (view.local and view.local.steps):
         return False
     first = view.fetcher.plan.selection.model_copy(update={"positions": (0,)})
-    arrays = view.fetcher.fetch(replicas, first)
+    arrays, image = view.fetcher.fetch(replicas, first), view.fetcher.plan.of_kind("image")[0]
     with _generators_kept():
         results = (
-            view.local(view.destination.cpu_finisher.finish(_copied(arrays)).images[0])
+            view.local(view.destination.cpu_finisher.finish(_copied(arrays))[image][0])
             for _ in range(_TRIES)
         )
         expected = _content(next(results))

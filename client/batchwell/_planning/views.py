@@ -1,5 +1,6 @@
 """The views of a selection: the same samples, each time with other augmentation and noise."""
 
+from batchwell._core.protocol.specs import tensor_name
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,5 +58,13 @@ class Views:
         first = batches[0]
         if not self.listed:
             return first
-        images, log_dets = [each.images for each in batches], [each.log_det for each in batches]
-        return Batch(images, first.labels, log_dets, first.indices, first.mask)
+        values = first.as_dict()
+        for name in self.names_by_view:
+            values[name] = [each[name] for each in batches]
+        return Batch.from_dict(values, first.columns)
+
+    @cached_property
+    def names_by_view(self) -> list[str]:
+        """What a batch has a list of. Its other columns are the first view's."""
+        images = list(map(tensor_name, self.each[0].fetcher.plan.of_kind("image")))
+        return [*images, *["log_det"] * ("images" in images)] if self.listed else []

@@ -54,12 +54,12 @@ def refuse_a_new_version(plan: Plan) -> None:
         raise FingerprintMismatch(
             f"{plan.dataset} was replaced {plan.replaced_seconds_ago} s before this loader was "
             "made, so a rank that started earlier may have the old data: give every rank "
-            f"fingerprint={plan.fingerprint!r}"
+            + ", ".join(f"{name}={getattr(plan, name)!r}" for name in plan.pins())
         )
 
 
 def _version(plan: Plan) -> str:
-    return f"{plan.fingerprint} with {len(plan.class_names)} classes"
+    return " with ".join(plan.pins().values())
 
 
 def _check_version(plan: Plan, theirs: str) -> None:

@@ -1,5 +1,6 @@
 """What `state_dict` returns: a position, and all that decides which bytes follow it."""
 
+from batchwell._core.schema import LABEL
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,7 @@ class State(BaseModel):
     epoch: Count
     offset: Count
     fingerprint: str
+    hashes: dict[str, str] = {}
     recipe: dict[str, Any]
     selection: dict[str, Any]
 
@@ -35,6 +37,7 @@ class State(BaseModel):
             version=STATE_VERSION,
             **position._asdict(),
             fingerprint=plan.fingerprint,
+            hashes=plan.hashes,
             recipe=plan.recipe.changed(),
             selection={**selection.identity(), **views.identity()},
         )
@@ -67,10 +70,18 @@ class State(BaseModel):
 
     def check_resumes_in(self, ours: "State") -> None:
         saved, wanted = self.flat(), ours.flat()
-        if not _AUGMENTATIONS.keys() & {*saved, *wanted}:  # then `augment` changes no byte
+        in_both = self.hashes.keys() & ours.hashes.keys()
+        may_have_variants = in_both - {LABEL}
+        if not (may_have_variants or _AUGMENTATIONS.keys() & {*saved, *wanted}):  # no byte changes
             saved["augment"] = wanted["augment"]
         if changed := differences(saved, wanted):
             raise StateMismatch(
                 f"the state was saved with {changed}: "
                 "give the loader the state's values, or start it afresh"
+            )
+        for column in sorted(name for name in in_both if self.hashes[name] != ours.hashes[name]):
+            raise StateMismatch(
+                f"the state was saved with other {'class names' if column == LABEL else column}: "
+                "give the loader fingerprint=state['fingerprint'] and hashes=state['hashes'], or "
+                "start it afresh. To go on with the new ones, delete state['hashes']"
             )

@@ -47,7 +47,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
             await asyncio.to_thread(chore)
 
     service: Service = app.state.service
-    chores = [(service.library.store.release_removed, _HOUSEKEEPING_SECONDS)]
+    chores = [(service.library.store.opened.release_removed, _HOUSEKEEPING_SECONDS)]
     if token_file := service.access.token_file:
         chores.append((token_file.refresh, _TOKENS_SECONDS))
     tasks = [asyncio.create_task(repeat(*chore)) for chore in chores]

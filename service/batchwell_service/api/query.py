@@ -1,19 +1,20 @@
 """Query strings, read and documented from the same models that the client uses."""
 
+from batchwell._core.schema import DEFAULT_COLUMNS
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Request
 from pydantic import Field
 
-from batchwell._core.parameters import Parameters, refuse_unknown
+from batchwell._core.parameters import CommaList, Parameters, refuse_unknown
 from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Wire
 from batchwell._core.protocol.selection import Selection
 from batchwell.errors import InvalidInput
 from batchwell_service.api.errors import ERROR_RESPONSES
-from batchwell_service.store.writer import MAX_CLASSES
+from batchwell_service.store.columns.classes import MAX_CLASSES
 
 Route = TypeVar("Route", bound=Callable[..., Any])
 
@@ -23,13 +24,17 @@ class Options(Parameters):
 
     recipe: str = "plain"
     """The preset that the recipe's fields are laid over. See /recipes."""
+    columns: CommaList[str] = DEFAULT_COLUMNS
+    """The columns to serve. Each is a tensor under its name, but for images and labels."""
     wire: Wire = "values"
     """pixels sends augmented uint8 levels, for the client to make the values from.
     ragged sends levels of any shapes."""
     axes: Axes = "NCHW"
     """NHWC has the channels last. The plan's image_shape stays C,H,W."""
     fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
-    """Serve the oldest version of the dataset that has this fingerprint, or answer 409."""
+    """Serve the oldest version that has this fingerprint and the columns, or answer 409."""
+    hashes: CommaList[Annotated[str, Field(pattern="^[^:,]+:[0-9a-f]{16}$")]] | None = None
+    """With fingerprint, COLUMN:HASH for each of a plan's hashes. They pin the other columns."""
     class_count: int | None = Field(default=None, ge=0, le=MAX_CLASSES)
     """With one_hot, the width of a label. The default is the dataset's number of classes."""
     count: int = Field(default=16, ge=1)

@@ -1,5 +1,9 @@
 """What the routes share."""
 
+from batchwell._core.schema import IMAGE
+from batchwell_service.engine.served_columns import first_image
+from batchwell_service.engine.select.members import source_split
+from batchwell_service.store.pins import Needs
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -10,10 +14,9 @@ import torch
 from fastapi import Request
 
 from batchwell._core.arrays import Bytes
-from batchwell._core.parameters import spell
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe, check_ops_length
-from batchwell.errors import Busy
+from batchwell.errors import Busy, InvalidInput
 from batchwell_service.api.admission.access import Access
 from batchwell_service.api.admission.budget import Budget, Lease
 from batchwell_service.api.admission.checks import Checks
@@ -94,8 +97,8 @@ class Service:
         self.jobs.note_samples(admitted(request).caller, job.dataset.name, samples)
 
     async def narrow(self, job: Job, steps: range) -> None:
-        """Have a job count only the scratch memory that these steps need."""
-        if not job.dataset.manifest.image_shape:  # or all samples cost about the same
+        """Have a job count only the scratch memory that these steps need, if sizes differ."""
+        if any(p.kind.kind == "image" and not p.kind.shape for p in job.producers):
             await self.check(job.narrow, steps)
 
     async def dataset(self, name: str, given: Mapping[str, str]) -> StoredVersion:
@@ -105,11 +108,13 @@ class Service:
         self, name: str, given: Mapping[str, str], work: Callable[[StoredVersion], Result]
     ) -> Result:
         """Open a dataset and work on it, after a short wait if it is being prepared."""
-        fingerprint = Options.pick(given).fingerprint
-        least_classes = _least_classes(given) if fingerprint else 0
+        options = Options.pick(given)
+        if options.hashes and not options.fingerprint:
+            raise InvalidInput("hashes add to a fingerprint: give the same plan's fingerprint too")
+        needs = _needs(given, options) if options.fingerprint else Needs()
 
         def in_one_trip() -> Result:
-            return work(self.library.get(name, fingerprint, least_classes))
+            return work(self.library.get(name, options.fingerprint, needs))
 
         for _ in range(int(self.settings.prepare_wait / _POLL_SECONDS)):
             with suppress(Busy):
@@ -131,20 +136,25 @@ class Service:
         check_ops_length(given.get("ops", ""))  # before any wait for the dataset or a thread
         lists = await self.lists(request, given)
         selection, options = Selection.pick(given), Options.pick(given)
-        wire, axes, class_count = options.wire, options.axes, options.class_count
+        asked = options.wire, lists, options.axes, options.class_count, options.columns
 
         def build(dataset: StoredVersion) -> Job:
-            recipe = recipe_for(dataset, given, bool(selection.resolved().augment))
-            job = self.engine.job(dataset, recipe, selection, wire, lists, axes, class_count)
+            image = first_image(dataset, source_split(dataset, selection), options.columns)
+            recipe = recipe_for(dataset, given, bool(selection.resolved().augment), image)
+            job = self.engine.job(dataset, recipe, selection, *asked)
             check_batch(job, self.settings)
             return job
 
         job = await self._with_dataset(name, given, build)
-        if job.selection.classes:  # `Link` pins the fingerprint, under which names may differ
-            given["classes"] = spell(job.selection.classes)
         admitted(request).work.guard_with(job.check_unchanged)
         self.jobs.note_request(admitted(request).caller, job.dataset.name)
         return job
+
+
+def _needs(given: Mapping[str, str], options: Options) -> Needs:
+    split = Selection.pick({name: given.get(name) for name in ("split", "holdout")}).stored_split
+    hashes = {column: digest for column, digest in (each.split(":") for each in options.hashes or ())}
+    return Needs(split, options.columns if "columns" in given else (), hashes, _least_classes(given))
 
 
 def _least_classes(given: Mapping[str, str]) -> int:
@@ -156,5 +166,7 @@ def _least_classes(given: Mapping[str, str]) -> int:
     return 1 if "class_count" in given else 0
 
 
-def recipe_for(dataset: StoredVersion, given: Mapping[str, str], augment: bool = False) -> Recipe:
-    return resolve(Options.pick(given).recipe, Recipe.among(given), dataset, augment)
+def recipe_for(
+    dataset: StoredVersion, given: Mapping[str, str], augment: bool = False, image: str | None = IMAGE
+) -> Recipe:
+    return resolve(Options.pick(given).recipe, Recipe.among(given), dataset, augment, image)

@@ -1,5 +1,7 @@
 """Every dataset that can be asked for by name: the store's, the catalogue's, and `shapes`."""
 
+from batchwell_service.store.folder import NotAdopted
+from batchwell_service.store.pins import Needs
 import logging
 import threading
 import time
@@ -15,7 +17,7 @@ from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store
 from batchwell_service.store.version import StoredVersion
 from batchwell_service.system.progress import Report
-from batchwell_service.upkeep.rechecks import Rechecks
+from batchwell_service.upkeep.adoption import Adoptions, adopt
 
 log = logging.getLogger("batchwell.library")
 
@@ -24,6 +26,7 @@ log = logging.getLogger("batchwell.library")
 _FAILURE_SECONDS = 1.0
 
 
+_NOTHING = Needs()
 _NOTES = {
     "ImageNet (Chrabaszcz)": (
         "its class ids follow the devkit, not the sorted WordNet ids of torchvision, so a "
@@ -56,7 +59,7 @@ class Library:
     def __init__(self, store: Store, downloader: Downloader) -> None:
         self.store, self._downloader = store, downloader
         self._attempts: dict[str, _Attempt] = {}
-        self._lock, self._rechecks = threading.Lock(), Rechecks()
+        self._lock, self._adoptions = threading.Lock(), Adoptions(store)
 
     def names(self) -> list[str]:
         return sorted({*self.store.names(), *CATALOGUE, "shapes"})
@@ -65,10 +68,11 @@ class Library:
         name = canonical(name)
         attempt = self._attempts.get(name)
         try:
-            if manifest := self.store.manifest(name):
-                if damage := self._rechecks.known_damage(name, manifest.fingerprint):
+            if folder := self.store.current(name):
+                knowing = self.store.opened if folder.is_ready else self._adoptions
+                if damage := knowing.known_damage(folder):
                     raise DatasetUnavailable(damage)
-                return _described(name, manifest)
+                return _described(name, folder.manifest)
         except DatasetUnavailable as error:
             return DatasetInfo(name=name, state="failed", detail=str(error))
         if name == "shapes":
@@ -84,30 +88,33 @@ class Library:
         return DatasetInfo(name=name, state="preparing", progress=Progress(done=done, total=total))
 
     def get(
-        self, name: str, fingerprint: str | None = None, least_classes: int = 0
+        self, name: str, fingerprint: str | None = None, needs: Needs = _NOTHING
     ) -> StoredVersion:
         """Return what `Store.open` does, without waiting.
 
-        A dataset that has to be downloaded or verified raises `Busy` until that is over.
+        A dataset that has to be downloaded or checked raises `Busy` until that is over.
         """
         name = canonical(name)
-        if dataset := self._at_hand(name, fingerprint, least_classes):
+        if dataset := self._at_hand(name, fingerprint, needs):
             return dataset
         if fingerprint and (
             name not in CATALOGUE or self._downloader.refusal(name) or self._at_hand(name)
         ):
-            if dataset := self._at_hand(name, fingerprint, least_classes):  # it has just arrived
+            if dataset := self._at_hand(name, fingerprint, needs):  # it has just arrived
                 return dataset
+            hashed = f" with these hashes of {', '.join(needs.hashes):.200}" if needs.hashes else ""
             raise FingerprintMismatch(
-                f"fingerprint={fingerprint}: this replica has no such version of {name!r:.80}; "
+                f"fingerprint={fingerprint}: this replica has no such version of {name!r:.80}{hashed}; "
                 "import the same data here, or leave the fingerprint out"
             )
         self._check_known(name)
         raise self._downloader.refusal(name) or self._prepare(name)
 
     def pull(self, name: str, report: Report) -> StoredVersion:
-        """Return the current version, after downloading it if need be."""
-        if not self._at_hand(name := canonical(name)):
+        """Return the current version, after downloading or checking it if need be."""
+        if (folder := self.store.current(name := canonical(name))) and not folder.is_ready:
+            adopt(self.store, folder, report)
+        if not self._at_hand(name):
             self._check_known(name)
             self._downloader.pull(self.store, name, report)
         return self.get(name)
@@ -139,13 +146,16 @@ class Library:
             del self._attempts[name]
 
     def _at_hand(
-        self, name: str, fingerprint: str | None = None, least_classes: int = 0
+        self, name: str, fingerprint: str | None = None, needs: Needs = _NOTHING
     ) -> StoredVersion | None:
-        if dataset := self.store.open(name, fingerprint, least_classes):
-            self._rechecks.admit(dataset)
-        elif name == "shapes":
-            shapes = generate_shapes()
-            return shapes if fingerprint in (None, shapes.manifest.fingerprint) else None
+        try:
+            dataset = self.store.open(name, fingerprint, needs)
+        except NotAdopted as old:
+            raise self._adoptions.refusal(old.folder) from None
+        if dataset is None and name == "shapes":
+            manifest = (shapes := generate_shapes()).manifest
+            is_pinned = all(manifest.hash_of(needs.split, c) == h for c, h in needs.hashes.items())
+            return shapes if fingerprint in (None, manifest.fingerprint) and is_pinned else None
         return dataset
 
     def _check_known(self, name: str) -> None:

@@ -1,5 +1,6 @@
 """The subcommands. Each imports what it needs as it runs, since torch takes seconds to load."""
 
+from batchwell._core.schema import IMAGE
 import shutil
 import sys
 import time
@@ -99,9 +100,9 @@ def info(name: Name, home: Home = None, url: Url = None) -> None:
     else:
         described = (library := local_library(home, takes_url=True)).info(name)
     reports.show_dataset(described)
-    if described.state == "ready":
-        split = next(iter(described.splits))
-        stats = _client(url).stats(name, split) if url else library.get(name).split(split).stats
+    if described.state == "ready" and IMAGE in described.columns:
+        split = described.columns[IMAGE].splits[0]
+        stats = _client(url).stats(name, split) if url else _pull(library, name).split(split).stats()
         for statistic, values in dict(stats).items():
             reports.show_row(f"{split} {statistic}", ", ".join(f"{value:.6f}" for value in values))
 
@@ -111,7 +112,7 @@ def verify(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", show_default="all")] = None,
     home: Home = None,
 ) -> None:
-    """Read every stored version, and check it against its fingerprint. It fails on any damage."""
+    """Read every stored version, and check each byte against its checksums. It fails on any damage."""
     from batchwell_service.upkeep import verifying
 
     store, damaged = local_library(home).store, False
@@ -148,17 +149,36 @@ def top(
 @app.command()
 def remove(
     name: Name,
+    column: Annotated[
+        str | None, typer.Option(help="Only this column, from every version.")
+    ] = None,
+    old_versions: Annotated[
+        bool, typer.Option("--old-versions", help="Only the versions before the current one.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     home: Home = None,
 ) -> None:
-    """Delete every stored version of a dataset. On a terminal, it asks first."""
+    """Delete a dataset, or a part of it. On a terminal, it asks first."""
+    from batchwell_service.upkeep import removing
+
     store, name = local_library(home).store, canonical(name)
     store.check_stored(name)
+    parts = ["the old versions"] * old_versions
+    if column is not None:
+        removing.check_removable(store, name, column)
+        parts.append(f"the column {column}")
+    what = f"{' and '.join(parts) or 'every version'} of {name}"
     if sys.stdin.isatty() and not yes:
-        question = f"Delete every version of {name} from {store.home}, with any kept files?"
+        question = f"Delete {what} from {store.home}, with any kept files?"
         typer.confirm(printable(question), abort=True, err=True)
-    store.remove(name)
-    print(f"removed {name}")
+    if column is not None:
+        with _progress(name) as report:
+            removing.remove_column(store, name, column, report)
+    if old_versions:
+        removing.remove_old_versions(store, name)
+    if not parts:
+        store.remove(name)
+    print(printable(f"removed {what if parts else name}"))
 
 
 @app.command()

@@ -1,8 +1,9 @@
 """What the commands print."""
 
+from batchwell._core.schema import DEFAULT_COLUMNS
 from typing import TYPE_CHECKING, Any
 
-from batchwell._core.protocol.descriptions import DatasetInfo, JobInfo
+from batchwell._core.protocol.descriptions import ColumnInfo, DatasetInfo, JobInfo
 from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.system.terminal import printable
 
@@ -64,9 +65,27 @@ def show_dry_run(name: str, built: "Built") -> None:
 
 def _show_contents(info: DatasetInfo) -> None:
     show_row("splits", _splits(info.splits))
-    show_row("shape", _shape(info))
+    if info.channels:
+        show_row("shape", _shape(info))
     show_row("classes", _classes(info.class_names))
+    for name, column in info.columns.items():
+        if name not in DEFAULT_COLUMNS:
+            show_row("column", f"{name}: {_holding(column, len(info.splits))}")
     show_row("fingerprint", str(info.fingerprint))
+
+
+def _holding(column: ColumnInfo, splits: int) -> str:
+    facts: list[str] = [column.kind]
+    if column.kind not in ("text", "class"):
+        shape = "mixed sizes" if column.shape is None else "x".join(map(str, column.shape))
+        facts.append(f"{column.dtype} {shape}".strip())
+    if column.variants > 1:
+        facts.append(f"{'up to ' * (column.kind == 'text')}{column.variants} variants")
+    if column.names:
+        facts.append(f"for {first_few(column.names, 5)}")
+    if len(column.splits) < splits:
+        facts.append(f"only in {', '.join(column.splits)}")
+    return "; ".join(facts)
 
 
 def _show_origin(provenance: dict[str, Any], notes: list[str]) -> None:

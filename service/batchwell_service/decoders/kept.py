@@ -16,7 +16,7 @@ import simplejpeg
 from batchwell._core.arrays import NDArray
 from batchwell.errors import BatchwellError
 from batchwell_service.decoders import pillow
-from batchwell_service.store.packed import Decoder
+from batchwell_service.store.columns.packed import Decoder
 
 # What a decoder holds for each pixel. libjpeg-turbo has the RGB result, and for a file of several
 # scans two bytes for each coefficient. Pillow took 24 bytes for a turned WebP with transparency.

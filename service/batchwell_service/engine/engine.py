@@ -1,16 +1,17 @@
 """Turns requests into jobs, and has a job's producers fill its frames."""
 
+from batchwell._core.schema import DEFAULT_COLUMNS
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate, chain, groupby
 
 import numpy as np
 
-from batchwell._core.arrays import Arrays, Bytes
+from batchwell._core.arrays import Arrays, Bytes, NDArray
 from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Wire
 from batchwell._core.protocol.selection import Selection
-from batchwell._core.protocol.wire import LENGTH_BYTES, Header, pack_length
+from batchwell._core.protocol.wire import LENGTH_BYTES, Header, pack_length, seal
 from batchwell._core.recipe import Recipe
 from batchwell_service.engine.backends.backend import Backend
 from batchwell_service.engine.cache import ByteCache
@@ -22,7 +23,7 @@ from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.store.version import StoredVersion
 
 _STEPS_AHEAD = 2
-_ADVISED_SAMPLES = 4096  # in one turn
+_ADVISED_SAMPLES, _CHECKED_SAMPLES = 4096, 1024  # in one turn
 _LEAD = 64  # room for a frame's length that keeps the document aligned
 
 
@@ -45,11 +46,12 @@ class Engine:
         lists: Lists | None = None,
         axes: Axes = "NCHW",
         class_count: int | None = None,
+        columns: Sequence[str] = DEFAULT_COLUMNS,
     ) -> Job:
         """Check a request with a resolved recipe. No memory is taken for its batches yet."""
         sampler = Sampler(dataset, selection, self.cache, lists)
         means = self.backend, self.cache, self._max_side, self._threads
-        return Job(Context(dataset, sampler, recipe, wire, axes, class_count, *means))
+        return Job(Context(dataset, sampler, recipe, wire, axes, class_count, *means), columns)
 
     def render(self, job: Job, steps: Sequence[int], framed: bool = False) -> list[Bytes]:
         """Return a safetensors document for each step, after its length if `framed`."""
@@ -60,9 +62,14 @@ class Engine:
         for _, grouped in groupby(runs, lambda each: each[0].key):
             take_turns()
             run, parts = _joined(list(grouped))
+            _check(job, run.indices)
             draws = job.draw(run)
             for producer in job.producers:
                 producer.fill(run, draws, parts)
+        for frame, tensors in zip(frames, batches, strict=True):
+            for producer in job.producers:
+                producer.complete(tensors)
+            seal(frame[LENGTH_BYTES:])
         job.check_unchanged()  # or a write during the work would be served
         return [frame if framed else frame[LENGTH_BYTES:] for frame in frames]
 
@@ -99,9 +106,15 @@ def _joined(selected: list[tuple[Run, Arrays]]) -> tuple[Run, Parts]:
     return Run(slice(None), runs[0].key, indices, counters), parts
 
 
+def _check(job: Job, indices: NDArray) -> None:
+    for part in parts_in_turns(len(indices), _CHECKED_SAMPLES):
+        for column in job.columns:
+            column.check(indices[part])
+
+
 def _read_ahead(job: Job, steps: Sequence[int]) -> None:
     """The order is known, so the disk can fetch the samples of the next steps all at once."""
-    for column in (each.column for each in job.producers if each.column.wants_read_ahead):
+    for column in (each for each in job.columns if each.wants_read_ahead):
         # In a stream, the group before this one has already asked for this one's first steps.
         first = steps[0] + (_STEPS_AHEAD if steps[0] > job.selection.step else 0)
         for step in range(first, min(steps[-1] + _STEPS_AHEAD + 1, job.sampler.steps)):

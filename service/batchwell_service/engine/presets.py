@@ -1,5 +1,6 @@
 """The named recipes, and how one becomes literal for a dataset. A preset never changes."""
 
+from batchwell._core.schema import IMAGE
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,22 +38,27 @@ _DIGITS = ("mnist", "svhn")
 
 
 def resolve(
-    preset: str, fields: Mapping[str, Any], dataset: StoredVersion, augment: bool = True
+    preset: str, fields: Mapping[str, Any], dataset: StoredVersion, augment: bool = True, image: str | None = IMAGE
 ) -> Recipe:
-    """Return the preset with these fields over it, a literal mean and std, and canonical ops."""
-    recipe = _preset_for(preset, dataset, augment, "flip" in fields).override(**fields)
-    channels = dataset.manifest.channels
+    """Return the preset with these fields over it, a literal mean and std, and canonical ops.
+
+    `image` is the column that it is for. Without one, a job refuses whatever needs an image.
+    """
+    channels = dataset.manifest.channels_of(image or "")
+    recipe = _preset_for(preset, dataset, channels, augment, "flip" in fields).override(**fields)
+    if recipe.one_hot and not dataset.manifest.class_names:
+        raise InvalidInput(f"one_hot=true: {dataset.name} has no labels; give one_hot=false")
+    if not (image and channels):
+        return recipe
     if recipe.ops:
         pipeline = pipeline_for(recipe.ops)
         recipe = recipe.model_copy(update={"ops": pipeline.text})
         channels = pipeline.output_channels(channels)
-    if recipe.one_hot and not dataset.manifest.class_names:
-        raise InvalidInput(f"one_hot=true: {dataset.name} has no labels; give one_hot=false")
     mean, std = recipe.mean, recipe.std
-    if recipe.normalize == "classic" and dataset.name in _CLASSIC:
+    if recipe.normalize == "classic" and dataset.name in _CLASSIC and image == IMAGE:
         mean, std = _CLASSIC[dataset.name]
     elif recipe.normalize != "none":
-        mean, std = _measured(recipe, dataset)
+        mean, std = _measured(recipe, dataset, image)
     if mean and len(mean) > channels and recipe.ops and recipe.normalize != "none":
         raise InvalidInput(
             f"normalize={recipe.normalize} is for {len(mean)} channels, and there is one "
@@ -71,10 +77,10 @@ def resolve(
     )
 
 
-def _preset_for(preset: str, dataset: StoredVersion, augment: bool, flip_is_given: bool) -> Recipe:
+def _preset_for(preset: str, dataset: StoredVersion, channels: int | None, augment: bool, flip_is_given: bool) -> Recipe:
     if preset not in PRESETS:
         raise InvalidInput(f"recipe={preset!r:.80} is not a preset: use {', '.join(PRESETS)}")
-    if preset == "crown-ibp" and dataset.manifest.channels == 1:
+    if preset == "crown-ibp" and channels == 1:
         return PRESETS["plain"]
     recipe = PRESETS[preset]
     ops = recipe.ops if augment else _OPS_WITHOUT_AUGMENT.get(preset)
@@ -90,10 +96,10 @@ def _preset_for(preset: str, dataset: StoredVersion, augment: bool, flip_is_give
 
 
 def _measured(
-    recipe: Recipe, dataset: StoredVersion
+    recipe: Recipe, dataset: StoredVersion, image: str
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    train = dataset.splits.get("train")
-    if train is None or not all(train.stats.std):
+    train = dataset.manifest.entries(image).get("train")
+    if not (train and train.stats and all(train.stats.std)):
         cause = "no train split" if train is None else "a constant channel"
         raise InvalidInput(
             f"normalize={recipe.normalize}: {dataset.name} has {cause}; give mean and std"

@@ -27,6 +27,8 @@ def describe_draws(job: Job, step: int) -> list[SampleDraws]:
 
 
 def _calls(job: Job, run: Run) -> Iterator[NamedCall]:
+    if not job.image:
+        return
     finish, draws = job.image.finish, job.draw(run)
     if draws:
         for call in draws.calls:
@@ -35,7 +37,7 @@ def _calls(job: Job, run: Run) -> Iterator[NamedCall]:
                     name: _plain(name, value, at) for name, value in call.arguments.items()
                 }
                 yield row, call.function.__name__, arguments
-    elif finish.image_shape != job.dataset.manifest.image_shape:
+    elif finish.image_shape != job.image.kind.shape:
         resizing = {"size": list(finish.image_shape[1:]), "interpolation": "bilinear"}
         yield from ((row, "resize", resizing) for row in range(len(run.indices)))
 

@@ -26,7 +26,7 @@ from batchwell_service.decoders.pages import Page, PixelFlags, has_colour, read_
 from batchwell_service.decoders.pillow import BadImage, as_levels, blaming, ignore_warnings
 from batchwell_service.ingest.shaping import Shaping
 from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Encoded
-from batchwell_service.store.packed_writer import KeptFile
+from batchwell_service.store.columns.image import KeptFile
 
 _TASK_IMAGES = 256
 _MAX_FILE_LEVELS = 1 << 30  # all the pages of a file are held at once
@@ -94,7 +94,8 @@ class FileDecoder:
                     if any(each.levels.shape != shape for each in decoded):
                         raise MixedSizes
                     labels = np.array([file.label for file in files])
-                    yield Chunk(split, np.stack([each.levels for each in decoded]), labels)
+                    levels = np.stack([each.levels for each in decoded])
+                    yield Chunk(split, levels, labels, [file.others for file in files])
 
     def _good(
         self, files: list[Encoded], results: list[Result]
@@ -211,7 +212,7 @@ def _kept(page: Page, levels: NDArray) -> KeptFile:
         bare = Image.frombytes(page.image.mode, page.image.size, pixels.tobytes())  # no metadata
         bare.save(png := io.BytesIO(), "PNG", compress_level=1)
         data = png.getvalue()
-    return KeptFile(page.name, data, choose_decoder(data, levels), zlib.crc32(pixels.data))
+    return KeptFile(data, choose_decoder(data, levels), zlib.crc32(pixels.data))
 
 
 def _pool(workers: int) -> Executor:

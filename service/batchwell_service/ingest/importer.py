@@ -1,5 +1,6 @@
 """From a path to a stored version, whole or not at all."""
 
+from batchwell_service.ingest.columns.rows import write_rows
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,7 +19,6 @@ from batchwell_service.ingest.reading import as_text, read_source
 from batchwell_service.ingest.shaping import Shaping, checked_shaping
 from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.store.manifest import Manifest
-from batchwell_service.store.packed_writer import PackedWriter
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
 from batchwell_service.system.cores import usable_cores
@@ -39,7 +39,7 @@ def import_dataset(
     store.check_importable(name := canonical(name), replace)
     with store.workspace() as scratch:
         manifest = _build(store, name, path, scratch, dry=False, **options).manifest
-        store.commit(name, scratch / "built", manifest.fingerprint, replace)
+        store.commit(name, scratch / "built", manifest, replace)
     return manifest
 
 
@@ -85,22 +85,21 @@ def _build(
             bar.reset(contents.count)
             tally = Tally()
             decoder = FileDecoder(shaping, pixels, skip_bad, workers or usable_cores())
-            packed = shaping.ops or shaping.keep_files
-            with (PackedWriter if packed else DatasetWriter)(built, dry) as writer:
-                for count in _write(contents, decoder, writer, tally):
-                    bar.update(count)
-                provenance = {
-                    "layout": contents.layout,
-                    "source": as_text(origin or path.resolve().name),
-                    **reading.provenance(),
-                    **decoder.provenance(),
-                    "batchwell": __version__,
-                }
-                skips = [f"skipped: {why}" for why in decoder.skipped[:20]]
-                if len(decoder.skipped) > len(skips):
-                    skips.append(f"skipped {len(decoder.skipped) - len(skips):,} more")
-                notes = list(map(as_text, [*reading.notes(tally), *skips]))
-                manifest = writer.finish(reading.class_names(tally), provenance, notes)
+            writer = DatasetWriter(built, dry)
+            for count in _write(contents, decoder, writer, tally):
+                bar.update(count)
+            provenance = {
+                "layout": contents.layout,
+                "source": as_text(origin or path.resolve().name),
+                **reading.provenance(),
+                **decoder.provenance(),
+                "batchwell": __version__,
+            }
+            skips = [f"skipped: {why}" for why in decoder.skipped[:20]]
+            if len(decoder.skipped) > len(skips):
+                skips.append(f"skipped {len(decoder.skipped) - len(skips):,} more")
+            notes = list(map(as_text, [*reading.notes(tally), *skips]))
+            manifest = writer.finish(reading.class_names(tally), provenance, notes)
             check_official(name, path, manifest)
             return Built(manifest, tally)
 
@@ -122,30 +121,44 @@ def _write(
         )
     if shaping.keep_files and (fault := decoder_fault()):
         raise InvalidInput(f"the files cannot be kept, since {fault}")
-    if contents.images and isinstance(writer, PackedWriter):
+    if contents.images and (shaping.ops or shaping.keep_files):
         for run in decoder.runs(contents.images):
             for file, (levels, kept, *_) in run:
                 writer.add_image(file.split, levels, file.label, kept)
+                write_rows(writer, file.split, [file.others], contents.place_names)
                 tally.add_labels(file.split, [file.label])
                 tally.add_levels(levels)
             yield len(run)
         return
+    first = None
     for chunk in (
         decoder.chunks(contents.images) if contents.images else _shaped(contents.chunks, shaping)
     ):
-        writer.add(*chunk)
+        if len(chunk.images) and not shaping.ops:
+            _check_one_shape(first := first or (chunk.split, chunk.images.shape[1:]), chunk)
+        writer.add(chunk.split, chunk.images, chunk.labels)
+        write_rows(writer, chunk.split, chunk.others, contents.place_names)
         tally.add_labels(chunk.split, chunk.labels.tolist())
         tally.add_levels(chunk.images)
         yield len(chunk.labels)
 
 
+def _check_one_shape(first: tuple[str, tuple[int, ...]], chunk: Chunk) -> None:
+    """Arrays that differ are more likely two datasets than one."""
+    if chunk.images.shape[1:] != first[1]:
+        raise InvalidInput(
+            f"{chunk.split} has images of shape {chunk.images.shape[1:]}, but {first[0]} has "
+            f"{first[1]}"
+        )
+
+
 def _shaped(chunks: Iterable[Chunk], shaping: Shaping) -> Iterator[Chunk]:
-    for split, images, labels in chunks:
+    for split, images, labels, others in chunks:
         if not (any(fitted := shaping.fitted(images.shape[3], images.shape[2])) and len(images)):
-            yield Chunk(split, images, labels)
+            yield Chunk(split, images, labels, others)
             continue
         name = f"{split}'s images"
         rows = max(1, CHUNK_BYTES // fitted.apply_to_arrays(images[:1], name).nbytes)
         for start in range(0, len(images), rows):
             part = slice(start, start + rows)
-            yield Chunk(split, fitted.apply_to_arrays(images[part], name), labels[part])
+            yield Chunk(split, fitted.apply_to_arrays(images[part], name), labels[part], others[part])

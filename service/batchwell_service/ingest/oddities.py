@@ -1,5 +1,6 @@
 """Doubts and notes about a result as a whole, in whatever layout it came."""
 
+from batchwell._core.schema import IMAGE
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -157,8 +158,8 @@ def check_official(name: str, path: Path, manifest: Manifest) -> None:
     if manifest.image_shape != entry.image_shape:
         found = manifest.image_shape or "of mixed sizes"
         raise _unofficial(name, f"the images are {found}, not {entry.image_shape}")
-    train = manifest.splits.get("train")
-    if train and entry.mean and not np.allclose(train.stats.mean, entry.mean, 0, 1e-6):
+    train = manifest.entries(IMAGE).get("train")
+    if train and train.stats and entry.mean and not np.allclose(train.stats.mean, entry.mean, 0, 1e-6):
         raise _unofficial(name, "train's pixels have another mean")
 
 

@@ -1,5 +1,7 @@
 """A batch as the model sees it: rendered, sent back through the inverse, and laid out."""
 
+from batchwell._core.protocol.specs import tensor_name
+from batchwell._core.schema import IMAGE
 from batchwell._core.processor import Processor
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.protocol.wire import parse
@@ -21,7 +23,8 @@ _THUMBNAILS = "Resize(128), CenterCrop(128)"  # for images of mixed sizes
 def preview_png(engine: Engine, job: Job, grid: Grid) -> bytes:
     """Return a PNG of a job on `wire=values`."""
     (document,) = engine.render(job, [job.selection.step])
-    images = as_tensor(parse(document)["images"])
+    assert job.image
+    images = as_tensor(parse(document)[tensor_name(job.image.name)])
     return grid.png(invert(images, Processor(job.image.finish.recipe), "cpu").images.numpy())
 
 
@@ -39,5 +42,6 @@ def preview_preset(
         resolve(preset, {"ops": ops} if ops else {}, dataset, bool(selection.resolved().augment)),
         selection,
         "values",
+        columns=[IMAGE],
     )
     return preview_png(engine, job, Grid(zoom=zoom))

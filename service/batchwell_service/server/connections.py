@@ -14,7 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from batchwell_service.api.admission.access import IS_OWNER
 from batchwell_service.api.service import Service
 from batchwell_service.server.peers import OwnerTest
-from batchwell_service.store.store import max_mapped_files
+from batchwell_service.store.opened import max_mapped_files
 
 log = logging.getLogger("batchwell.http")
 

@@ -1,39 +1,36 @@
-"""Notices that a stored file has changed, as a file that is mapped into memory must not."""
+"""Notices that a stored file has changed, after which nothing that was checked in it counts."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 
-class _Stamp(NamedTuple):
-    """A change of owner, mode or links is none, so the inode's own time is left out."""
+class Stamp(NamedTuple):
+    """A program can put a file's time of writing back, but not the inode's own."""
 
     inode: int
     size: int
     written_at: int
+    changed_at: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def _stamp(path: Path) -> _Stamp | None:
+def stamp(path: Path) -> Stamp | None:
     try:
-        status = path.stat()
+        return Stamp.of(path.stat())
     except OSError:
         return None
-    return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 class FileWatch:
     """Some files, as they were when it was made."""
 
-    def __init__(self, paths: Iterable[Path] = ()) -> None:
-        self.stamps = {path: _stamp(path) for path in paths}
-
-    def add(self, paths: Iterable[Path]) -> None:
-        self.stamps |= FileWatch(paths).stamps
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._stamps = {path: stamp(path) for path in paths}
 
     def is_outdated(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self.stamps.items())
-
-    def was_overwritten(self, path: Path) -> bool:
-        """A file that was deleted, or replaced by another, keeps its old map."""
-        then, now = self.stamps.get(path), _stamp(path)
-        return bool(then and now and now != then and now.inode == then.inode)
+        return any(stamp(path) != then for path, then in self._stamps.items())

@@ -24,16 +24,16 @@ def check_name(name: str, kind: str) -> None:
         )
 
 
-def write_durably(path: Path, text: str) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        file.write(text)
+def write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
         file.flush()
         os.fsync(file.fileno())
 
 
 def are_identical(folder: Path, other: Path) -> bool:
     """Whether the other folder has each of this one's files, to the byte."""
-    names = sorted(path.name for path in folder.iterdir())  # manifest.json before most pixels
+    names = sorted(path.name for path in folder.iterdir())  # the checksums before any pixels
     with suppress(OSError):
         return all(filecmp.cmp(folder / name, other / name, shallow=False) for name in names)
     return False
@@ -53,6 +53,12 @@ def delete_folder(folder: Path) -> None:
             with suppress(OSError):
                 path.chmod(0o700)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def delete_file(path: Path) -> None:
+    if sys.platform == "win32":
+        path.chmod(0o700)
+    path.unlink(missing_ok=True)
 
 
 def advise_reading(descriptor: int, starts: Iterable[int], lengths: Iterable[int]) -> None:

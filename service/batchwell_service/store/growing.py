@@ -1,51 +1,71 @@
-"""Writes a .npy file whose length is not known until the end."""
+"""Writes a .npy file whose length is not known until the end, and sums its blocks."""
 
 import math
 import os
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell_service.store.checksums import BLOCK_BYTES, BlockSums
+from batchwell_service.store.manifest import FileEntry
+
+_MAGIC = b"\x93NUMPY\x01\x00"
 
 
 class GrowingArray:
-    """A .npy file of unknown length. numpy pads its header so that the length can grow."""
+    """It is open only while it is written to, since a dataset may have thousands of them.
 
-    def __init__(self, path: Path, dtype: str, item_shape: tuple[int, ...]) -> None:
-        self._file = path.open("wb")
-        self._dtype, self._item_shape, self.count = dtype, item_shape, 0
-        self._write_header()
-        self._header_bytes = self._file.tell()
+    Without a path it only counts, for a dry run.
+    """
 
-    def append(self, items: NDArray) -> None:
-        self._file.write(items.data)
+    def __init__(self, path: Path | None, dtype: Any, item_shape: tuple[int, ...] = ()) -> None:
+        self.path, self._dtype, self._item_shape = path, np.dtype(dtype), item_shape
+        self.count, self.sums, self._pending = 0, BlockSums(), bytearray()
+        self._header_bytes = 128 if len(item_shape) < 4 else 256
+        self._write(bytes(self._header_bytes), "wb")
+
+    def append(self, items: Any) -> None:
+        items = np.ascontiguousarray(items, self._dtype)
+        assert items.shape[1:] == self._item_shape
         self.count += len(items)
+        self.sums.add(data := _bytes_of(items))
+        if len(self._pending) + len(data) < BLOCK_BYTES:
+            self._pending += data
+        else:
+            self._write(data)
 
     def regroup(self, item_shape: tuple[int, ...]) -> None:
         """Declare a flat array to be items of this shape."""
         self._item_shape, self.count = item_shape, self.count // math.prod(item_shape)
 
-    def finish(self) -> None:
-        self._file.seek(0)
-        self._write_header()
-        assert self._file.tell() == self._header_bytes
-        self._file.flush()
-        os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        with suppress(OSError):  # only an abandoned file has anything left to flush
-            self._file.close()
-
-    def _write_header(self) -> None:
+    def finish(self) -> FileEntry:
         shape = (self.count, *self._item_shape)
-        header = {"descr": self._dtype, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(self._file, header)
+        fields = {"descr": self._dtype.str, "fortran_order": False, "shape": shape}
+        length = self._header_bytes - len(_MAGIC) - 2
+        header = _MAGIC + length.to_bytes(2, "little") + f"{fields!s:<{length - 1}}\n".encode()
+        assert len(header) == self._header_bytes
+        if self.path:
+            self._write(b"")
+            with self.path.open("r+b") as file:
+                file.write(header)
+                file.flush()
+                os.fsync(file.fileno())
+        name = self.path.name if self.path else "none.npy"
+        return FileEntry(path=name, dtype=self._dtype.str, shape=shape)
+
+    def discard(self) -> None:
+        if self.path:
+            self.path.unlink()
+
+    def _write(self, data: bytes | memoryview, mode: str = "ab") -> None:
+        if self.path:
+            with self.path.open(mode) as file:
+                file.write(self._pending)
+                file.write(data)
+        self._pending.clear()
 
 
-class CountedArray(GrowingArray):
-    """Writes only its header, for a dry run."""
-
-    def append(self, items: NDArray) -> None:
-        self.count += len(items)
+def _bytes_of(items: NDArray) -> memoryview:
+    return items.reshape(-1).view(np.uint8).data

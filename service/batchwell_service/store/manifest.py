@@ -1,62 +1,126 @@
 """The JSON files of a store. Readers ignore keys that they do not know."""
 
+import hashlib
+import json
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field
 
-from batchwell._core.protocol.descriptions import DatasetInfo, Stats
-from batchwell._core.schema import IMAGE, LABEL, Class, Image, Schema
+from batchwell._core.protocol.descriptions import ColumnInfo, DatasetInfo, Stats
+from batchwell._core.schema import IMAGE, LABEL, Image, Kind
 
-DENSE_FORMAT, PACKED_FORMAT = 1, 2
-FORMAT_VERSION = PACKED_FORMAT  # the newest that this release reads
+FORMAT_VERSION = 3  # the one that is written, and the newest that is read
 
 
-class SplitManifest(BaseModel):
-    """One split's entry in a manifest."""
+class FileEntry(BaseModel):
+    """A .npy file, in the version's own folder or in that of the version that wrote it."""
+
+    path: str = Field(pattern=r"^(\.\./version-[0-9a-f]{32}/)?[^/\\]+$")
+    dtype: str
+    shape: tuple[int, ...] | None  # None is any flat one
+
+
+class ColumnEntry(BaseModel):
+    """One column of one split."""
+
+    holds: Kind
+    files: dict[str, FileEntry]  # by their role
+    hash: str  # of its values
+    sides_hash: str | None = None  # of images whose shapes differ
+    stats: Stats | None = None  # of images
+    draw: str | None = None  # columns that have the same one share the draw of their variants
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two entries that serve the same, in whatever files."""
+        facts = self.holds.model_dump(exclude_defaults=True), self.hash, self.sides_hash, self.draw
+        return _short_hash(facts)
+
+
+class SplitEntry(BaseModel):
+    """A number of rows, as named columns."""
 
     count: int
-    images: str  # relative path of the uint8 .npy file: NCHW, or in format 2 flat
-    labels: str  # relative path of the int64 .npy file
-    stats: Stats
-    index: str | None = None  # in format 2: where each image lies, and its shape
-    names: str | None = None  # with kept files: what each was called
+    columns: dict[str, ColumnEntry]
 
 
 class Manifest(BaseModel):
     """`manifest.json`: one version of a dataset, which never changes."""
 
-    format_version: int = DENSE_FORMAT
+    format_version: int = FORMAT_VERSION
     fingerprint: str
-    image_shape: tuple[int, int, int] | None  # None where shapes differ
-    channels: int
-    class_names: list[str]
-    splits: dict[str, SplitManifest]
+    class_names: list[str]  # of `label`
+    splits: dict[str, SplitEntry]
     provenance: dict[str, Any]
     notes: list[str] = []
 
-    @model_validator(mode="before")
-    @classmethod
-    def _derive_channels(cls, fields: Any) -> Any:
-        """Format 1 need not have the key."""
-        return (
-            {**fields, "channels": fields["image_shape"][0]}
-            if fields.get("image_shape")
-            else fields
-        )
+    def entries(self, column: str) -> dict[str, ColumnEntry]:
+        """Return a column in each split that has it."""
+        splits = self.splits.items()
+        return {name: split.columns[column] for name, split in splits if column in split.columns}
 
-    def kinds(self) -> Schema:
-        return {
-            IMAGE: Image(self.channels, self.image_shape),
-            LABEL: Class(tuple(self.class_names)),
-        }
+    def files(self) -> Iterator[FileEntry]:
+        for split in self.splits.values():
+            for column in split.columns.values():
+                yield from column.files.values()
+
+    def channels_of(self, column: str) -> int | None:
+        kinds = (entry.holds for entry in self.entries(column).values())
+        return next((kind.channels for kind in kinds if isinstance(kind, Image)), None)
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """None where shapes differ."""
+        shapes = {entry.holds.shape for entry in self.entries(IMAGE).values()}
+        return shapes.pop() if len(shapes) == 1 else None
+
+    def hash_of(self, split: str, column: str) -> str | None:
+        """Return what names a column's content, beside the fingerprint."""
+        if column == LABEL:
+            return self._class_names_hash
+        entry = self.splits[split].columns.get(column) if split in self.splits else None
+        return entry.identity if entry and column != IMAGE else None
+
+    @cached_property
+    def _class_names_hash(self) -> str:
+        return _short_hash(self.class_names)
+
+    def changed(self, **fields: Any) -> "Manifest":
+        """`model_copy` would keep what is cached."""
+        own = {name: getattr(self, name) for name in Manifest.model_fields}
+        return Manifest.model_construct(**(own | fields))
 
     def info(self, name: str) -> DatasetInfo:
+        names = dict.fromkeys(name for split in self.splits.values() for name in split.columns)
         return DatasetInfo(
             name=name,
             state="ready",
+            image_shape=self.image_shape,  # type: ignore[arg-type]
+            channels=self.channels_of(IMAGE),
             splits={split: entry.count for split, entry in self.splits.items()},
+            columns={column: _described(self.entries(column)) for column in names},
             **self.model_dump(exclude={"splits", "format_version"}),
         )
+
+
+def _described(entries: dict[str, ColumnEntry]) -> ColumnInfo:
+    kinds = [entry.holds for entry in entries.values()]
+    first = max(kinds, key=lambda kind: kind.dtype == "uint16")  # a split's masks may be narrower
+    alike = first.shape is not None and all(kind.shape == first.shape for kind in kinds)
+    return ColumnInfo(
+        kind=first.kind,
+        shape=list(first.shape or ()) if alike else None,
+        dtype=first.dtype,
+        variants=max(kind.variants for kind in kinds),
+        names=list(getattr(first, "names", ())),
+        splits=list(entries),
+    )
+
+
+def _short_hash(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Version(BaseModel):
@@ -64,16 +128,17 @@ class Version(BaseModel):
 
     fingerprint: str
     folder: str
+    uses: list[str] = []  # the other folders that hold files of it
 
 
 class VersionList(BaseModel):
-    """`versions.json`: the versions of a name, oldest first. Replacing it commits an import."""
+    """`versions.json`: the versions of a name, oldest first. Replacing it commits a change."""
 
     versions: list[Version]
 
 
 class Journal(BaseModel):
-    """A work folder's `journal.json`: the versions that its writer may leave unlisted."""
+    """A work folder's `journal.json`: the folders that its writer may leave unlisted."""
 
     name: str
     folders: list[str]

@@ -1,30 +1,30 @@
-"""A folder of datasets. Reading takes no lock and writes nothing.
+"""A folder of datasets. Reading takes no lock.
 
     datasets/NAME/versions.json        the versions that exist; the last is current
-    datasets/NAME/version-ID/          manifest.json and .npy files
-    .scratch/work-ID/, work-ID.lock    an import under way, alive while its lock is held
+    datasets/NAME/version-ID/          manifest.json, checksums.bin and .npy files
+    .scratch/work-ID/, work-ID.lock    a change under way, alive while its lock is held
     .scratch/download-NAME/            what a download has fetched so far
 
 A version is built in scratch, moved into place, and only then listed. Only `remove` deletes one
-that is listed. Before a writer may leave a folder unlisted, it leaves a note that names it: an
-import writes `journal.json` in its work folder, and `remove` renames the list to `removed.json`.
-If the writer is killed, the next one deletes what the note names. It leaves every other unlisted
-folder, which may be someone's only copy, with a list that is damaged or not yet copied in.
+that is listed.
 """
 
 import os
-import re
-import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from batchwell._core.disk import sync
-from batchwell.errors import DatasetUnavailable, InvalidInput, NotFound
+from batchwell.errors import BatchwellError, InvalidInput, NotFound
+from batchwell_service.store import pins
+from batchwell_service.store.checksums import CHECKSUMS
+from batchwell_service.store.columns.column import Column
+from batchwell_service.store.damage import naming_damage
 from batchwell_service.store.files import (
     are_identical,
     check_name,
@@ -32,20 +32,20 @@ from batchwell_service.store.files import (
     is_valid_name,
     write_durably,
 )
+from batchwell_service.store.folder import VersionFolder
+from batchwell_service.store.listing import LIST, OUR_FOLDER, as_list, delete_unlisted, folders_of, read_list
 from batchwell_service.store.manifest import Journal, Manifest, Version, VersionList
-from batchwell_service.store.version import StoredVersion, read_manifest
+from batchwell_service.store.opened import Opened
+from batchwell_service.store.pins import Needs
+from batchwell_service.store.version import StoredVersion
 from batchwell_service.system.full_disk import is_full_disk, naming_full_disk
-from batchwell_service.system.shortages import raise_if_shortage
 
-# Only what matches is ever deleted, in case the store shares a folder with other files.
-_OUR_FOLDER = re.compile(r"(version|work)-[0-9a-f]{32}")
 _JOURNAL, _REMOVED = "journal.json", "removed.json"
 _RECENT_SECONDS = 600  # longer than the ranks of one job take to start
 
 
-def max_mapped_files() -> int:
-    """Each map holds a descriptor. They get a quarter of those that the process may have."""
-    return min(os.sysconf("SC_OPEN_MAX") // 4, 4096) if hasattr(os, "sysconf") else 1024
+class Superseded(InvalidInput):
+    """A dataset's versions are no longer those that a change was made for."""
 
 
 class Store:
@@ -55,71 +55,90 @@ class Store:
         self.home = home
         self._datasets = home / "datasets"
         self._scratch = home / ".scratch"
-        self._opened: dict[Path, StoredVersion] = {}  # the most recently used is last
-        self._opening = threading.Lock()
+        self.opened = Opened()
 
     def names(self) -> list[str]:
         try:
             folders = list(self._datasets.iterdir())  # `glob` would hide a lack of descriptors
         except (FileNotFoundError, NotADirectoryError):
             return []
-        listed = (each.name for each in folders if os.path.exists(each / "versions.json"))  # noqa: PTH110
+        listed = (each.name for each in folders if os.path.exists(each / LIST))  # noqa: PTH110
         return sorted(filter(is_valid_name, listed))
 
     def open(
-        self, name: str, fingerprint: str | None = None, least_classes: int = 0
+        self, name: str, fingerprint: str | None = None, needs: Needs = Needs()  # noqa: B008
     ) -> StoredVersion | None:
-        """Return the current version, or the oldest with this fingerprint and so many classes.
-
-        Versions with one fingerprint have the same pixels and labels, and only their class names
-        can differ. So the files are the newest one's, which may be there to mend an older one's.
-        """
-        with _naming_damage(name):
-            folders = self._folders(name, fingerprint)
-            if not folders:
+        """Return the current version, or the oldest with this fingerprint that meets the needs."""
+        with naming_damage(name):
+            versions = [v for v in self._versions(name) if fingerprint in (None, v.fingerprint)]
+            if not versions:
                 return None
-            dataset = self._open_once(name, folders[-1])
-            older = filter(None, map(_manifest_unless_damaged, folders[:-1] if fingerprint else ()))
-            pinned = next((each for each in older if len(each.class_names) >= least_classes), None)
-        if pinned is None or pinned.class_names == dataset.manifest.class_names:
-            return dataset
-        return dataset.with_class_names(pinned.class_names)
+            newest = self._folder(name, versions[-1]).require_ready()
+            chosen = fingerprint and pins.choose(versions, needs, partial(self._folder, name))
+        if not chosen and needs.hashes:
+            return None
+        if not chosen or chosen is newest:
+            return StoredVersion(name, newest.manifest, partial(self.opened.column, newest), newest.path)
+        manifest, own = pins.overlay(newest.manifest, chosen.manifest, needs)
+        older = chosen.require_ready() if own else newest
+
+        def open_column(split: str, column: str) -> Column:
+            is_own = split == needs.split and column in own
+            return self.opened.column(older if is_own else newest, split, column)
+
+        return StoredVersion(name, manifest, open_column, newest.path)
+
+    def current(self, name: str) -> VersionFolder | None:
+        """Return the current version, after checking its files' headers and lengths."""
+        with naming_damage(name):
+            for version in self._versions(name)[-1:]:
+                (folder := self._folder(name, version)).check_headers()
+                return folder
+        return None
 
     def manifest(self, name: str) -> Manifest | None:
-        """Return the current version's manifest, without mapping its files."""
-        with _naming_damage(name):
-            folders = self._folders(name)
-            return read_manifest(name, folders[-1]) if folders else None
+        return folder.manifest if (folder := self.current(name)) else None
 
     def versions(self, name: str) -> list[Version]:
         """Return a name's versions, oldest first."""
-        with _naming_damage(name):
+        with naming_damage(name):
             return self._versions(name)
 
-    def open_version(self, name: str, version: Version) -> StoredVersion:
-        """Return a version's own files, even if a later one's are served in their place."""
-        with _naming_damage(name):
-            return StoredVersion.open(name, self._datasets / name / version.folder)
+    def folder(self, name: str, version: Version) -> VersionFolder:
+        with naming_damage(name):
+            return self._folder(name, version)
 
-    def seconds_since_replacing(self, dataset: StoredVersion) -> int | None:
-        """Return how long ago this version superseded another, if that was a moment ago."""
-        with suppress(OSError, ValueError):
-            *older, current = self._versions(dataset.name)
-            age = time.time() - (self._datasets / dataset.name / "versions.json").stat().st_mtime
-            if older and current.fingerprint == dataset.manifest.fingerprint:
-                return max(0, int(age)) if age < _RECENT_SECONDS else None
+    def keep_adoption(self, folder: VersionFolder, checksums: bytes) -> None:
+        """Keep an old format's checksums in its folder, or else for as long as this process."""
+        partial_file = folder.path / f".{CHECKSUMS}-{uuid.uuid4().hex}"
+        try:
+            write_durably(partial_file, checksums)
+            partial_file.replace(folder.path / CHECKSUMS)
+        except OSError:
+            self.opened.adoptions[folder.path] = checksums
+            with suppress(OSError):
+                partial_file.unlink()
+
+    def seconds_since_replacing(self, name: str, fingerprint: str, needs: Needs) -> int | None:
+        """Return how long ago what is needed superseded other data, if that was a moment ago."""
+        with suppress(OSError, ValueError, BatchwellError):
+            added = self._datasets / name / LIST
+            versions = self._versions(name)
+            for later, version in enumerate(reversed(versions)):
+                if (age := time.time() - added.stat().st_mtime) >= _RECENT_SECONDS:
+                    break
+                folder = self._folder(name, version)
+                if version.fingerprint != fingerprint or not needs.are_met_by(folder):
+                    was_served = later and needs.has_columns(folder.manifest)
+                    return max(0, int(age)) if was_served else None
+                added = folder.path / "manifest.json" if later else added
         return None
-
-    def release_removed(self) -> None:
-        """Unmap versions that are gone from disk, whose space the mapping would keep in use."""
-        with self._opening:
-            self._opened = {path: data for path, data in self._opened.items() if path.exists()}
 
     def check_importable(self, name: str, replace: bool) -> None:
         check_name(name, "dataset")
-        if not replace and (self._datasets / name / "versions.json").exists():
+        if not replace and (self._datasets / name / LIST).exists():
             raise InvalidInput(f"{name} is already in the store: add --replace, or pick a new name")
-        with _naming_damage(name):
+        with naming_damage(name):
             self._versions(name)
 
     @contextmanager
@@ -152,32 +171,59 @@ class Store:
                 raise
             delete_folder(folder)
 
-    def commit(self, name: str, built: Path, fingerprint: str, replace: bool) -> None:
+    def new_version(self, manifest: Manifest) -> Version:
+        uses = {file.path.split("/")[1] for file in manifest.files() if "/" in file.path}
+        folder = f"version-{uuid.uuid4().hex}"
+        return Version(fingerprint=manifest.fingerprint, folder=folder, uses=sorted(uses))
+
+    def commit(self, name: str, built: Path, manifest: Manifest, replace: bool) -> None:
         """Make a folder that `DatasetWriter` wrote in a workspace the current version of a name."""
-        version = Version(fingerprint=fingerprint, folder=f"version-{uuid.uuid4().hex}")
-        before, target = self.versions(name), self._datasets / name
+        version, before = self.new_version(manifest), self.versions(name)
         # Compared before the lock is taken, since it reads everything.
-        repeated = bool(before) and are_identical(built, target / before[-1].folder)
+        repeated = bool(before) and are_identical(built, self._datasets / name / before[-1].folder)
         with self.lock("store"):
             self.check_importable(name, replace)
             versions = self._versions(name)
-            if repeated and versions == before:
-                return
-            listing = built.with_name("versions.json")
-            write_durably(
-                listing, VersionList(versions=[*versions, version]).model_dump_json(indent=2)
-            )
-            journal = Journal(name=name, folders=[version.folder])
-            write_durably(built.with_name(_JOURNAL), journal.model_dump_json())
-            sync(built.parent)
-            try:
-                target.mkdir(parents=True, exist_ok=True)
-                built.rename(target / version.folder)
-                sync(target)
-                listing.replace(target / "versions.json")
-                sync(target)
-            finally:
-                self._finish_commit(built.with_name(_JOURNAL))
+            if not (repeated and versions == before):
+                after = [*versions, version]
+                self._relist(name, versions, after, {version.folder: built}, built.parent)
+
+    def replace_versions(
+        self,
+        name: str,
+        before: Sequence[Version],
+        after: Sequence[Version],
+        built: Mapping[str, Path],
+        workspace: Path,
+    ) -> None:
+        """List other versions of a name. `built` has the folders of the new ones."""
+        with self.lock("store"):
+            if self.versions(name) != before:
+                raise Superseded(f"{name} was changed by another process meanwhile: try again")
+            self._relist(name, before, after, built, workspace)
+
+    def _relist(
+        self,
+        name: str,
+        before: Sequence[Version],
+        after: Sequence[Version],
+        built: Mapping[str, Path],
+        workspace: Path,
+    ) -> None:
+        target, dropped = self._datasets / name, [each for each in before if each not in after]
+        write_durably(workspace / LIST, as_list(after))
+        journal = Journal(name=name, folders=[*built, *folders_of(dropped)])
+        write_durably(workspace / _JOURNAL, journal.model_dump_json().encode())
+        sync(workspace)
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+            for folder, path in built.items():
+                path.rename(target / folder)
+            sync(target)
+            (workspace / LIST).replace(target / LIST)
+            sync(target)
+        finally:
+            self._finish_commit(workspace / _JOURNAL)
 
     def check_stored(self, name: str) -> None:
         if name not in self.names():
@@ -189,13 +235,10 @@ class Store:
         self.check_stored(name)
         with self.lock("store"), suppress(FileNotFoundError):  # another process removed it first
             # A rename needs no space, and so works on a full disk.
-            marker = (self._datasets / name / "versions.json").replace(
-                self._datasets / name / _REMOVED
-            )
+            marker = (self._datasets / name / LIST).replace(self._datasets / name / _REMOVED)
             # Every version, whatever the list says, since this is the way out of a damaged one.
-            self._delete_unlisted(
-                name, [each.name for each in marker.parent.glob("version-*")], marker
-            )
+            folders = [each.name for each in marker.parent.glob("version-*")]
+            delete_unlisted(marker.parent, folders, marker)
             self._sweep()
 
     def lock(self, purpose: str) -> FileLock:
@@ -214,77 +257,26 @@ class Store:
         return self._scratch
 
     def _versions(self, name: str) -> list[Version]:
-        if not is_valid_name(name):
-            return []
-        try:
-            text = (self._datasets / name / "versions.json").read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        if not (versions := VersionList.model_validate_json(text).versions):
-            raise ValueError("versions.json lists no version")
-        return versions
+        return read_list(self._datasets / name) if is_valid_name(name) else []
 
-    def _folders(self, name: str, fingerprint: str | None = None) -> list[Path]:
-        versions = (
-            each for each in self._versions(name) if fingerprint in (None, each.fingerprint)
-        )
-        return [self._datasets / name / each.folder for each in versions]
-
-    def _open_once(self, name: str, folder: Path) -> StoredVersion:
-        with self._opening:
-            opened = self._opened
-            if (dataset := opened.pop(folder, None)) and not dataset.is_outdated():
-                return opened.setdefault(folder, dataset)
-            dataset = opened[folder] = StoredVersion.open(name, folder)
-            while sum(2 * len(each.splits) for each in opened.values()) > max_mapped_files():
-                del opened[next(iter(opened))]  # a request that is using it keeps its maps
-            return dataset
+    def _folder(self, name: str, version: Version) -> VersionFolder:
+        return self.opened.folder(self._datasets / name / version.folder, version.fingerprint)
 
     def _sweep(self) -> None:
         """Clear up after imports and removals that were killed."""
         for lock in self._scratch.glob("work-*.lock"):
             with suppress(Timeout, PermissionError), FileLock(lock, blocking=False):
-                if _OUR_FOLDER.fullmatch(lock.stem):
+                if OUR_FOLDER.fullmatch(lock.stem):
                     self._finish_commit(lock.with_suffix("") / _JOURNAL)
                     delete_folder(lock.with_suffix(""))
                     lock.unlink(missing_ok=True)
         for marker in list(self._datasets.glob(f"*/{_REMOVED}")):
             with suppress(OSError, ValueError):
                 removed = VersionList.model_validate_json(marker.read_bytes()).versions
-                self._delete_unlisted(marker.parent.name, [each.folder for each in removed], marker)
+                delete_unlisted(marker.parent, folders_of(removed), marker)
 
     def _finish_commit(self, path: Path) -> None:
         with suppress(OSError, ValueError):  # without a whole journal, nothing had been moved
             journal = Journal.model_validate_json(path.read_bytes())
-            self._delete_unlisted(journal.name, journal.folders, path)
-
-    def _delete_unlisted(self, name: str, folders: list[str], note: Path) -> None:
-        """Delete those of the folders that the name does not list, then the note that said to."""
-        with suppress(OSError, ValueError):  # a list that cannot be read proves nothing
-            check_name(name, "dataset")
-            listed = {version.folder for version in self._versions(name)}
-            for folder in filter(_OUR_FOLDER.fullmatch, set(folders) - listed):
-                delete_folder(self._datasets / name / folder)
-            note.unlink()
-            (self._datasets / name).rmdir()  # fails unless it is empty
-
-
-def _manifest_unless_damaged(folder: Path) -> Manifest | None:
-    """A fault that may pass is raised, or the class names would change for a moment."""
-    try:
-        return Manifest.model_validate_json((folder / "manifest.json").read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-
-
-@contextmanager
-def _naming_damage(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, EOFError, LookupError, TypeError) as error:
-        raise_if_shortage(error)
-        raise DatasetUnavailable(
-            f"the stored copy of {name} cannot be read ({error!s:.200}): unless it is still being "
-            "copied in, restore it from a backup, or import it again with --replace. If that is "
-            f"refused too, first run `batchwell remove {name}`"
-        ) from error
+            check_name(journal.name, "dataset")
+            delete_unlisted(self._datasets / journal.name, journal.folders, path)

@@ -1,10 +1,8 @@
-"""One version of a dataset, open for reading."""
+"""One version of a dataset, as a request sees it. A column is opened when it is first asked for."""
 
-import json
-import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,17 +11,14 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.descriptions import Stats
 from batchwell._core.schema import IMAGE, LABEL, Class
-from batchwell.errors import Busy, DatasetUnavailable, InvalidInput
-from batchwell_service.store.changes import FileWatch
-from batchwell_service.store.fixed import FixedColumn
-from batchwell_service.store.manifest import FORMAT_VERSION, Manifest, SplitManifest
-from batchwell_service.store.packed import INDEX_COLUMNS, PackedColumn
-from batchwell_service.store.summary import SplitSummary, build_manifest
-
-_HEADER_ALIGNMENT = 64
-
-# Both have a `kind`, `row_bytes`, `shapes`, and `read_ahead` if they want it.
-Column = FixedColumn[Any] | PackedColumn
+from batchwell.errors import InvalidInput
+from batchwell_service.store.columns.classes import labels_hash
+from batchwell_service.store.columns.column import Column
+from batchwell_service.store.columns.fixed import FixedColumn
+from batchwell_service.store.columns.summary import ImageSummary
+from batchwell_service.store.fingerprint import fingerprint_of
+from batchwell_service.store.manifest import ColumnEntry, Manifest, SplitEntry
+from batchwell_service.store.stored_array import StoredArray
 
 
 @dataclass(frozen=True)
@@ -32,46 +27,45 @@ class Split:
 
     name: str
     count: int
-    columns: Mapping[str, Column]
-    stats: Stats
+    entries: Mapping[str, ColumnEntry]
+    open_column: Callable[[str], Column]
+    _opened: dict[str, Column] = field(default_factory=dict)
+
+    def column(self, name: str) -> Any:
+        if name not in self._opened:
+            self._opened[name] = self.open_column(name)
+        return self._opened[name]
 
     @property
     def labels(self) -> NDArray:
         """The class ids that a selection goes by."""
-        return cast(FixedColumn[Class], self.columns[LABEL]).values
+        if LABEL not in self.entries:
+            return np.broadcast_to(np.int64(-1), self.count)
+        return cast(FixedColumn, self.column(LABEL)).checked()
+
+    @property
+    def labels_key(self) -> object:
+        """Names `labels` in caches."""
+        return self.column(LABEL).key if LABEL in self.entries else None
+
+    def stats(self, column: str = IMAGE) -> Stats:
+        if not (stats := column in self.entries and self.entries[column].stats):
+            raise InvalidInput(f"{self.name} has no images in a column {column}, so no statistics")
+        return stats
+
+    def check_unchanged(self) -> None:
+        for column in list(self._opened.values()):
+            column.check_unchanged()
 
 
 @dataclass(frozen=True)
 class StoredVersion:
-    """A manifest and its splits."""
+    """A manifest, and a way to open each split's columns."""
 
     name: str
     manifest: Manifest
-    splits: Mapping[str, Split]
+    open_column: Callable[[str, str], Column]
     folder: Path | None = None
-    watch: FileWatch = field(default_factory=FileWatch)
-    kept_files_watch: FileWatch = field(default_factory=FileWatch)  # apart, since those have CRCs
-    # Names this opening in caches. By its fingerprint, what was made from damaged files would be
-    # served after they were mended.
-    key: Hashable = field(default_factory=object)
-
-    @classmethod
-    def open(cls, name: str, folder: Path) -> "StoredVersion":
-        """Map a version's files into memory."""
-        watch, manifest = FileWatch([folder / "manifest.json"]), read_manifest(name, folder)
-        entries = manifest.splits.values()
-        kept = {entry.images for entry in entries if entry.names}
-        files = {
-            file for each in entries for file in (each.images, each.labels, each.index) if file
-        }
-        watch.add(folder / file for file in files - kept)
-        kept_files_watch = FileWatch(folder / file for file in kept)
-        kinds = manifest.kinds()
-        splits = {
-            split: _open_split(folder, split, entry, kinds)
-            for split, entry in manifest.splits.items()
-        }
-        return cls(name, manifest, splits, folder, watch, kept_files_watch)
 
     @classmethod
     def in_memory(
@@ -82,46 +76,36 @@ class StoredVersion:
         provenance: dict[str, Any] | None = None,
     ) -> "StoredVersion":
         """Make a dataset of `{split: (images, labels)}` that is stored nowhere."""
-        summaries, splits = {}, {}
+        splits, columns = {}, {}
         for split, (images, labels) in arrays.items():
-            summaries[split] = SplitSummary(images.shape[1:])
-            summaries[split].add(images, labels)
-        manifest = build_manifest(summaries, class_names, provenance or {})
-        for split, given in arrays.items():
-            entry, pairs = manifest.splits[split], zip(manifest.kinds().items(), given, strict=True)
-            columns = {column: FixedColumn(kind, read_only(each)) for (column, kind), each in pairs}
-            splits[split] = Split(split, entry.count, columns, entry.stats)
-        return cls(name, manifest, splits)
-
-    def with_class_names(self, names: list[str]) -> "StoredVersion":
-        """Return the same files under the names that another version gives their classes."""
-        kind, splits = Class(tuple(names)), {}
-        for name, split in self.splits.items():
-            columns = {**split.columns, LABEL: FixedColumn(kind, split.labels)}
-            splits[name] = replace(split, columns=columns)
-        manifest = self.manifest.model_copy(update={"class_names": names})
-        return replace(self, manifest=manifest, splits=splits)
-
-    @cached_property
-    def largest_label(self) -> int:
-        return max(int(split.labels.max()) for split in self.splits.values())
-
-    def is_outdated(self) -> bool:
-        return self.watch.is_outdated() or self.kept_files_watch.is_outdated()
-
-    def check_unchanged(self, split: str) -> None:
-        """Call this before using a split's maps: to read past the end of a cut file is fatal."""
-        for path in self._files_by_split.get(split, ()):
-            if self.watch.was_overwritten(path):
-                # The next request finds out whether it is damaged, or was only touched.
-                raise Busy(f"{self.name}'s {path.name} was changed while it was being served")
+            (summary := ImageSummary(images.shape[1:])).add(images)
+            entries = {
+                IMAGE: ColumnEntry(files={}, **summary.entry_fields()),
+                LABEL: ColumnEntry(files={}, holds=Class(), hash=labels_hash(labels)),
+            }
+            splits[split] = SplitEntry(count=len(images), columns=entries)
+            for column, values in zip(entries, (images, labels), strict=True):
+                columns[split, column] = FixedColumn(StoredArray(values))
+        classes = 1 + max(int(labels.max()) for _, labels in arrays.values())
+        manifest = Manifest(
+            fingerprint=fingerprint_of(splits),
+            class_names=[*class_names, *map(str, range(len(class_names), classes))],
+            splits=splits,
+            provenance=provenance or {},
+        )
+        return cls(name, manifest, lambda split, column: columns[split, column])
 
     @cached_property
-    def _files_by_split(self) -> dict[str, list[Path]]:
+    def splits(self) -> dict[str, Split]:
         return {
-            split: [path for path in self.watch.stamps if path.name in (entry.images, entry.labels)]
-            for split, entry in self.manifest.splits.items()
+            name: Split(name, entry.count, entry.columns, partial(self.open_column, name))
+            for name, entry in self.manifest.splits.items()
         }
+
+    @property
+    def largest_label(self) -> int:
+        labelled = map(self.split, self.manifest.entries(LABEL))
+        return max((int(split.column(LABEL).largest) for split in labelled), default=-1)
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
@@ -129,65 +113,3 @@ class StoredVersion:
                 f"split={name!r:.80}: {self.name} has the splits {', '.join(self.splits)}"
             )
         return self.splits[name]
-
-
-def read_manifest(name: str, folder: Path) -> Manifest:
-    """Return a version's manifest, after checking the files' headers and lengths against it."""
-    fields = json.loads((folder / "manifest.json").read_bytes())
-    if fields["format_version"] > FORMAT_VERSION:
-        raise DatasetUnavailable(
-            f"{name} is stored in format {fields['format_version']}, and this release reads "
-            f"up to {FORMAT_VERSION}: upgrade batchwell"
-        )
-    manifest = Manifest(**fields)
-    for entry in manifest.splits.values():
-        if entry.index:
-            _check_npy(folder / entry.index, "int64", (entry.count, INDEX_COLUMNS))
-            _check_npy(folder / entry.images, "uint8", None)
-        else:
-            _check_npy(folder / entry.images, "uint8", (entry.count, *(manifest.image_shape or ())))
-        _check_npy(folder / entry.labels, "int64", (entry.count,))
-    return manifest
-
-
-def _check_npy(path: Path, dtype: str, shape: tuple[int, ...] | None) -> None:
-    """The kernels index these arrays without bounds checks. A shape of None is any flat one."""
-    with path.open("rb") as file:
-        try:
-            if np.lib.format.read_magic(file) != (1, 0):
-                raise ValueError("another version")
-            held_shape, fortran_order, held = np.lib.format.read_array_header_1_0(file)
-        except OSError:
-            raise
-        except Exception as error:  # numpy parses it as Python, which fails in many ways
-            raise ValueError(f"{path.name} has a damaged header") from error
-        shape = shape or held_shape[:1]
-        if (held, held_shape, fortran_order) != (np.dtype(dtype), shape, False):
-            raise ValueError(f"{path.name} holds {held} {held_shape}, not {dtype} {shape}")
-        if file.tell() % _HEADER_ALIGNMENT:  # with a wrong length, every value would be shifted
-            raise ValueError(f"{path.name} has a damaged header")
-        if path.stat().st_size < file.tell() + math.prod(shape) * held.itemsize:
-            raise ValueError(f"{path.name} is cut short")
-
-
-def _open_split(folder: Path, name: str, entry: SplitManifest, kinds: Mapping[str, Any]) -> Split:
-    path, labels = folder / entry.images, FixedColumn(kinds[LABEL], _map(folder / entry.labels))
-    if not -1 <= labels.values.min() <= labels.values.max() < len(labels.kind.names):
-        raise ValueError(f"{entry.labels} holds labels that are not among its classes")
-    images: Column
-    if entry.index:
-        names = folder / entry.names if entry.names else None
-        images = PackedColumn(kinds[IMAGE], name, path, folder / entry.index, names)
-    else:
-        images = FixedColumn(kinds[IMAGE], _map(path), path)
-    return Split(name, entry.count, {IMAGE: images, LABEL: labels}, entry.stats)
-
-
-def _map(path: Path) -> NDArray:
-    return np.asarray(np.load(path, mmap_mode="r"))
-
-
-def read_only(array: NDArray) -> NDArray:
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -1,105 +1,156 @@
 """Streams a new version of a dataset into a folder, in bounded memory."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
-
-from batchwell._core.arrays import NDArray
+from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.disk import sync
+from batchwell._core.schema import IMAGE, LABEL, is_column_name
 from batchwell.errors import InvalidInput, TooLarge
+from batchwell_service.store.checksums import CHECKSUMS, seal_arrays, seal_json
+from batchwell_service.store.columns.classes import ClassWriter
+from batchwell_service.store.columns.column import ColumnWriter
+from batchwell_service.store.columns.image import ImageWriter, KeptFile
+from batchwell_service.store.columns.packed import KEPT
 from batchwell_service.store.files import check_name, protect, write_durably
-from batchwell_service.store.growing import CountedArray, GrowingArray
-from batchwell_service.store.manifest import Manifest
-from batchwell_service.store.summary import SplitSummary, build_manifest, file_names
+from batchwell_service.store.fingerprint import fingerprint_of
+from batchwell_service.store.manifest import ColumnEntry, Manifest, SplitEntry
 
-MAX_CLASSES = 1_000_000
-MAX_SPLITS = 64
+Writer = TypeVar("Writer", bound=ColumnWriter)
+
+MAX_SPLITS, MAX_COLUMNS = 64, 256
 
 
-class DatasetWriter(ExitStack):
-    """Writes format 1. Call `add` for each chunk, then `finish`, inside a `with` block.
+class DatasetWriter:
+    """Add rows to each split's columns, then call `finish`.
 
-    A `dry` one makes every check and the manifest, but leaves its arrays empty.
+    A `dry` one makes every check and the manifest, but writes nothing.
     """
 
     def __init__(self, folder: Path, dry: bool = False) -> None:
-        super().__init__()
         folder.mkdir()
-        self._folder, self._array = folder, CountedArray if dry else GrowingArray
-        self._summaries: dict[str, SplitSummary] = {}
-        self._images: dict[str, GrowingArray] = {}
-        self._labels: dict[str, GrowingArray] = {}
+        self.folder, self._dry = folder, dry
+        self._writers: dict[str, dict[str, ColumnWriter]] = {}
+        self._stems: set[str] = set()
+        self.sums: Arrays = {}  # by file, once they are finished
+
+    def column(self, split: str, name: str, kind: type[Writer], **options: Any) -> Writer:
+        """Return a column's writer. The first call makes it, with these options."""
+        if split not in self._writers:
+            check_name(split, "split")
+            if len(self._writers) == MAX_SPLITS:
+                raise TooLarge(f"the source has more than {MAX_SPLITS} splits")
+        if name not in (columns := self._writers.setdefault(split, {})):
+            _check_column(name, kind, len(columns))
+            path_for = partial(self._path, self._stem(split, name))
+            columns[name] = kind(f"{split}'s {name}", path_for, **options)
+        assert isinstance(writer := columns[name], kind)
+        return writer
 
     def add(self, split: str, images: NDArray, labels: NDArray) -> None:
         """Append uint8 NCHW images, and labels that are class ids or -1."""
-        if not len(images):
-            return
-        for other, summary in self._summaries.items():
-            if summary.image_shape != images.shape[1:]:
-                raise InvalidInput(
-                    f"{split} has images of shape {images.shape[1:]}, but {other} has "
-                    f"{summary.image_shape}"
-                )
-        images = self._admit(split, images, labels, images.shape[1:])
-        self._images[split].append(images)
+        if labels.shape != (len(images),):
+            raise InvalidInput(f"{split} has {len(images)} images but {labels.size} labels")
+        if len(images):
+            self.column(split, IMAGE, ImageWriter).add(images)
+            self.column(split, LABEL, ClassWriter).add(labels)
+
+    def add_image(self, split: str, levels: NDArray, label: int, kept: KeptFile | None) -> None:
+        """Append one CHW image, of any height and width."""
+        self.column(split, IMAGE, ImageWriter).add_one(levels, kept)
+        self.column(split, LABEL, ClassWriter).add([label])
 
     def finish(
         self, class_names: Sequence[str], provenance: dict[str, Any], notes: Sequence[str] = ()
     ) -> Manifest:
-        if not self._summaries:
+        if not (splits := self.finish_columns()):
             raise InvalidInput("the source holds no images")
-        manifest = self._complete(build_manifest(self._summaries, class_names, provenance))
-        manifest.notes = list(notes)
-        for file in (*self._images.values(), *self._labels.values()):
-            file.finish()
-        text = manifest.model_dump_json(indent=2)
-        write_durably(self._folder / "manifest.json", text)
-        protect(self._folder)
-        sync(self._folder)
+        manifest = Manifest(
+            fingerprint=fingerprint_of(splits),
+            class_names=self.all_class_names(class_names),
+            splits=splits,
+            provenance=provenance,
+            notes=list(notes),
+        )
+        self.seal(manifest)
         return manifest
 
-    def _complete(self, manifest: Manifest) -> Manifest:
-        """Finish the files that another format adds, and name them in the manifest."""
-        return manifest
+    def finish_columns(self) -> dict[str, SplitEntry]:
+        order = sorted(self._writers, key=lambda name: (name != "train", name != "val", name))
+        return {split: self._finish_split(self._writers[split]) for split in order}
 
-    def _admit(
-        self, split: str, images: NDArray, labels: NDArray, item_shape: tuple[int, ...]
-    ) -> NDArray:
-        """Check some images, record all but their pixels, and return them in C order."""
-        images, labels = np.ascontiguousarray(images), np.ascontiguousarray(labels, "<i8")
-        _check(split, images, labels)
-        if split not in self._summaries:
-            check_name(split, "split")
-            if len(self._summaries) == MAX_SPLITS:
-                raise TooLarge(f"the source has more than {MAX_SPLITS} splits")
-            image_file, label_file = file_names(split)
-            self._images[split] = self._open(image_file, "|u1", item_shape)
-            self._labels[split] = self._open(label_file, "<i8", ())
-            self._summaries[split] = SplitSummary(images.shape[1:])
-        self._summaries[split].add(images, labels)
-        self._labels[split].append(labels)
-        return images
+    def all_class_names(self, given: Sequence[str]) -> list[str]:
+        """Classes that have no name are named by their id."""
+        writers = (columns.get(LABEL) for columns in self._writers.values())
+        largest = max((w.largest for w in writers if isinstance(w, ClassWriter)), default=-1)
+        return [*given, *map(str, range(len(given), largest + 1))]
 
-    def _open(self, file: str, dtype: str, item_shape: tuple[int, ...]) -> GrowingArray:
-        array = self._array(self._folder / file, dtype, item_shape)
-        self.callback(array.close)
-        return array
+    def seal(self, manifest: Manifest) -> None:
+        """Write the manifest and the checksums of its files."""
+        _check_alike(manifest)
+        if not self._dry:
+            write_durably(self.folder / CHECKSUMS, seal_arrays(self.sums))
+            text = manifest.model_dump_json(indent=2)
+            write_durably(self.folder / "manifest.json", seal_json(text))
+            protect(self.folder)
+            sync(self.folder)
+
+    def _finish_split(self, writers: Mapping[str, ColumnWriter]) -> SplitEntry:
+        first, *others = writers.values()
+        for other in (each for each in others if each.count != first.count):
+            raise InvalidInput(
+                f"{first.where} has {first.count:,} rows, and {other.where} {other.count:,}"
+            )
+        names = sorted(writers, key=lambda name: (name != IMAGE, name != LABEL))
+        entries: dict[str, ColumnEntry] = {name: writers[name].finish() for name in names}
+        with_variants = [name for name, entry in entries.items() if entry.holds.variants > 1]
+        for name, entry in entries.items():
+            entry.draw = min(with_variants) if name in with_variants else None
+            for role, file in entry.files.items():
+                if role != KEPT:  # whose index has a CRC for each
+                    self.sums[file.path] = writers[name].files[role].sums.result()
+        return SplitEntry(count=first.count, columns=entries)
+
+    def _stem(self, split: str, column: str) -> str:
+        """A file system may ignore case, or lack a script."""
+        if column in (IMAGE, LABEL):
+            wanted = f"{split}-{column}s"
+        else:
+            wanted = f"{split}@{re.sub(r'[^A-Za-z0-9]', '_', column)}"
+        stem = f"{wanted}@{len(self._stems)}" if wanted.lower() in self._stems else wanted
+        self._stems.add(stem.lower())
+        return stem
+
+    def _path(self, stem: str, role: str) -> Path | None:
+        name = f"{stem}.npy" if role == "values" else f"{stem}.{role}.npy"
+        return None if self._dry else self.folder / name
 
 
-def _check(split: str, images: NDArray, labels: NDArray) -> None:
-    shape = images.shape[1:]
-    if images.dtype != np.uint8 or len(shape) != 3 or shape[0] not in (1, 3) or 0 in shape:
-        raise InvalidInput(
-            f"{split} has {images.dtype} images of shape {shape}: "
-            "they must be uint8 with 1 or 3 channels"
-        )
-    if labels.shape != (len(images),):
-        raise InvalidInput(f"{split} has {len(images)} images but {labels.size} labels")
-    if labels.min() < -1 or labels.max() >= MAX_CLASSES:
-        raise InvalidInput(
-            f"{split} has labels from {labels.min()} to {labels.max()}: they must be class "
-            f"ids below {MAX_CLASSES:,}, or -1 for none"
-        )
+def _check_column(name: str, kind: type[ColumnWriter], count: int) -> None:
+    if not is_column_name(name):
+        raise InvalidInput(f"{name!r:.80} cannot name a column: use another identifier")
+    if kind is not {IMAGE: ImageWriter, LABEL: ClassWriter}.get(name, kind):
+        holds = "pictures" if name == IMAGE else "class ids"
+        raise InvalidInput(f"the column {name} holds {holds}: give other values another name")
+    if count == MAX_COLUMNS:
+        raise TooLarge(f"a split has more than {MAX_COLUMNS} columns: leave some out")
+
+
+def _check_alike(manifest: Manifest) -> None:
+    """A column has one meaning in all splits, though its shape and its variants may differ."""
+    seen: dict[str, tuple[str, str]] = {}
+    for split, entry in manifest.splits.items():
+        if len(entry.columns) > MAX_COLUMNS:
+            raise TooLarge(f"{split} has more than {MAX_COLUMNS} columns: leave some out")
+        for name, column in entry.columns.items():
+            kind = column.holds
+            what = f"{kind.dtype} {kind.kind}" if kind.kind == "array" else kind.kind
+            what += f" of {kind.channels} channel(s)" if kind.kind == "image" else ""
+            if (first := seen.setdefault(name, (split, what)))[1] != what:
+                raise InvalidInput(
+                    f"the column {name} is {first[1]} in {first[0]}, and {what} in {split}: make "
+                    "them alike"
+                )

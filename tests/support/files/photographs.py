@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageOps
 
-from batchwell_service.store.packed import Decoder
+from batchwell_service.store.columns.packed import Decoder
 
 _TURNED = Image.Exif()
 _TURNED[0x0112] = 6

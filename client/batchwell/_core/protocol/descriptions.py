@@ -16,6 +16,17 @@ class Progress(BaseModel):
     total: int | None
 
 
+class ColumnInfo(BaseModel):
+    """A column, in all the splits that have it. Its shape and dtype are those of one value."""
+
+    kind: Literal["image", "mask", "class", "array", "text"]
+    shape: list[int] | None  # None where the samples' differ
+    dtype: str
+    variants: int  # the most that a sample has
+    names: list[str] = []  # of its places, or of its classes unless it is `label`
+    splits: list[str]
+
+
 class DatasetInfo(BaseModel):
     """A dataset as the service knows it. Until it is ready, most fields are empty."""
 
@@ -25,6 +36,7 @@ class DatasetInfo(BaseModel):
     channels: int | None = None
     class_names: list[str] = []
     splits: dict[str, int] = {}
+    columns: dict[str, ColumnInfo] = {}
     fingerprint: str | None = None
     provenance: dict[str, Any] = {}
     notes: list[str] = []  # what import had to say, such as files that it did not use

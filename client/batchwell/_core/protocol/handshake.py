@@ -2,7 +2,7 @@
 
 # Raise it when either side would misread the other's plans, queries or batches, or would make
 # other bits from the same pixels.
-PROTOCOL = 1
+PROTOCOL = 2
 PROTOCOL_HEADER = "Batchwell-Protocol"
 AGENT = "batchwell/"  # the client's User-Agent is this and its version
 

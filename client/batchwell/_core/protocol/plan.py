@@ -1,5 +1,7 @@
 """What the service says about a request, before any batch of it is sent."""
 
+from collections.abc import Mapping
+from batchwell._core.schema import Kind
 from typing import Literal
 
 from pydantic import BaseModel
@@ -23,20 +25,22 @@ class Plan(BaseModel):
 
     dataset: str
     fingerprint: str
+    columns: dict[str, Kind]  # in the order in which they were asked for
+    hashes: dict[str, str]  # of what it serves that the fingerprint does not cover
     recipe: Recipe
     selection: Selection
     samples: int  # in an epoch
     steps: int | None  # None if it is endless
-    image_shape: tuple[int, int, int] | None  # None with wire=ragged
+    image_shape: tuple[int, int, int] | None = None  # None with wire=ragged, or without an image
     class_names: list[str]
-    tables: Tables | None
+    tables: Tables | None = None
     selected: int  # how many samples weighted draws are made from
-    class_count: int | None  # with one_hot: the width of a label, to be sent back
+    class_count: int | None = None  # with one_hot: the width of a label, to be sent back
     replaced_seconds_ago: int | None = None  # if this version has just superseded another
-    random_ops: bool
-    erased_values: list[list[float]]  # for each erasing operation, one for each channel
+    random_ops: bool = False
+    erased_values: list[list[float]] = []  # for each erasing operation, one for each channel
     finish_version: int = 1  # for readers of wire=pixels: it would change with the values' bits
-    noise_key: tuple[int, int, int] | None  # Philox's two key words, and the split id
+    noise_key: tuple[int, int, int] | None = None  # Philox's two key words, and the split id
 
     def with_seed(self, seed: int) -> "Plan":
         """Return what the service would have said for another seed."""
@@ -48,5 +52,22 @@ class Plan(BaseModel):
 
     @property
     def is_random(self) -> bool:
-        """Whether a sample changes from one epoch to the next."""
+        """Whether an image changes from one epoch to the next."""
         return self.random_ops or self.recipe.is_random(bool(self.selection.augment))
+
+    @property
+    def draws_variants(self) -> bool:
+        drawn = self.selection.augment and self.selection.variant is None
+        return bool(drawn) and any(kind.variants > 1 for kind in self.columns.values())
+
+    def of_kind(self, *kinds: str) -> list[str]:
+        return [name for name, each in self.columns.items() if each.kind in kinds]
+
+    def pins(self) -> dict[str, str]:
+        """Return the parameters that keep later requests to the same data."""
+        hashes = {"hashes": spell_hashes(self.hashes)} if self.hashes else {}
+        return {"fingerprint": self.fingerprint, **hashes}
+
+
+def spell_hashes(hashes: Mapping[str, str]) -> str:
+    return ",".join(f"{column}:{digest}" for column, digest in hashes.items())

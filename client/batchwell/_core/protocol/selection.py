@@ -63,7 +63,9 @@ class Selection(Parameters):
     shuffle: bool | None = None
     """Permute anew for each seed and epoch. The default is true for a training split."""
     augment: bool | None = None
-    """Apply flip, pad_crop and translate. The default is true for a training split."""
+    """Apply flip, pad_crop and translate, and draw variants. By default, on a training split."""
+    variant: Count | None = None
+    """Serve this variant of each column that has several, in place of a drawn one or the first."""
     seed: int = Field(default=0, ge=0, lt=2**64)
     """The key of all randomness."""
     view: Count = 0
@@ -120,6 +122,10 @@ class Selection(Parameters):
     @property
     def weighted(self) -> bool:
         return bool(self.weights or self.weights_hash)
+
+    @property
+    def stored_split(self) -> str:
+        return "train" if self.split == "holdout" and self.holdout else self.split
 
     @property
     def is_training(self) -> bool:

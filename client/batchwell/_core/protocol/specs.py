@@ -5,22 +5,53 @@ The service lays a frame out by them, and the client checks it against them.
 
 from batchwell._core.protocol.plan import Wire
 from batchwell._core.protocol.wire import TensorSpecs
+from batchwell._core.schema import IMAGE, LABEL, Array, Mask
 
 
-def class_specs(count: int, one_hot_width: int | None) -> TensorSpecs:
-    return (("labels", "int64", (count, one_hot_width) if one_hot_width else (count,)),)
+def tensor_name(column: str, part: str = "") -> str:
+    """Return the name of a column's main tensor, or of another part of it."""
+    if column in (IMAGE, LABEL):
+        return part or f"{column}s"
+    return f"{column}.{part}" if part else column
+
+
+def class_specs(column: str, count: int, one_hot_width: int | None) -> TensorSpecs:
+    return ((tensor_name(column), "int64", (count, one_hot_width) if one_hot_width else (count,)),)
+
+
+def array_specs(column: str, count: int, kind: Array) -> TensorSpecs:
+    return ((column, kind.dtype, (count, *kind.shape)),)
+
+
+def text_specs(column: str, count: int, nbytes: int) -> TensorSpecs:
+    return (tensor_name(column, "ends"), "int64", (count,)), (column, "uint8", (nbytes,))
+
+
+def mask_specs(column: str, count: int, kind: Mask, pixels: int) -> TensorSpecs:
+    """Masks that have no one shape lie end to end, in so many pixels."""
+    if kind.shape:
+        return ((column, kind.dtype, (count, *kind.shape)),)
+    return (tensor_name(column, "shapes"), "int64", (count, 2)), (column, kind.dtype, (pixels,))
 
 
 def image_specs(
-    count: int, shape: tuple[int, ...], wire: Wire, dtype: str, erasures: int, noisy: bool
+    column: str,
+    count: int,
+    shape: tuple[int, ...],
+    wire: Wire,
+    dtype: str,
+    erasures: int,
+    noisy: bool,
 ) -> TensorSpecs:
     if wire == "values":
-        return ("log_det", "float32", (count,)), ("images", dtype, (count, *shape))
+        log_det = tensor_name(column, "log_det"), "float32", (count,)
+        return log_det, (tensor_name(column), dtype, (count, *shape))
     erased = [("erased", "int64", (count, erasures, 4))] if erasures else []
     counters = [("counters", "int64", (count, 2))] if noisy else []
     return *erased, *counters, ("pixels", "uint8", (count, *shape))
 
 
-def ragged_image_specs(count: int, levels: int) -> TensorSpecs:
+def ragged_image_specs(column: str, count: int, levels: int) -> TensorSpecs:
     """The images have their own shapes, and lie end to end."""
-    return ("shapes", "int64", (count, 3)), ("pixels", "uint8", (levels,))
+    shapes = tensor_name(column, "shapes"), "int64", (count, 3)
+    return shapes, (tensor_name(column, "pixels"), "uint8", (levels,))

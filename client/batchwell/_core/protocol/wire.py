@@ -4,6 +4,9 @@ The stock library copies on both save and load, and has no bfloat16 for numpy. S
 written and read here, and the tensors are views of the buffer that crosses the socket.
 """
 
+import xxhash
+from batchwell._core.dtypes import DTYPES
+from batchwell._core.schema import MAX_ARRAY_AXES
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -23,15 +26,7 @@ _MAX_HEADER_BYTES = 1 << 16
 _ALIGNMENT = 64
 _LEADING = ("labels", "indices")  # a URL's bytes never change, and they have these first
 
-# dtype: (safetensors' name, how numpy holds it). bfloat16 is held as its bits.
-DTYPES: dict[str, tuple[str, np.dtype[Any]]] = {
-    "int64": ("I64", np.dtype("<i8")),
-    "float32": ("F32", np.dtype("<f4")),
-    "float16": ("F16", np.dtype("<f2")),
-    "bfloat16": ("BF16", np.dtype("<u2")),
-    "uint8": ("U8", np.dtype("u1")),
-    "bool": ("BOOL", np.dtype("?")),
-}
+CHECKSUM, _CHECKSUM_BYTES = "checksum", 8
 _NUMPY_BY_TAG = dict(DTYPES.values())
 
 
@@ -59,6 +54,7 @@ def batch_header(count: int, of_columns: TensorSpecs) -> Header:
     """Return a batch's header. The widest types come first, so that every tensor is aligned."""
     specs = [*of_columns, ("indices", "int64", (count,)), ("mask", "bool", (count,))]
     specs.sort(key=lambda spec: (spec[0] not in _LEADING, -DTYPES[spec[1]][1].itemsize))
+    specs.append((CHECKSUM, "uint8", (_CHECKSUM_BYTES,)))
     entries, end = {}, 0
     for name, tensor_dtype, shape in specs:
         tag, held_as = DTYPES[tensor_dtype]
@@ -80,7 +76,8 @@ def _parse_header(header: bytes) -> Header:
             dtype, shape = _NUMPY_BY_TAG[entry["dtype"]], tuple(entry["shape"])
             if not all(type(number) is int and number >= 0 for number in (*shape, end)):
                 raise ValueError(f"{name} has the shape {shape} and ends at {end}")
-            if len(shape) > 4 or 0 in shape:  # numpy has limits on both, even without any bytes
+            # numpy has limits on the axes and their product, even without any bytes.
+            if len(shape) > 1 + MAX_ARRAY_AXES or (0 in shape and len(shape) > 1):
                 raise ValueError(f"{name} has the shape {shape}")
             if (first, end) != (start, start + math.prod(shape) * dtype.itemsize):
                 raise ValueError(f"{name} does not fill {start}..{end}")
@@ -90,15 +87,28 @@ def _parse_header(header: bytes) -> Header:
     return Header(header, tuple(tensors), len(header) + end)
 
 
+def seal(document: Bytes) -> None:
+    """Fill in a document's last tensor, the XXH3 of all the bytes before it."""
+    document.data[-_CHECKSUM_BYTES:] = _checksum(document)
+
+
+def _checksum(document: Bytes) -> bytes:
+    return xxhash.xxh3_64_digest(document.data[:-_CHECKSUM_BYTES])
+
+
 def parse(document: Bytes) -> Arrays:
-    """Return a document's tensors as views of it."""
+    """Return a sealed document's tensors as views of it, if it is whole."""
     length = int.from_bytes(document[:LENGTH_BYTES].tobytes(), "little")
     if length > min(_MAX_HEADER_BYTES, len(document) - LENGTH_BYTES):
         raise ProtocolError(f"a batch of {len(document)} bytes claims a header of {length}")
     header = _parse_header(document[: LENGTH_BYTES + length].tobytes())
     if header.document_bytes != len(document):
         raise ProtocolError(f"a batch of {len(document)} bytes describes {header.document_bytes}")
-    return header.views(document)
+    if _checksum(document) != document.data[-_CHECKSUM_BYTES:].tobytes():
+        raise ProtocolError("a batch fails its checksum, and so was damaged on the way")
+    tensors = header.views(document)
+    tensors.pop(CHECKSUM, None)
+    return tensors
 
 
 def read_frames(

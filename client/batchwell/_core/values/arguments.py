@@ -100,11 +100,6 @@ class FinishArguments:
             key = self.key._replace(epoch=int(epochs[start]))
             yield replace(self, key=key), slice(start, stop)
 
-    @property
-    def images_name(self) -> str:
-        """The tensor of a batch that holds the images."""
-        return "images" if self.wire == "values" else "pixels"
-
     @cached_property
     def flip_and_shift(self) -> FlipAndShift:
         if not self.augment:

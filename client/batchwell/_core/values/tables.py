@@ -6,7 +6,7 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.plan import Tables
-from batchwell._core.protocol.wire import DTYPES
+from batchwell._core.dtypes import DTYPES
 
 if TYPE_CHECKING:
     from batchwell._core.processor import Processor

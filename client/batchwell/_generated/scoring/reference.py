@@ -1,5 +1,6 @@
 """The real images that belong beside a model's samples."""
 
+from batchwell._core.schema import IMAGE
 import ast
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -28,10 +29,10 @@ class Reference:
     def __init__(self, replicas: Replicas, served: BatchFetcher) -> None:
         plan, recipe = served.plan, served.plan.recipe
         indices = np.sort(served.members(replicas)["indices"])
-        held_out = plan.selection.split == "holdout" and plan.selection.holdout
         options = {
             "recipe": Recipe(size=recipe.size, ops=_without_flips(recipe.ops), dtype="uint8"),
-            "split": "train" if held_out else plan.selection.split,
+            "split": plan.selection.stored_split,
+            "columns": [IMAGE],
             "indices": indices,
             "fingerprint": plan.fingerprint,
             "shuffle": False,

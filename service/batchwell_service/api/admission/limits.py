@@ -8,6 +8,7 @@ from batchwell_service.pictures.encoding import Grid
 from batchwell_service.settings import MIB, Settings
 
 _MAX_RAGGED_DRAW_BYTES = 256 * MIB
+_MAX_TEXTS = 1 << 16
 
 
 def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) -> None:
@@ -19,18 +20,20 @@ def check_response(nbytes: int, settings: Settings, cause: str, way_out: str) ->
 
 def check_batch(job: Job, settings: Settings) -> None:
     cause = "positions" if job.selection.positions else f"batch_size={job.selection.batch_size}"
-    if job.image.is_ragged:  # to know its size, it has to be drawn
-        most = _MAX_RAGGED_DRAW_BYTES // job.image.draw_bytes
+    if job.is_ragged:  # to know its size, it has to be drawn
+        most = _MAX_RAGGED_DRAW_BYTES // job.draw_bytes if job.wire == "ragged" else _MAX_TEXTS
         if job.sampler.count(job.selection.step) > most:
-            raise TooLarge(f"{cause}: with wire=ragged and these ops, ask for up to {most:,}")
+            reason = "wire=ragged and these ops" if job.wire == "ragged" else "text"
+            raise TooLarge(f"{cause}: with {reason}, ask for up to {most:,}")
     frame_bytes = job.frame_bytes(job.selection.step)
-    check_response(frame_bytes, settings, cause, "ask for fewer or smaller images")
+    check_response(frame_bytes, settings, cause, "ask for fewer or smaller samples")
     needed = frame_bytes + job.scratch_bytes()
     if needed > settings.max_in_flight_bytes:
+        blame = job.image.blame_for_memory() if job.image else ""
         raise TooLarge(
             f"decoding, size and ops need up to {needed:,} bytes of memory for a batch, past the "
             f"limit of {settings.max_in_flight_bytes:,}: make smaller images on the way, ask for "
-            f"fewer, or import large images with --ops{job.image.blame_for_memory()}"
+            f"fewer, or import large images with --ops{blame}"
         )
 
 

@@ -1,5 +1,6 @@
 """Routes that serve a selection under a recipe."""
 
+from batchwell_service.store.pins import Needs
 from functools import cache, partial
 from itertools import accumulate, takewhile
 from urllib.parse import urlencode
@@ -24,10 +25,12 @@ from batchwell_service.engine.select.sampler import Sampler
 router = APIRouter(tags=["batches"])
 
 OCTETS = "application/octet-stream"
-_OF_A_BATCH = "recipe", Recipe, Selection, "wire", "axes", "fingerprint", "class_count"
+_PINS = "fingerprint", "hashes"
+_OF_A_BATCH = "columns", "recipe", Recipe, Selection, "wire", "axes", *_PINS, "class_count"
 _BATCH, _STREAM = Query(*_OF_A_BATCH), Query(*_OF_A_BATCH, "count")
-_LABELS = Query(*MEMBER_FIELDS, "fingerprint")
+_LABELS = Query(*MEMBER_FIELDS, *_PINS)
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
+_MAX_SIZED_STEPS, _MAX_SIZED_SAMPLES = 256, 1 << 16  # a stream of text is sized before it begins
 _OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON
 
 
@@ -36,13 +39,15 @@ async def plan(name: str, request: Request) -> Plan:
     """The request with everything resolved. It refuses what /batch would."""
     service = Service.of(request)
     job = await service.job(request, name, _BATCH.read(request))
-    age = await service.check(service.library.store.seconds_since_replacing, job.dataset)
-    return job.plan().model_copy(update={"replaced_seconds_ago": age})
+    planned, since = job.plan(), service.library.store.seconds_since_replacing
+    needs = Needs(job.sampler.split.name, list(planned.columns), planned.hashes)
+    age = await service.check(since, planned.dataset, planned.fingerprint, needs)
+    return planned.model_copy(update={"replaced_seconds_ago": age})
 
 
 @takes_lists(router, "/datasets/{name}/batch", _BATCH.documented(OCTETS), response_class=Response)
 async def batch(name: str, request: Request) -> Response:
-    """One safetensors document: images, labels, indices, mask and log_det."""
+    """One safetensors document: the columns, then indices, mask and a checksum."""
     service, given = Service.of(request), _BATCH.read(request)
     job = await service.job(request, name, given)
     step, lease = job.selection.step, admitted(request).lease
@@ -63,12 +68,15 @@ async def stream(name: str, request: Request) -> Response:
     job = await service.job(request, name, given)
     if job.selection.positions:
         raise InvalidInput("positions makes a single batch: ask /batch for it")
-    if job.image.is_ragged:
+    if job.wire == "ragged":
         raise InvalidInput("wire=ragged makes batches of unequal sizes: ask /batch for each")
     steps = range(job.selection.step, job.sampler.steps)[: min(count, _MAX_COUNT)]
     room = min(service.settings.max_response_bytes, service.settings.max_stream_bytes)
-    room = max(room, job.frame_bytes(steps[0]))
-    ends = list(takewhile(lambda end: end <= room, accumulate(map(job.frame_bytes, steps))))
+    if job.is_ragged:
+        most = min(_MAX_SIZED_STEPS, 1 + _MAX_SIZED_SAMPLES // job.sampler.count(steps[0]))
+        ends = await admitted(request).work.start(_frame_ends, job, steps[:most], room)
+    else:
+        ends = _frame_ends(job, steps, room)
     await service.narrow(job, steps := steps[: len(ends)])
     headers = {**_headers(service, job, given, steps[-1]), "Content-Length": str(ends[-1])}
     source = FrameSource(
@@ -89,7 +97,7 @@ async def draws(name: str, request: Request) -> Response:
     service = Service.of(request)
     job = await service.job(request, name, _BATCH.read(request))
     step = job.selection.step
-    nbytes = job.sampler.count(step) * job.image.draw_bytes
+    nbytes = job.sampler.count(step) * job.draw_bytes
     check_response(nbytes, service.settings, "/draws", "ask for fewer samples")
     await admitted(request).lease.reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
     text = await admitted(request).work.start(lambda: to_json(describe_draws(job, step)))
@@ -108,20 +116,23 @@ async def labels(name: str, request: Request) -> Response:
     await admitted(request).lease.reserve(3 * nbytes)  # the arrays, and the library's two copies
 
     def document() -> bytes:
-        dataset.check_unchanged(sampler.split.name)
-        indices = sampler.selected()
-        return safetensors.numpy.save({"labels": sampler.split.labels[indices], "indices": indices})
+        sampler.split.check_unchanged()
+        labels = sampler.split.labels[indices := sampler.selected()]
+        sampler.split.check_unchanged()
+        return safetensors.numpy.save({"labels": labels, "indices": indices})
 
     return Response(await admitted(request).work.start(document), media_type=OCTETS)
 
 
+def _frame_ends(job: Job, steps: range, room: int) -> list[int]:
+    """Return where each frame would end in a body, for as many as fit, and at least one."""
+    room = max(room, job.frame_bytes(steps[0]))
+    return list(takewhile(lambda end: end <= room, accumulate(map(job.frame_bytes, steps))))
+
+
 def _headers(service: Service, job: Job, given: dict[str, str], last_step: int) -> dict[str, str]:
-    fingerprint = job.dataset.manifest.fingerprint
     headers = {"Batchwell-Backend": service.engine.backend.name}
     if last_step + 1 < job.sampler.steps:
-        pins = {"fingerprint": fingerprint}
-        for producer in job.producers:
-            pins |= producer.pins()
-        query = urlencode({**given, "step": last_step + 1, **pins}, safe=",")
+        query = urlencode({**given, "step": last_step + 1, **job.pins()}, safe=",:")
         headers["Link"] = f'<?{query}>; rel="next"'
     return headers

@@ -1,10 +1,12 @@
 """Routes that describe: datasets, statistics, presets and operations."""
 
+from batchwell.errors import InvalidInput
+from batchwell_service.engine.served_columns import first_image
 from fastapi import APIRouter, Request
 
 from batchwell._core.protocol.descriptions import DatasetInfo, OperationInfo, Stats
 from batchwell._core.recipe import Recipe
-from batchwell_service.api.query import Query, SplitOption
+from batchwell_service.api.query import Options, Query, SplitOption
 from batchwell_service.api.service import Service
 from batchwell_service.engine.ops.registry import OPERATIONS, describe
 from batchwell_service.engine.presets import PRESETS
@@ -12,7 +14,7 @@ from batchwell_service.engine.presets import PRESETS
 router = APIRouter(tags=["datasets"])
 
 _NOTHING = Query()
-_STATS = Query(SplitOption, "fingerprint")
+_STATS = Query(SplitOption, "columns", "fingerprint", "hashes")
 
 
 @router.get("/datasets", **_NOTHING.documented())
@@ -35,7 +37,12 @@ async def stats(name: str, request: Request) -> Stats:
     """Each channel's mean, std and mean per-image std, over pixels in [0,1]."""
     given = _STATS.read(request)
     dataset = await Service.of(request).dataset(name, given)
-    return dataset.split(SplitOption.pick(given).split).stats
+    split, columns = dataset.split(SplitOption.pick(given).split), Options.pick(given).columns
+    if not (image := first_image(dataset, split, columns)):
+        raise InvalidInput(
+            f"statistics, recipes and transforms are for images, and {', '.join(columns)} has none"
+        )
+    return split.stats(image)
 
 
 @router.get("/recipes", **_NOTHING.documented())

@@ -1,5 +1,6 @@
 """Routes that run a recipe backwards."""
 
+from batchwell._core.schema import IMAGE
 import safetensors.numpy
 from fastapi import APIRouter, Request, Response
 from torch import Tensor
@@ -24,7 +25,7 @@ from batchwell_service.settings import Settings
 
 router = APIRouter(tags=["pictures"])
 
-_PREVIEW = Query("recipe", Recipe, Selection, Grid, "fingerprint")
+_PREVIEW = Query("recipe", Recipe, Selection, Grid, "fingerprint", "hashes", "columns")
 _POSTPROCESS = Query(PostprocessOptions, "recipe", Recipe, Grid, "axes", "fingerprint")
 _MEDIA_TYPES = {"png": "image/png", "npz": OCTETS, "zip": "application/zip", "safetensors": OCTETS}
 _WORKING_COPIES = 4  # of a picture: the levels, the sheet, Pillow's copy and the file
@@ -39,7 +40,9 @@ async def preview(name: str, request: Request) -> Response:
     """A batch through the inverse of its recipe, as a PNG grid."""
     service, given = Service.of(request), _PREVIEW.read(request)
     grid = Grid.pick(given)
-    job = await service.job(request, name, given)
+    job = await service.job(request, name, {"columns": IMAGE, **given})
+    if not job.image:
+        raise InvalidInput(f"columns={given['columns']!r:.80} has no images to show: name some")
     count = job.sampler.count(step := job.selection.step)
     pixels = checked_grid_pixels(grid, count, *job.image.finish.image_shape[1:], service.settings)
     nbytes = job.frame_bytes(step) + job.scratch_bytes() + _WORKING_COPIES * 3 * pixels
@@ -61,6 +64,8 @@ async def postprocess(request: Request) -> Response:
         raise InvalidInput("dataset is missing: add ?dataset=NAME, so that the recipe can resolve")
     options, grid = PostprocessOptions.pick(given), Grid.pick(given)
     axes, dataset = Options.pick(given).axes, await service.dataset(options.dataset, given)
+    if not dataset.manifest.entries(IMAGE):
+        raise InvalidInput(f"dataset={dataset.name} has no column {IMAGE} to resolve a recipe for")
     recipe = await service.check(recipe_for, dataset, given)
     await service.check(checked_tables, recipe, len(recipe.mean or [0]))
     body = await read_body(request, admitted(request).lease, service.settings)

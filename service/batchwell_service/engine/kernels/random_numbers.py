@@ -1,10 +1,10 @@
-"""The numbers in [0,1) by which operations and weighted draws choose. They never change."""
+"""The numbers in [0,1) by which operations, weights and variants choose. They never change."""
 
 import numpy as np
 from numpy import uint64
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.keys import OPERATION, WEIGHTED, EpochKey
+from batchwell._core.keys import OPERATION, EpochKey
 from batchwell._core.values.cpu.jit import kernel
 from batchwell._core.values.cpu.philox import random_block
 
@@ -22,10 +22,10 @@ def uniforms(key: EpochKey, indices: NDArray, count: int) -> NDArray:
 
 
 @kernel
-def fractions(key: EpochKey, places: NDArray) -> NDArray:
-    """Return the number in [0,1), of 53 bits, by which the sample at each place is drawn."""
+def fractions(key: EpochKey, purpose: int, places: NDArray) -> NDArray:
+    """Return the number in [0,1), of 53 bits, by which something is drawn for each place."""
     out = np.empty(len(places))
     for at in range(len(places)):
-        high, low, _, _ = random_block(key, WEIGHTED, places[at], 0)
+        high, low, _, _ = random_block(key, purpose, places[at], 0)
         out[at] = np.int64(high << uint64(21) | low >> uint64(11)) * 2.0**-53
     return out

@@ -1,7 +1,6 @@
 """Decodes a column's kept files. If all their levels fit in the cache, each is decoded once."""
 
 import zlib
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +17,8 @@ from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Images, copy_in, copy_out, split_channels
 from batchwell_service.engine.ops.scratch import buffers
 from batchwell_service.engine.scheduler import take_turns
-from batchwell_service.store.packed import DECODER, HEIGHT, LENGTH, WIDTH, Decoder, PackedColumn
-from batchwell_service.store.version import read_only
+from batchwell_service.store.columns.packed import DECODER, HEIGHT, LENGTH, WIDTH, Decoder, PackedColumn
+from batchwell_service.store.stored_array import read_only
 
 _WORKING_BYTES = np.array([WORKING_BYTES[each] for each in Decoder])
 
@@ -35,10 +34,10 @@ class _DecodedColumn(NamedTuple):
 class FileReader:
     """Checks each file against its CRC as it reads it, so damage is never served."""
 
-    def __init__(self, column: PackedColumn, split_key: Hashable, cache: ByteCache) -> None:
+    def __init__(self, column: PackedColumn, cache: ByteCache) -> None:
         if fault := decoder_fault():
             raise DatasetUnavailable(f"kept files cannot be served, since {fault}")
-        self._column, self._key, self._cache = column, ("decoded", split_key), cache
+        self._column, self._key, self._cache = column, ("decoded", column.key), cache
 
     def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         column = self._column

@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.schema import Image
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Shape, copy_out
 from batchwell_service.engine.load.readers import ArrayReader
 from batchwell_service.engine.ops.pipeline import NO_KEY, pipeline_for
 from batchwell_service.engine.ops.scratch import apply_calls, buffers, sample_bytes, scratch_bytes
 from batchwell_service.engine.ops.shapes import Shapes
-from batchwell_service.store.fixed import FixedColumn
-from batchwell_service.store.version import read_only
+from batchwell_service.store.columns.fixed import FixedColumn
+from batchwell_service.store.stored_array import read_only
 
 
 class Levels(NamedTuple):
@@ -32,8 +31,7 @@ class Levels(NamedTuple):
 
 
 def load_levels(
-    column: FixedColumn[Image],
-    split_key: Hashable,
+    column: FixedColumn,
     indices: NDArray,
     shape: Shape,
     cache: ByteCache,
@@ -41,12 +39,12 @@ def load_levels(
     """Return these stored samples, resized to `shape`."""
     stored = column.values
     if shape == stored.shape[1:]:
-        return Levels(stored, indices, split_key)
+        return Levels(stored, indices, column.key)
 
     # A cached split is filled as its samples are first asked for, so no request waits for all of
     # it. Two threads may resize the same sample, but they write the same bytes.
     cached = cache.get_if_room(
-        ("resized", split_key, shape),
+        ("resized", column.key, shape),
         len(stored) * (math.prod(shape) + 1),
         lambda: (np.empty((len(stored), *shape), np.uint8), np.zeros(len(stored), bool)),
     )
@@ -73,7 +71,7 @@ def resizing_bytes(samples: int, stored_shape: Shape, shape: Shape) -> int:
     return samples * (math.prod(shape) + pipeline.draw_bytes) + scratch_bytes(samples, each_bytes)
 
 
-def _resize(column: FixedColumn[Image], indices: NDArray, out: NDArray, rows: NDArray) -> None:
+def _resize(column: FixedColumn, indices: NDArray, out: NDArray, rows: NDArray) -> None:
     shapes, reader = column.shapes(indices), ArrayReader(column)
     draws = pipeline_for(f"Resize({out.shape[2:]})").draw(NO_KEY, indices, shapes)
     apply_calls(

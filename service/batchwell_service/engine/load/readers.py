@@ -5,10 +5,9 @@ from typing import Protocol
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.schema import Image
 from batchwell_service.engine.kernels.images import Images, copy_in
-from batchwell_service.store.fixed import FixedColumn
-from batchwell_service.store.packed import PackedColumn
+from batchwell_service.store.columns.fixed import FixedColumn
+from batchwell_service.store.columns.packed import PackedColumn
 
 
 class Reader(Protocol):
@@ -28,7 +27,7 @@ class Reader(Protocol):
 class ArrayReader(Reader):
     """Copies images from a column's array."""
 
-    def __init__(self, column: FixedColumn[Image]) -> None:
+    def __init__(self, column: FixedColumn) -> None:
         self._levels = column.values.reshape(-1)
         self._image_bytes = column.row_bytes
 

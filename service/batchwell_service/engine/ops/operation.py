@@ -41,6 +41,11 @@ class Operation(BaseModel):
         """Whether, with these arguments, two draws may treat an image differently."""
         return self.random and getattr(self, "p", None) not in (0, 1)
 
+    @property
+    def moves(self) -> bool:
+        """Whether it, and not one inside it, may move a pixel."""
+        return ".geometry." in type(self).__module__
+
     def draw(self, samples: Samples) -> None:
         """Record the calls that these samples get. Released draws never change."""
         raise NotImplementedError

@@ -42,6 +42,8 @@ class Pipeline:
         self.text = spell_ops(self.operations)
         check_ops_length(self.text)  # it is what the client sends from now on
         self.random = any(each.varies for each in self.operations)
+        moving = [each for each in self.operations if any(inner.moves for inner in each.walk())]
+        self.moves, self.moves_at_random = bool(moving), any(each.varies for each in moving)
         self.erased_values = [getattr(each, "value") for each in self.operations if each.erases]  # noqa: B009
         steps = (getattr(each, "num_ops", 1) for outer in self.operations for each in outer.walk())
         self.draw_bytes = _DRAWING_BYTES + _CALL_BYTES * sum(steps)  # for each sample

@@ -1,26 +1,47 @@
 """Which producer serves each kind of column."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from batchwell._core.schema import Class, Image
+from batchwell._core.schema import VARIANT
+from batchwell_service.engine.producers.array import ArrayProducer
+from batchwell_service.engine.producers.classes import ClassProducer
 from batchwell_service.engine.producers.image import ArrayImageProducer, ImageProducer
 from batchwell_service.engine.producers.image_ops import OpsImageProducer, RaggedImageProducer
-from batchwell_service.engine.producers.label import ClassProducer
+from batchwell_service.engine.producers.mask import MaskProducer
 from batchwell_service.engine.producers.producer import Context, Producer
-from batchwell_service.store.fixed import FixedColumn
-from batchwell_service.store.version import Column
+from batchwell_service.engine.producers.text import TextProducer
+from batchwell_service.engine.producers.variants import ProducerOfVariants, VariantProducer
+from batchwell_service.store.columns.fixed import FixedColumn
 
 
-def _image_producer(column: Column, context: Context) -> ImageProducer:
+def _image_producer(name: str, context: Context) -> ImageProducer:
     if context.wire == "ragged":
-        return RaggedImageProducer(column, context)
-    if isinstance(column, FixedColumn) and not context.recipe.ops:
-        return ArrayImageProducer(column, context)
-    return OpsImageProducer(column, context)
+        return RaggedImageProducer(name, context)
+    if isinstance(context.sampler.split.column(name), FixedColumn) and not context.recipe.ops:
+        return ArrayImageProducer(name, context)
+    return OpsImageProducer(name, context)
 
 
-PRODUCERS: dict[str, Callable[[Any, Context], Producer]] = {
-    Image.tag: _image_producer,
-    Class.tag: ClassProducer,
+_PRODUCERS: dict[str, Callable[[str, Context], Producer]] = {
+    "image": _image_producer,
+    "mask": MaskProducer,
+    "class": ClassProducer,
+    "array": ArrayProducer,
+    "text": TextProducer,
 }
+
+
+def producers_for(columns: Sequence[str], context: Context) -> list[Producer]:
+    """`variant` follows the first of the columns that has variants."""
+    entries = context.sampler.split.entries
+    stored = {
+        name: _PRODUCERS[entries[name].holds.kind](name, context)
+        for name in columns
+        if name != VARIANT
+    }
+    with_variants = (
+        each
+        for each in stored.values()
+        if isinstance(each, ProducerOfVariants) and each.kind.variants > 1
+    )
+    return [stored.get(name) or VariantProducer(next(with_variants, None)) for name in columns]

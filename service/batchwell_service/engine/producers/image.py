@@ -8,9 +8,8 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.axes import channels_last
-from batchwell._core.protocol.specs import image_specs
+from batchwell._core.protocol.specs import image_specs, tensor_name
 from batchwell._core.protocol.wire import TensorSpecs
-from batchwell._core.schema import Image
 from batchwell._core.values.arguments import FinishArguments
 from batchwell._core.values.cpu.launch import erase
 from batchwell.errors import TooLarge
@@ -24,7 +23,7 @@ from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.producers.producer import Context, Parts, Producer
 from batchwell_service.engine.scheduler import parts_in_turns
 from batchwell_service.engine.select.sampler import Run
-from batchwell_service.store.fixed import FixedColumn
+from batchwell_service.store.columns.fixed import FixedColumn
 
 _MOVED_BYTES = 256 << 10  # at a time, so that the copy stays in the CPU's cache
 _ERASED_BYTES = 32 << 20  # in one turn
@@ -36,8 +35,8 @@ class ImageProducer(Producer):
     pipeline = pipeline_for(None)
     draw_bytes = 256  # for each sample: here the JSON of its resize, flip and shift
 
-    def __init__(self, context: Context, shape: Shape) -> None:
-        self._context, recipe, sampler = context, context.recipe, context.sampler
+    def _finish_at(self, shape: Shape) -> None:
+        context, recipe, sampler = self._context, self._context.recipe, self._context.sampler
         if max(shape[1:]) > context.max_side and not self.is_ragged:
             cause = "ops give" if recipe.ops else f"size={recipe.size} gives"
             raise TooLarge(
@@ -62,11 +61,12 @@ class ImageProducer(Producer):
         if self._context.axes == "NHWC":
             shape = (*shape[1:], shape[0])
         erasures, noisy = len(finish.erased_values), finish.tables is None
-        return image_specs(count, shape, finish.wire, finish.recipe.dtype, erasures, noisy)
+        dtype = finish.recipe.dtype
+        return image_specs(self.name, count, shape, finish.wire, dtype, erasures, noisy)
 
     def fill(self, run: Run, draws: Draws | None, parts: Parts) -> None:
         finish, moves_channels = self.finish, self._context.axes == "NHWC"
-        images = [out[finish.images_name] for _, out in parts]
+        images = [out[self._tensor("pixels" if finish.wire == "pixels" else "")] for _, out in parts]
         if moves_channels:  # the stages write C,H,W into the same bytes
             images = [each.reshape(-1, *finish.image_shape) for each in images]
         self._write(run, draws, parts, images)
@@ -84,7 +84,6 @@ class ImageProducer(Producer):
     def plan_fields(self) -> dict[str, Any]:
         finish, key = self.finish, self.finish.key
         return {
-            "recipe": finish.recipe,
             "image_shape": None if self.is_ragged else finish.image_shape,
             "tables": finish.tables.as_lists if finish.tables else None,
             "random_ops": self.pipeline.random,
@@ -92,15 +91,19 @@ class ImageProducer(Producer):
             "noise_key": None if finish.tables else (key.seed_low, key.seed_high, key.split_id),
         }
 
+    def _tensor(self, part: str) -> str:
+        return tensor_name(self.name, part)
+
     @abstractmethod
     def _write(self, run: Run, draws: Any, parts: Parts, images: list[NDArray]) -> None:
         """Write each part's images, and any log-det."""
 
     def _finish(self, levels: Levels, run: Run, parts: Parts, images: list[NDArray]) -> None:
+        log_det = self._tensor("log_det")
         self._context.backend.finish(
             self.finish if run.key == self.finish.key else replace(self.finish, key=run.key),
             [
-                Unfinished(levels.part(rows), run.counters[rows], each, out.get("log_det"))
+                Unfinished(levels.part(rows), run.counters[rows], each, out.get(log_det))
                 for (rows, out), each in zip(parts, images, strict=True)
             ],
         )
@@ -109,18 +112,18 @@ class ImageProducer(Producer):
 class ArrayImageProducer(ImageProducer):
     """Serves an array as it is, or at the recipe's `size`. It draws nothing."""
 
-    column: FixedColumn[Image]
+    column: FixedColumn
 
-    def __init__(self, column: FixedColumn[Image], context: Context) -> None:
-        self.column, self._key = column, (context.dataset.key, context.sampler.split.name)
-        super().__init__(context, resized_shape(column.values.shape[1:], context.recipe.size))
+    def __init__(self, name: str, context: Context) -> None:
+        super().__init__(name, context)
+        self._finish_at(resized_shape(self.column.values.shape[1:], context.recipe.size))
 
     def scratch_bytes(self, samples: int) -> int:
         return resizing_bytes(samples, self.column.values.shape[1:], self.finish.image_shape)
 
-    def _write(self, run: Run, draws: None, parts: Parts, images: list[NDArray]) -> None:
+    def _write(self, run: Run, draws: Any, parts: Parts, images: list[NDArray]) -> None:
         shape, cache = self.finish.image_shape, self._context.cache
-        levels = load_levels(self.column, self._key, run.indices, shape, cache)
+        levels = load_levels(self.column, run.indices, shape, cache)
         self._finish(levels, run, parts, images)
 
 

@@ -1,7 +1,6 @@
 """Produces images through the load and ops stages, where an array cannot be served as it is."""
 
 import math
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +22,9 @@ from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 from batchwell_service.engine.producers.image import ImageProducer
 from batchwell_service.engine.producers.producer import Context, Parts
 from batchwell_service.engine.select.sampler import Run
-from batchwell_service.store.fixed import LARGE_ROW_BYTES, FixedColumn
-from batchwell_service.store.version import Column, read_only
+from batchwell_service.store.columns.fixed import LARGE_ROW_BYTES, FixedColumn
+from batchwell_service.store.columns.packed import PackedColumn
+from batchwell_service.store.stored_array import read_only
 
 # Checking a list against all of ImageNet's shapes takes too long to do for every request.
 _bounds = ByteCache(1024)
@@ -40,22 +40,24 @@ class Bounds(NamedTuple):
 class OpsImageProducer(ImageProducer):
     """Reads a selection's images, and applies the recipe's `ops` or `size` to them."""
 
-    def __init__(self, column: Column, context: Context) -> None:
-        self.column, recipe, sampler = column, context.recipe, context.sampler
+    column: FixedColumn | PackedColumn
+
+    def __init__(self, name: str, context: Context) -> None:
+        super().__init__(name, context)
+        column, recipe, sampler = self.column, context.recipe, context.sampler
         self.pipeline = pipeline_for(f"Resize({recipe.size})" if recipe.size else recipe.ops)
         self.draw_bytes = self.pipeline.draw_bytes
-        split_key = context.dataset.key, sampler.split.name
-        self._reader = _open_reader(column, split_key, context.cache)
+        self._reader = _open_reader(column, context.cache)
         small = column.row_bytes is not None and column.row_bytes < LARGE_ROW_BYTES
         self._threads = 1 if small else context.threads  # small ones are not worth the hand-over
-        key = split_key, type(self._reader), self.pipeline.text, sampler.members_key
+        key = column.key, self.pipeline.text, sampler.members_key
         outputs, self._sample_bytes = _bounds.get(key, 1, lambda: self._check(sampler.selected()))
         if sampler.asked_for_no_augment and self.pipeline.random:
             raise InvalidInput(
                 f"augment=false cannot switch off random steps: {recipe.ops}. Give ops or a "
                 "transform without them, or leave augment out"
             )
-        super().__init__(context, self._checked_shape(outputs, context))
+        self._finish_at(self._checked_shape(outputs, context))
 
     def draw(self, run: Run) -> Draws:
         return self.pipeline.draw(run.key, run.counters, self.column.shapes(run.indices))
@@ -137,8 +139,9 @@ class OpsImageProducer(ImageProducer):
             f"ops: a batch has one shape, and the list may end in {some}: add {settle}"
         )
 
-    def _write(self, run: Run, draws: Draws, parts: Parts, images: list[NDArray]) -> None:
+    def _write(self, run: Run, draws: Draws | None, parts: Parts, images: list[NDArray]) -> None:
         finish, count = self.finish, len(run.indices)
+        draws = draws or self.draw(run)  # the job's first images may be an array, and draw nothing
         if finish.wire == "pixels" and not any(finish.flip_and_shift):  # nothing is left to finish
             self._apply(run, draws, [rows for rows, _ in parts], images)
             return
@@ -185,12 +188,13 @@ class RaggedImageProducer(OpsImageProducer):
 
     def specs(self, step: int, count: int) -> TensorSpecs:
         (run,) = self._context.sampler.each_run(step)
-        return ragged_image_specs(count, int(image_bytes(self.draw(run).shapes).sum()))
+        return ragged_image_specs(self.name, count, int(image_bytes(self.draw(run).shapes).sum()))
 
     def fill(self, run: Run, draws: Any, parts: Parts) -> None:
-        self._apply(run, draws, [rows for rows, _ in parts], [out["pixels"] for _, out in parts])
+        pixels = self._tensor("pixels")
+        self._apply(run, draws, [rows for rows, _ in parts], [out[pixels] for _, out in parts])
         for rows, out in parts:
-            out["shapes"][:] = draws.shapes[rows]
+            out[self._tensor("shapes")][:] = draws.shapes[rows]
 
     def _checked_shape(self, outputs: Shapes, context: Context) -> Shape:
         """Return the largest shape."""
@@ -206,7 +210,7 @@ class RaggedImageProducer(OpsImageProducer):
         return tuple(outputs.table[-1].tolist())
 
 
-def _open_reader(column: Column, split_key: Hashable, cache: ByteCache) -> Reader:
+def _open_reader(column: FixedColumn | PackedColumn, cache: ByteCache) -> Reader:
     if isinstance(column, FixedColumn):
         return ArrayReader(column)
-    return FileReader(column, split_key, cache) if column.holds_files else PixelReader(column)
+    return FileReader(column, cache) if column.holds_files else PixelReader(column)

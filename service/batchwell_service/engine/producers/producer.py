@@ -9,11 +9,12 @@ from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Wire
 from batchwell._core.protocol.wire import TensorSpecs
 from batchwell._core.recipe import Recipe
+from batchwell._core.schema import Kind
 from batchwell_service.engine.backends.backend import Backend
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.select.sampler import Run, Sampler
-from batchwell_service.store.version import Column, StoredVersion
+from batchwell_service.store.version import StoredVersion
 
 # For each frame that a run's samples go into: which of them, and their rows of its tensors.
 Parts = Sequence[tuple[slice, Arrays]]
@@ -37,8 +38,12 @@ class Context(NamedTuple):
 class Producer(ABC):
     """Its constructor refuses what it cannot serve. Many threads may fill frames at once."""
 
-    column: Column
     is_ragged = False  # whether its tensors' shapes depend on which samples a step holds
+
+    def __init__(self, name: str, context: Context) -> None:
+        split = context.sampler.split
+        self.name, self._context = name, context
+        self.column, self.kind = split.column(name), split.entries[name].holds
 
     @abstractmethod
     def specs(self, step: int, count: int) -> TensorSpecs:
@@ -46,14 +51,18 @@ class Producer(ABC):
 
     @abstractmethod
     def fill(self, run: Run, draws: Draws | None, parts: Parts) -> None:
-        """Write its tensors. All of a job's producers get the same draws."""
+        """Write its tensors. The run's samples have been checked, and all get the same draws."""
 
-    @abstractmethod
+    def complete(self, tensors: Arrays) -> None:  # noqa: B027
+        """Write what needs a whole frame, once all its runs have been filled in."""
+
+    @property
+    def served(self) -> Kind:
+        """What a plan says that the column is."""
+        return self.kind
+
     def plan_fields(self) -> dict[str, Any]:
-        """Return what a plan says of its column."""
-
-    def pins(self) -> dict[str, str]:
-        """Return the parameters, beside the fingerprint, that keep later steps' tensors alike."""
+        """Return what else a plan says of its column."""
         return {}
 
     def scratch_bytes(self, samples: int) -> int:

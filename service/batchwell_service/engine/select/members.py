@@ -18,11 +18,9 @@ from batchwell_service.store.version import Split, StoredVersion
 
 
 def source_split(dataset: StoredVersion, selection: Selection) -> Split:
-    if selection.split == "holdout" and selection.holdout:
-        return dataset.split("train")
-    if selection.split == "holdout" and "holdout" not in dataset.splits:
+    if selection.stored_split == "holdout" and "holdout" not in dataset.splits:
         raise InvalidInput("split=holdout is empty with holdout=0: give holdout=N on both splits")
-    return dataset.split(selection.split)
+    return dataset.split(selection.stored_split)
 
 
 def class_ids(dataset: StoredVersion, classes: Sequence[int | str]) -> tuple[int, ...]:
@@ -57,7 +55,7 @@ def class_ids(dataset: StoredVersion, classes: Sequence[int | str]) -> tuple[int
 
 
 def find_members(
-    dataset: StoredVersion, split: Split, selection: Selection, cache: ByteCache
+    split: Split, selection: Selection, cache: ByteCache
 ) -> tuple[NDArray | None, int]:
     """Return the kept stored indices in order (None for 0, 1, 2, ...), and how many count."""
     stored = split.count
@@ -78,7 +76,8 @@ def find_members(
 
     members = None
     if holdout or selection.classes:
-        key = ("members", dataset.key, selection.split, holdout, selection.classes)
+        by_class = selection.classes and (split.labels_key, selection.classes)
+        key = "members", stored, selection.split, holdout, by_class
         members = cache.get(key, 8 * stored + 36 * len(selection.classes or ()), build)
         if not len(members):
             raise InvalidInput(

@@ -48,8 +48,8 @@ class Sampler:
             )
         self.selection, self.split = selection, source_split(dataset, selection)
         # The members are stored indices, or None for 0, 1, 2, ...
-        self._members, self.member_count = self._find_members(dataset, posted or {}, cache)
-        self._running_weights = self._find_weights(dataset, posted or {}, cache)
+        self._members, self.member_count = self._find_members(posted or {}, cache)
+        self._running_weights = self._find_weights(posted or {}, cache)
         self.samples = selection.epoch_size or self.member_count
         self.steps = 1 if selection.positions else selection.count_steps(self.samples)
         self._order_key = keys.EpochKey.of(selection.seed, selection.epoch, self.split.name)
@@ -63,7 +63,7 @@ class Sampler:
         return (
             selection.split,
             selection.holdout,
-            selection.classes,
+            selection.classes and (self.split.labels_key, selection.classes),
             selection.indices_hash,
             self.member_count,
         )
@@ -132,10 +132,10 @@ class Sampler:
         )
 
     def _find_members(
-        self, dataset: StoredVersion, posted: Lists, cache: ByteCache
+        self, posted: Lists, cache: ByteCache
     ) -> tuple[NDArray | None, int]:
         if not (digest := self.selection.indices_hash):
-            return find_members(dataset, self.split, self.selection, cache)
+            return find_members(self.split, self.selection, cache)
         listed, stored = find_list("indices", digest, posted, cache), self.split.count
         if listed.largest >= stored:
             raise InvalidInput(
@@ -145,10 +145,10 @@ class Sampler:
         return listed.entries, len(listed.entries)
 
     def _find_weights(
-        self, dataset: StoredVersion, posted: Lists, cache: ByteCache
+        self, posted: Lists, cache: ByteCache
     ) -> NDArray | None:
         if self.selection.weights:
-            key = "balanced", dataset.key, self.members_key
+            key = "balanced", self.split.labels_key, self.members_key
             return cache.get(key, 8 * self.member_count, self._balance)
         if not (digest := self.selection.weights_hash):
             return None

@@ -6,7 +6,7 @@ from batchwell._core import keys
 from batchwell._core.arrays import NDArray
 from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels import random_numbers
-from batchwell_service.store.version import read_only
+from batchwell_service.store.stored_array import read_only
 
 
 def running_sum(weights: NDArray) -> NDArray:
@@ -17,7 +17,8 @@ def running_sum(weights: NDArray) -> NDArray:
 def draw(running: NDArray, key: keys.EpochKey, places: NDArray) -> NDArray:
     """Return the position in the selection that each place of the epoch draws."""
     # The product is below the total, so the first sum above it has a weight over 0.
-    positions: NDArray = _first_above(running, random_numbers.fractions(key, places) * running[-1])
+    targets = random_numbers.fractions(key, keys.WEIGHTED, places) * running[-1]
+    positions: NDArray = _first_above(running, targets)
     return positions
 
 

@@ -19,7 +19,7 @@ from batchwell_service.ingest.source.classes import numbered
 from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.source.unused_files import first_few
-from batchwell_service.store.writer import MAX_CLASSES
+from batchwell_service.store.columns.classes import MAX_CLASSES
 
 HeaderReader = Callable[[Path], dict[str, ArrayHeader]]  # gives a file's arrays, by key
 Opener = Callable[[str, str], AbstractContextManager[Any]]  # takes a file and a key

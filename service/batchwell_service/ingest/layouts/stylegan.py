@@ -11,7 +11,7 @@ from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
 from batchwell_service.ingest.source.contents import Contents, Encoded
 from batchwell_service.ingest.source.split_names import split_of_path
 from batchwell_service.ingest.source.tree import FileTree, folder_of, folders_above
-from batchwell_service.store.writer import MAX_CLASSES
+from batchwell_service.store.columns.classes import MAX_CLASSES
 
 EXPECTS = "an EDM or StyleGAN archive: 00000/img00000000.png and dataset.json"
 RANK = 20

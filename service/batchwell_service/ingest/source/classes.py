@@ -9,7 +9,7 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.source.unused_files import first_few
-from batchwell_service.store.writer import MAX_CLASSES
+from batchwell_service.store.columns.classes import MAX_CLASSES
 
 TAKE_THE_IMAGES_ALONE = "give --class-depth 0 to take the images alone"
 

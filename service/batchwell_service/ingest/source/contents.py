@@ -1,12 +1,24 @@
 """What a layout gives back."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from batchwell._core.arrays import NDArray
 
 CHUNK_BYTES = 8 << 20
+
+
+class Partner(NamedTuple):
+    """A file that belongs to a sample, and has yet to be decoded."""
+
+    kind: Literal["image", "mask", "array"]
+    name: str  # for messages
+    data: str | bytes  # a path, or the file's bytes
+
+
+# A sample's value in each column but `image` and `label`. A list of strings is variants.
+Row = Mapping[str, str | list[str] | NDArray | Partner]
 
 
 class Chunk(NamedTuple):
@@ -15,6 +27,7 @@ class Chunk(NamedTuple):
     split: str
     images: NDArray  # uint8 NCHW
     labels: NDArray
+    others: Sequence[Row] = ()
 
 
 class Encoded(NamedTuple):
@@ -24,6 +37,7 @@ class Encoded(NamedTuple):
     name: str  # for messages
     label: int
     data: str | bytes  # a path, or the file's bytes
+    others: Row = {}
 
 
 @dataclass(frozen=True)
@@ -40,3 +54,4 @@ class Contents:
     image_column: str | None = None  # `--image-column`, if the layout has followed it
     # With `images`, how many there are of each split and label, so that doubts precede decoding.
     label_counts: Mapping[tuple[str, int], int] | None = None
+    place_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of an array, by column

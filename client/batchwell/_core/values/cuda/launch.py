@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.protocol.wire import DTYPES
+from batchwell._core.dtypes import DTYPES
 from batchwell._core.values.arguments import FinishArguments
 from batchwell._core.values.cuda import kernel
 

@@ -82,6 +82,10 @@ class Policy(Operation):
     strongest: ClassVar[Strongest] = Strongest()
 
     @property
+    def moves(self) -> bool:
+        return True
+
+    @property
     def _warping(self) -> dict[str, Any]:
         """Subclasses declare these two themselves, since torchvision has them last."""
         return self.model_dump(include={"interpolation", "fill"})

@@ -1,0 +1,31 @@
+"""Checks of the columns that a loader or a dataset is to serve."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from batchwell._planning.views import View
+from batchwell.errors import InvalidInput
+
+
+def checked_columns(given: Any) -> tuple[str, ...]:
+    """A set has no order to unpack in, and a string would be taken for its letters."""
+    if given is None:
+        return ()
+    listed = isinstance(given, Sequence) and not isinstance(given, str) and given
+    if not (listed and all(isinstance(name, str) and name not in ("", "none") for name in given)):
+        raise InvalidInput(f"columns={given!r:.80}: give a list, such as ['image', 'caption']")
+    return tuple(given)
+
+
+def refuse_unpaired_steps(view: View) -> None:
+    """Steps that run here see one image, and may move its pixels away from its partners'."""
+    plan = view.fetcher.plan
+    made_from_views = [name for name, kind in plan.columns.items() if kind.from_views]
+    paired = [*plan.of_kind("image", "mask"), *made_from_views]
+    if view.local and view.local.steps and len(paired) > 1:
+        step = view.local.steps[0]
+        raise InvalidInput(
+            f"transform: from {getattr(step, '__name__', type(step).__name__)} on it would run "
+            f"here, on one image at a time, and {paired[1]} might no longer match {paired[0]}: "
+            "leave those steps out, and apply them to the items"
+        )

@@ -1,0 +1,35 @@
+"""Produces a column of numbers, with their stored bits."""
+
+import numpy as np
+
+from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.specs import array_specs
+from batchwell._core.protocol.wire import TensorSpecs
+from batchwell._core.schema import Array
+from batchwell_service.engine.ops.draws import Draws
+from batchwell_service.engine.producers.producer import Parts
+from batchwell_service.engine.producers.variants import ProducerOfVariants
+from batchwell_service.engine.scheduler import parts_in_turns
+from batchwell_service.engine.select.sampler import Run
+
+_TURN_BYTES = 16 << 20
+
+
+class ArrayProducer(ProducerOfVariants):
+    """Gathers rows from the map straight into the frame."""
+
+    kind: Array
+
+    def count_variants(self, indices: NDArray) -> NDArray:
+        return np.broadcast_to(self.kind.variants, len(indices))
+
+    def specs(self, step: int, count: int) -> TensorSpecs:
+        return array_specs(self.name, count, self.kind)
+
+    def fill(self, run: Run, draws: Draws | None, parts: Parts) -> None:
+        values = self.column.values.reshape(-1, *self.kind.shape)
+        places = run.indices * self.kind.variants + self.variants(run)
+        for rows, out in parts:
+            for part in parts_in_turns(len(target := out[self.name]), _TURN_BYTES // values[0].nbytes):
+                # In its default mode, `take` would gather into a buffer first.
+                values.take(places[rows][part], 0, target[part], "clip")

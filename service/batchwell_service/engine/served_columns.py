@@ -1,0 +1,125 @@
+"""Refuses columns that a split lacks, or that cannot be served together under a recipe."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+import numpy as np
+
+from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE, LABEL, RENAMED, VARIANT
+from batchwell.errors import InvalidInput, TooLarge
+from batchwell_service.engine.ops.pipeline import pipeline_for
+from batchwell_service.engine.producers.producer import Context
+from batchwell_service.store.version import Split, StoredVersion
+
+_MAX_SERVED = 64  # so that a frame's header stays small
+
+
+def check_stored(dataset: StoredVersion, split: Split, columns: Sequence[str]) -> None:
+    if len(columns) > _MAX_SERVED:
+        raise TooLarge(f"columns has {len(columns):,} names: ask for up to {_MAX_SERVED}")
+    for place, name in enumerate(columns):
+        if name in columns[:place]:
+            raise InvalidInput(f"columns has {name!r:.80} twice: give it once")
+        if name not in split.entries and name != VARIANT:
+            hint = _hint(dataset, split, name, tuple(columns) == DEFAULT_COLUMNS)
+            raise InvalidInput(
+                f"columns: {dataset.name}'s {split.name} has no column {name!r:.80}, only "
+                f"{', '.join(split.entries)}{hint}"
+            )
+
+
+def _hint(dataset: StoredVersion, split: Split, name: str, by_default: bool) -> str:
+    if elsewhere := dataset.manifest.entries(name):
+        return f". It is in {', '.join(elsewhere)}"
+    if name == "mask":
+        return f". A batch's mask marks its fillers, so masks are stored as {RENAMED[name]}"
+    if by_default:
+        return ": say which to serve, with columns="
+    near = get_close_matches(RENAMED.get(name, name[:80]), split.entries, n=1)
+    return f"; did you mean {near[0]}?" if near else ""
+
+
+def of_kind(split: Split, columns: Sequence[str], *kinds: str) -> list[str]:
+    entries = split.entries
+    return [name for name in columns if name in entries and entries[name].holds.kind in kinds]
+
+
+def first_image(dataset: StoredVersion, split: Split, columns: Sequence[str]) -> str | None:
+    """Return the column that a recipe is resolved for."""
+    check_stored(dataset, split, columns)
+    return IMAGE if IMAGE in columns else next(iter(of_kind(split, columns, "image")), None)
+
+
+def check_together(columns: Sequence[str], context: Context) -> None:
+    split, selection = context.sampler.split, context.sampler.selection
+    kinds = {name: split.entries[name].holds for name in columns if name != VARIANT}
+    if selection.variant and all(kind.variants == 1 for kind in kinds.values()):
+        raise InvalidInput(
+            f"variant={selection.variant}: none of {', '.join(columns)} has variants; leave it out"
+        )
+    if not (images := of_kind(split, columns, "image")):
+        return _check_no_recipe(columns, context)
+    if context.wire == "pixels" and images != [IMAGE]:
+        raise InvalidInput(f"wire=pixels is for the column {IMAGE} alone: use wire=values")
+    if len(paired := of_kind(split, columns, "image", "mask")) > 1:
+        _check_pairs(paired, context)
+    masks, at_random = of_kind(split, columns, "mask"), _random_geometry(context)
+    if masks and (at_random or context.recipe.size or pipeline_for(context.recipe.ops).moves):
+        raise InvalidInput(
+            f"the recipe moves the image's pixels ({at_random or context.recipe.ops or 'size'}), "
+            f"and the masks of {masks[0]} are served as stored: leave those steps out"
+        )
+    for name, kind in kinds.items():
+        if kind.from_views and kind.variants > 1 and at_random:
+            raise InvalidInput(
+                f"{name}'s variants were made from views, and would not match an image with random "
+                f"geometry ({at_random}): leave that out, and use the column {VARIANT} to do to "
+                "each image what its view did"
+            )
+
+
+def _random_geometry(context: Context) -> str | None:
+    recipe = context.recipe
+    if pipeline_for(recipe.ops).moves_at_random:
+        return recipe.ops
+    shifts = (name for name in ("flip", "pad_crop", "translate") if getattr(recipe, name))
+    return next(shifts, None) if context.sampler.selection.augment else None
+
+
+def _check_no_recipe(columns: Sequence[str], context: Context) -> None:
+    usable = {"one_hot"} if LABEL in columns else set()
+    if unusable := sorted(context.recipe.changed().keys() - usable):
+        raise InvalidInput(
+            f"the recipe has {', '.join(unusable)}, which none of {', '.join(columns)} can use: "
+            "leave the recipe out, or add a column of images"
+        )
+    if context.wire == "ragged" and context.sampler.selection.endless:
+        raise InvalidInput("wire=ragged and endless exclude each other: give only one")
+
+
+def _check_pairs(names: list[str], context: Context) -> None:
+    """One draw is made for all of a sample's images and masks, so they must have one size."""
+    sampler, split = context.sampler, context.sampler.split
+    channels = {n: getattr(split.entries[n].holds, "channels", None) for n in names}
+    if len(set(channels.values()) - {None}) > 1:
+        described = ", ".join(f"{name} has {count}" for name, count in channels.items() if count)
+        raise InvalidInput(
+            f"one recipe cannot serve images with different channels ({described}): give each a "
+            "loader of its own, with one seed"
+        )
+
+    def mismatch() -> str:
+        selected = sampler.selected()
+        first, *others = (split.column(name).shapes(selected)[:, -2:] for name in names)
+        for name, sides in zip(names[1:], others, strict=True):
+            for at in np.flatnonzero((sides != first).any(1))[:1]:
+                sizes = ["x".join(map(str, each[at])) for each in (first, sides)]
+                return f"sample {selected[at]}'s {names[0]} is {sizes[0]}, and its {name} {sizes[1]}"
+        return ""
+
+    key = "pairs", *(split.column(name).key for name in names), sampler.members_key
+    if fault := context.cache.get(key, 256, mismatch):
+        raise InvalidInput(
+            f"{fault}: images and masks that are served together must have one size. Give each a "
+            "loader of its own, with one seed"
+        )

@@ -1,0 +1,1 @@
+"""The columns that an import keeps beside `image` and `label`."""

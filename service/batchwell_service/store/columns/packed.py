@@ -1,0 +1,82 @@
+"""A column whose rows lie end to end in one file: images of any shapes, as levels or kept files."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+
+import numpy as np
+
+from batchwell._core.arrays import NDArray
+from batchwell.errors import DatasetUnavailable
+from batchwell_service.store.columns.column import Column
+from batchwell_service.store.stored_array import ArrayFile
+
+KEPT = "kept"  # the role of the file that holds kept files, in place of `values`
+# The columns of the index. The CRC-32s, of a kept file and of its HWC levels, are 0 for pixels.
+INDEX_COLUMNS = 7
+START, LENGTH, HEIGHT, WIDTH, DECODER, FILE_CRC, LEVELS_CRC = range(INDEX_COLUMNS)
+
+
+class Decoder(IntEnum):
+    """What turns an image's stored bytes into its levels."""
+
+    NONE, PILLOW, JPEG, PROGRESSIVE_JPEG = range(4)
+
+
+class PackedColumn(Column):
+    """Its rows are read, not mapped, so a file that is cut short is only an error."""
+
+    row_bytes = None  # they differ
+    wants_read_ahead = True
+
+    def __init__(
+        self, channels: int, split: str, files: Mapping[str, ArrayFile], name_of: Callable[[int], str]
+    ) -> None:
+        self.channels, self._split, self._name_of = channels, split, name_of
+        self.holds_files = KEPT in files
+        self._file = files[KEPT if self.holds_files else "values"]
+        super().__init__(files, self._file)
+        self.index = files["index"].load()
+        self._check_index(self._file.nbytes, files["index"].path.name)
+        self.level_count = self.channels * int(self.index[:, HEIGHT] @ self.index[:, WIDTH])
+
+    def ranges(self, indices: NDArray) -> tuple[NDArray, NDArray]:
+        starts, lengths = self.index[indices, START : LENGTH + 1].T
+        return starts, starts + lengths
+
+    def shapes(self, indices: NDArray | slice) -> NDArray:
+        """Return the (N,3) shapes of these samples."""
+        sides = self.index[indices, HEIGHT : WIDTH + 1]
+        return np.column_stack((np.full(len(sides), self.channels), sides))
+
+    def read(self, sample: int, out: NDArray, skip: int = 0) -> None:
+        """Fill `out` with a sample's stored bytes, after the first `skip`."""
+        self._file.read(int(self.index[sample, START]) + skip, out)
+
+    def read_file(self, sample: int) -> NDArray:
+        """Return a kept file's bytes, once they have matched their CRC."""
+        self.read(sample, data := np.empty(self.index[sample, LENGTH], np.uint8))
+        if zlib.crc32(data.data) != self.index[sample, FILE_CRC]:
+            raise self.damage(sample, "its bytes have changed")
+        return data
+
+    def damage(self, sample: int, cause: str) -> DatasetUnavailable:
+        return self._file.found_damage(f"{self.describe(sample)} is spoilt: {cause}")
+
+    def describe(self, sample: int) -> str:
+        """Return a sample's index and split, and the name of its file if that is known."""
+        name = f", {name!r:.300}," if (name := self._name_of(sample)) else ""
+        return f"sample {sample} of {self._file.path.parents[1].name}'s {self._split}{name}"
+
+    def _check_index(self, nbytes: int, file: str) -> None:
+        """The kernels go by these shapes without bounds checks."""
+        starts, lengths, heights, widths, decoders = self.index[:, : DECODER + 1].T
+        holds = [
+            np.array_equal(np.cumsum(lengths), np.append(starts[1:], nbytes)) and not starts[0],
+            (self.index[:, LENGTH : WIDTH + 1] > 0).all()
+            and max(heights.max(), widths.max()) < 2**31,
+            np.isin(decoders, list(Decoder)[1:] if self.holds_files else Decoder.NONE).all(),
+            self.holds_files or np.array_equal(lengths, self.channels * heights * widths),
+        ]
+        if not all(holds):
+            raise ValueError(f"{file} does not describe {self._file.path.name}")

@@ -1,0 +1,22 @@
+"""A dataset's fingerprint, from the hashes of its images and labels. The formula never changes."""
+
+import hashlib
+from collections.abc import Mapping
+
+from batchwell._core.schema import IMAGE, LABEL, Image
+from batchwell_service.store.manifest import SplitEntry
+
+
+def fingerprint_of(splits: Mapping[str, SplitEntry]) -> str:
+    lines = "".join(f"{name} {_identity(splits[name])}\n" for name in sorted(splits))
+    return hashlib.sha256(lines.encode()).hexdigest()
+
+
+def _identity(split: SplitEntry) -> str:
+    """Without an image it covers every column, or it would tell few datasets apart."""
+    image = split.columns.get(IMAGE)
+    if not (image and isinstance(image.holds, Image)):
+        columns = sorted(split.columns.items())
+        return " ".join([str(split.count), *(f"{name}={each.identity}" for name, each in columns)])
+    shape = "x".join(map(str, (split.count, *(image.holds.shape or [image.holds.channels]))))
+    return " ".join(filter(None, (shape, image.hash, split.columns[LABEL].hash, image.sides_hash)))
