@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.contenders import LIKE_CIFAR10, PRESETS, TRANSFORMS, Work, remote
 from benchmarks.harness import Trainer, import_into, machine, write_noise_like_cifar10
-from tests.support.data import put, random_split
+from tests.support.data import random_split
 from tests.support.processes import ServiceProcess
 
 
@@ -52,18 +52,22 @@ def main() -> None:
     other = args.other.resolve()
     pythons = [sys.executable], ["env", "-C", str(other), str(other / ".venv/bin/python")]
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        home = Path(scratch, "home")
-        import_into(
-            home, LIKE_CIFAR10, args.cifar10 or write_noise_like_cifar10(Path(scratch, "in"))
-        )
-        put(home, "digits", {"train": random_split(60_000, (1, 28, 28))})
-        if args.photos:
-            import_into(home, "files", args.photos)
-            import_into(home, "pixels", args.photos, "--ops", "Resize(256)")
-        print(f"{machine()}\n\n| Case | This | The other | Median ratio |\n|---|---|---|---|")
         commands = [[*python, "-m", "batchwell_service"] for python in pythons]
+        homes = [Path(scratch, name) for name in ("ours", "theirs")]  # their formats may differ
+        np.savez(digits := Path(scratch, "digits.npz"), *random_split(60_000, (28, 28)))
+        sources = {LIKE_CIFAR10: [args.cifar10 or write_noise_like_cifar10(Path(scratch, "in"))]}
+        sources["digits"] = [digits]
+        if args.photos:
+            sources |= {"files": [args.photos], "pixels": [args.photos, "--ops", "Resize(256)"]}
+        for home, command in zip(homes, commands, strict=True):
+            for name, (source, *flags) in sources.items():
+                import_into(home, name, source.resolve(), *flags, command=command)
+        print(f"{machine()}\n\n| Case | This | The other | Median ratio |\n|---|---|---|---|")
         cached, uncached = (
-            [stack.enter_context(ServiceProcess(home, each, **settings)) for each in commands]
+            [
+                stack.enter_context(ServiceProcess(*each, **settings))
+                for each in zip(homes, commands, strict=True)
+            ]
             for settings in ({}, {"cache_bytes": 0})
         )
         for name, contender, work in cases(bool(args.photos)):

@@ -31,8 +31,10 @@ def machine() -> str:
     )
 
 
-def import_into(home: Path, name: str, source: Path, *options: str) -> None:
-    command = [*COMMAND, "import", name, str(source), *options]
+def import_into(
+    home: Path, name: str, source: Path, *options: str, command: Sequence[str] = COMMAND
+) -> None:
+    command = [*command, "import", name, str(source), *options]
     subprocess.run(command, env=environment(home=home), check=True, capture_output=True)
 
 

@@ -1,6 +1,5 @@
 """What a loader and a dataset both know about their data."""
 
-from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE
 import math
 import os
 from importlib.util import find_spec
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchwell._core.protocol.plan import Plan
 from batchwell._core.recipe import Recipe
+from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE
 from batchwell._core.tensors import require_torch
 from batchwell._frameworks.attributes import derived
 from batchwell._generated import likelihood, real_images

@@ -1,7 +1,5 @@
 """A map-style dataset, for scripts and frameworks that build their own `DataLoader`."""
 
-from batchwell._core.protocol.specs import tensor_name
-from batchwell._core.schema import IMAGE, LABEL
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +10,8 @@ import numpy as np
 
 from batchwell._core.arrays import Arrays
 from batchwell._core.protocol.selection import MAX_POSITIONS
+from batchwell._core.protocol.specs import tensor_name
+from batchwell._core.schema import IMAGE, LABEL
 from batchwell._core.tensors import as_tensor, require_torch
 from batchwell._frameworks.attributes import (
     REFUSED_BY_DATASET,

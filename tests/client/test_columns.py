@@ -51,7 +51,9 @@ def every_kind():
         "instances": Values("mask", rng.choice([0, 256, 65535], (COUNT, 5, 4))),
         "名前": Values("text", [TEXTS[n % len(TEXTS)] for n in range(COUNT)]),
         "empty": Values("text", [""] * COUNT),
-        "caption": Values("text", [[f"{n}.{k}" * k for k in range(1 + n % 5)] for n in range(COUNT)]),
+        "caption": Values(
+            "text", [[f"{n}.{k}" * k for k in range(1 + n % 5)] for n in range(COUNT)]
+        ),
         "mean": random_array(rng, "bfloat16", (2, 4, 2), variants=True),
         "std": random_array(rng, "float16", (2, 4, 2), variants=True),
         **{f"a_{each}": random_array(rng, each, shapes[n % 3]) for n, each in enumerate(DTYPES)},
@@ -76,7 +78,9 @@ def name(home):
 
 @st.composite
 def requests(draw):
-    columns = draw(st.lists(st.sampled_from([*KINDS, "variant"]), min_size=1, max_size=6, unique=True))
+    columns = draw(
+        st.lists(st.sampled_from([*KINDS, "variant"]), min_size=1, max_size=6, unique=True)
+    )
     options = {"columns": columns, "seed": draw(st.sampled_from([0, 7, 2**63]))}
     options |= {"epoch": draw(st.integers(0, 3)), "augment": draw(st.booleans())}
     options |= {"split": draw(st.sampled_from(["train", "val"])), "shuffle": draw(st.booleans())}
@@ -128,7 +132,9 @@ def assert_column(column, served, expected, travelling=False):
 
 
 def assert_batch(batch, options, rows):
-    assert list(zip(batch.mask.tolist(), batch.indices.tolist(), strict=True)) == [r[:2] for r in rows]
+    assert list(zip(batch.mask.tolist(), batch.indices.tolist(), strict=True)) == [
+        r[:2] for r in rows
+    ]
     for column, served in zip(options["columns"], batch, strict=True):
         assert_column(column, served, [row[2][column] for row in rows])
         assert batch[column] is served
@@ -185,7 +191,9 @@ def test_the_stock_reader_opens_every_frame_of_a_stream(http, kinds, options):
 
 def test_the_description_has_each_column(client, kinds):
     columns = client.describe(kinds)["columns"]
-    facts = {n: [c[key] for key in ("kind", "shape", "dtype", "variants")] for n, c in columns.items()}
+    facts = {
+        n: [c[key] for key in ("kind", "shape", "dtype", "variants")] for n, c in columns.items()
+    }
     assert facts["image"] == ["image", [3, 5, 4], "uint8", 1]
     assert facts["instances"] == ["mask", [5, 4], "uint16", 1]
     assert facts["caption"] == ["text", [], "str", 5]
@@ -211,7 +219,11 @@ def test_a_given_variant_is_served_or_refused(client, kinds):
     assert (bits(mean), text) == (bits(KINDS["mean"].rows[:, 1]), KINDS["名前"].rows)
     assert variant.tolist() == [1] * COUNT
     assert client.dataset(kinds, columns=["caption"], variant=3, indices=[3, 4])[1] == ("4.3" * 3,)
-    for columns, cause in ((["mean"], "use 0..1"), (["caption"], "sample 0"), (["empty"], "none of")):
+    for columns, cause in (
+        (["mean"], "use 0..1"),
+        (["caption"], "sample 0"),
+        (["empty"], "none of"),
+    ):
         with pytest.raises(InvalidInput, match=cause):
             client.loader(kinds, columns=columns, variant=2)
 
@@ -222,7 +234,10 @@ def test_a_dataset_gives_tuples_that_a_dataloader_collates(client, kinds):
     caption, image, colour, mean, mask, label = dataset[6]
     assert (caption, colour, label) == ("", 1, "0")
     assert torch.equal(image, torch.tensor(KINDS["image"].rows[6]) / 255)
-    assert (bits(mean), mask.tolist()) == (bits(KINDS["mean"].rows[6, 0]), KINDS["segmentation"].rows[6].tolist())
+    assert (bits(mean), mask.tolist()) == (
+        bits(KINDS["mean"].rows[6, 0]),
+        KINDS["segmentation"].rows[6].tolist(),
+    )
     for order in (columns, ["image", "名前"]):
         dataset = client.dataset(kinds, columns=order, split="val")
         stock, ours = torch.utils.data.DataLoader(dataset, 4), dataset.dataloader(batch_size=4)
@@ -247,7 +262,12 @@ def test_a_batch_moves_maps_and_pickles_with_all_its_columns(client, kinds):
     assert [getattr(each, "is_meta", None) for each in batch] == [True, None, True]
     batch = next(iter(client.loader(kinds, columns=columns, batch_size=3, framework="numpy")))
     assert sorted(batch.as_dict()) == ["a_float32", "indices", "labels", "mask", "名前"]
-    assert (len(batch), batch.images, batch[1], batch[1:][0]) == (3, None, batch.名前, batch["名前"])
+    assert (len(batch), batch.images, batch[1], batch[1:][0]) == (
+        3,
+        None,
+        batch.名前,
+        batch["名前"],
+    )
     copies = [pickle.loads(pickle.dumps(batch)), copy.deepcopy(batch), batch.to("cpu")]
     copies += [each.tree_map(lambda leaf: leaf, batch) for each in (_pytree, jax.tree_util)]
     for each in copies:
@@ -263,13 +283,20 @@ def test_a_batch_moves_maps_and_pickles_with_all_its_columns(client, kinds):
 def test_images_that_are_served_together_get_one_draw(client, home, name, axes):
     columns = captioned()
     put_columns(home, name, {"train": columns | {"twin": columns["image"]}})
-    options = {"ops": "RandomResizedCrop(4), RandomErasing()", "flip": True, "axes": axes, "seed": 1}
+    options = {
+        "ops": "RandomResizedCrop(4), RandomErasing()",
+        "flip": True,
+        "axes": axes,
+        "seed": 1,
+    }
     (batch,) = client.loader(name, columns=["twin", "image", "caption"], views=2, **options)
     (alone,) = client.loader(name, views=2, **options)
     for view in range(2):
         assert bits(batch.twin[view]) == bits(batch.images[view]) == bits(alone.images[view])
     assert batch.caption == [f"caption {n}" for n in alone.indices]
-    assert bits(next(iter(client.loader(name, columns=["twin"], **options)))[0]) == bits(alone[0][0])
+    assert bits(next(iter(client.loader(name, columns=["twin"], **options)))[0]) == bits(
+        alone[0][0]
+    )
 
 
 def test_masks_of_mixed_sizes_come_with_their_images(client, home, name):
@@ -280,7 +307,10 @@ def test_masks_of_mixed_sizes_come_with_their_images(client, home, name):
     put_columns(home, name, {"train": columns | {"segmentation": Values("mask", masks)}})
     dataset = client.dataset(name, columns=["image", "segmentation"], transform=T.PILToTensor())
     for (image, mask), *expected in zip(dataset, images, masks, strict=True):
-        assert [image.tolist(), mask.tolist(), mask.dtype] == [*(e.tolist() for e in expected), torch.int64]
+        assert [image.tolist(), mask.tolist(), mask.dtype] == [
+            *(e.tolist() for e in expected),
+            torch.int64,
+        ]
     with pytest.raises(InvalidInput, match="masks have several"):
         client.loader(name, columns=["segmentation"], limit=2)
 
@@ -329,7 +359,9 @@ def test_variants_from_views_refuse_random_geometry_and_pairs_need_one_size(clie
     for options in ({"flip": True}, {"ops": "RandomCrop(4)"}):
         with pytest.raises(InvalidInput, match="made from views"):
             client.loader(name, columns=["image", "z"], **options)
-    assert len(client.loader(name, columns=["image", "z"], ops="CenterCrop(4), ColorJitter(1)")) == 1
+    assert (
+        len(client.loader(name, columns=["image", "z"], ops="CenterCrop(4), ColorJitter(1)")) == 1
+    )
     with pytest.raises(InvalidInput, match="sample 0's image is 6x6, and its small 6x5"):
         client.loader(name, columns=["image", "small"])
 
@@ -337,9 +369,14 @@ def test_variants_from_views_refuse_random_geometry_and_pairs_need_one_size(clie
 def test_splits_may_differ_and_a_dataset_need_have_no_image(client, home, name):
     z = Values("array", np.arange(6.0))
     put_columns(home, name, {"train": {"z": z, "y": z}, "val": {"z": z}})
-    assert [each.tolist() for (each,) in client.loader(name, columns=["z"], split="val")] == [[*range(6)]]
+    assert [each.tolist() for (each,) in client.loader(name, columns=["z"], split="val")] == [
+        [*range(6)]
+    ]
     assert client.labels(name)["labels"].tolist() == [-1] * 6
-    for options, cause in (({}, "with columns="), ({"columns": ["y"], "split": "val"}, "It is in train")):
+    for options, cause in (
+        ({}, "with columns="),
+        ({"columns": ["y"], "split": "val"}, "It is in train"),
+    ):
         with pytest.raises(InvalidInput, match=cause):
             client.loader(name, **options)
     with pytest.raises(InvalidInput, match="loader or dataset of images"):

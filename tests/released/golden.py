@@ -3,9 +3,9 @@
 `python -m tests.released.golden` prints the lines of tests/fixtures/golden-batches.txt.
 """
 
-import json
 import hashlib
 import itertools
+import json
 import math
 import tempfile
 from pathlib import Path

@@ -25,7 +25,9 @@ def stored_bytes(home):
 
 
 def is_whole(home, name):
-    return all("is whole" in str(each) for each in verify_versions(Store(home), name, lambda *_: None))
+    return all(
+        "is whole" in str(each) for each in verify_versions(Store(home), name, lambda *_: None)
+    )
 
 
 @pytest.mark.slow
@@ -88,7 +90,9 @@ def test_removing_a_column_frees_it_in_every_version_and_keeps_the_rest(tmp_path
     old = make_batch(engine, Store(tmp_path).open("data", first.fingerprint), "raw", shuffle=False)
     assert np.array_equal(old["images"], captioned()["image"].rows)
 
-    assert run_cli(tmp_path, "remove", "data", "--column", "image", "--old-versions").returncode == 0
+    assert (
+        run_cli(tmp_path, "remove", "data", "--column", "image", "--old-versions").returncode == 0
+    )
     assert (list(tmp_path.rglob("*images*")), is_whole(tmp_path, "data")) == ([], True)
     batch = make_batch(engine, Store(tmp_path).open("data"), columns=["y", "label"])
     assert batch["y"].tolist() == batch["indices"].tolist()

@@ -31,7 +31,9 @@ def originals(tmp_path_factory):
     shutil.copytree(OLD, home / "datasets")
     for number in range(6):
         (folder / str(number % 2)).mkdir(exist_ok=True)
-        photograph(30 + number, 40).save(folder / f"{number % 2}/{number}.{('jpg', 'png')[number > 3]}")
+        photograph(30 + number, 40).save(
+            folder / f"{number % 2}/{number}.{('jpg', 'png')[number > 3]}"
+        )
     import_dataset(Store(home), "kept", folder)
     import_dataset(Store(home), "packed", folder, ops="Resize(20)")
     rng = np.random.default_rng(0)
@@ -63,7 +65,9 @@ def answers(http, name, like, splits):
             assert response.status_code in (200, 424), response.text
             content = response.content if route == "batch" else response.json()
             if route == "plan" and response.is_success:
-                unhashed = ("class_names", "hashes") if like in ("arrays", "files", "pixels") else ()
+                unhashed = (
+                    ("class_names", "hashes") if like in ("arrays", "files", "pixels") else ()
+                )
                 for key in ("dataset", "replaced_seconds_ago", *unhashed):
                     del content[key]
             found.append(content if response.is_success else None)
@@ -82,7 +86,10 @@ def test_each_file_of_each_format(originals, tmp_path, running):
             cases.append((name, like, datasets / name / file))
     for seed, (*_, path) in enumerate(() if running else cases):
         flip(path, seed)
-    with ServiceProcess(tmp_path) as service, httpx.Client(base_url=service.url, timeout=60) as http:
+    with (
+        ServiceProcess(tmp_path) as service,
+        httpx.Client(base_url=service.url, timeout=60) as http,
+    ):
         splits = {like: http.get(f"/datasets/{like}").json()["splits"] for like in QUERIES}
         whole = {like: answers(http, like, like, splits[like]) for like in QUERIES}
         assert all(map(all, whole.values()))

@@ -8,8 +8,8 @@ import pytest
 from batchwell import DatasetUnavailable, InvalidInput
 from batchwell_service.catalogue.drawn_shapes import generate_shapes
 from batchwell_service.settings import Settings
-from batchwell_service.store.store import Store
 from batchwell_service.store.columns.summary import SplitSummary
+from batchwell_service.store.store import Store
 from tests.support.data import put, random_split, snapshot
 from tests.support.processes import ROOT
 
@@ -106,9 +106,7 @@ def test_a_store_of_format_1_opens_whole():
     assert current.split("train").labels.tolist() == [0, 1, 1]
     assert current.split("test").stats.mean[0] == pytest.approx(113.5 / 255)
     assert current.manifest.provenance["layout"] == "image folders"
-    assert np.array_equal(
-        store.open("pets", old).split("train").column("image").values, levels[:3]
-    )
+    assert np.array_equal(store.open("pets", old).split("train").column("image").values, levels[:3])
 
 
 @pytest.mark.parametrize("listing", [None, "", "{", '{"versions": []}', "older"])

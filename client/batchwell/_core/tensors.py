@@ -1,12 +1,12 @@
 """Between numpy and torch. torch is imported only when a caller needs it."""
 
-from batchwell._core.dtypes import numpy_lacks
 import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.dtypes import numpy_lacks
 from batchwell.errors import InvalidInput
 
 if TYPE_CHECKING:

@@ -1,8 +1,5 @@
 """Makes batches on the trainer's CPU."""
 
-from batchwell._core.dtypes import DTYPES
-from batchwell._core.schema import IMAGE
-from batchwell._delivery.columns import take_images, take_others
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,11 +7,14 @@ import numpy as np
 
 from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.buffers import buffers
-from batchwell._core.protocol.axes import Axes, channels_last
+from batchwell._core.dtypes import DTYPES
+from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Plan
+from batchwell._core.schema import IMAGE
 from batchwell._core.tensors import as_tensor
 from batchwell._core.values.arguments import FinishArguments
 from batchwell._delivery import lookup
+from batchwell._delivery.columns import take_images, take_others
 from batchwell.batch import Batch
 
 

@@ -1,7 +1,5 @@
 """Batches onto the trainer's GPU: through pinned memory, on a stream that overlaps its compute."""
 
-from batchwell._core.protocol.plan import Plan
-from batchwell._delivery.columns import take_others
 import ctypes
 import sys
 from collections.abc import Iterator
@@ -14,8 +12,10 @@ from torch import Tensor
 
 from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.protocol.axes import Axes
+from batchwell._core.protocol.plan import Plan
 from batchwell._core.tensors import as_tensor
 from batchwell._core.values.arguments import FinishArguments
+from batchwell._delivery.columns import take_others
 from batchwell._delivery.cpu import finish_pixels
 from batchwell._delivery.gpu_stage import GpuStage, passes_probes
 from batchwell.batch import Batch

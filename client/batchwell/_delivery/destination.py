@@ -1,9 +1,9 @@
 """Where a trainer wants its batches: in which framework, and on which device."""
 
-from batchwell._core.dtypes import numpy_lacks
 from typing import Any, Protocol
 
 from batchwell._core.arrays import Arrays
+from batchwell._core.dtypes import numpy_lacks
 from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Plan, Wire
 from batchwell._core.tensors import require_torch
@@ -59,7 +59,9 @@ class Destination:
             return self.cpu_finisher.with_seed(seed)
         from batchwell._delivery.cuda import CudaFinisher
 
-        return CudaFinisher(self._device, self._plan.with_seed(seed), self._axes, self._gpu_finishes)
+        return CudaFinisher(
+            self._device, self._plan.with_seed(seed), self._axes, self._gpu_finishes
+        )
 
 
 def _checked_device(device: Any) -> Any:

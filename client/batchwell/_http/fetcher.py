@@ -1,6 +1,5 @@
 """A plan's batches as numpy arrays, fetched whole and in order through any fault."""
 
-from batchwell._core.schema import DEFAULT_COLUMNS, LABEL, Array, Class, Kind, Mask, Text
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
@@ -14,8 +13,24 @@ from batchwell._core.buffers import buffers
 from batchwell._core.protocol.lists import pack_lists
 from batchwell._core.protocol.plan import Plan, Wire
 from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
-from batchwell._core.protocol.specs import array_specs, class_specs, image_specs, mask_specs, ragged_image_specs, tensor_name, text_specs
-from batchwell._core.protocol.wire import CHECKSUM, Header, TensorSpecs, batch_header, parse, read_frames
+from batchwell._core.protocol.specs import (
+    array_specs,
+    class_specs,
+    image_specs,
+    mask_specs,
+    ragged_image_specs,
+    tensor_name,
+    text_specs,
+)
+from batchwell._core.protocol.wire import (
+    CHECKSUM,
+    Header,
+    TensorSpecs,
+    batch_header,
+    parse,
+    read_frames,
+)
+from batchwell._core.schema import DEFAULT_COLUMNS, LABEL, Array, Class, Kind, Mask, Text
 from batchwell._http.connection import Connection, OnDemand
 from batchwell._http.pace import Pace
 from batchwell._http.replicas import Replicas

@@ -1,6 +1,5 @@
 """Asks the service what a loader's or a dataset's options come to."""
 
-from batchwell._planning.columns import checked_columns, refuse_unpaired_steps
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
@@ -23,6 +22,7 @@ from batchwell._delivery.destination import Destination
 from batchwell._http.fetcher import BatchFetcher, dataset_path
 from batchwell._http.replicas import Replicas
 from batchwell._http.response import Response
+from batchwell._planning.columns import checked_columns, refuse_unpaired_steps
 from batchwell._planning.randomness import refuse_equal_views, refuse_unwanted_randomness
 from batchwell._planning.transforms.division import Division
 from batchwell._planning.transforms.edits import TransformWatch

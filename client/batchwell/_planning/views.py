@@ -1,11 +1,11 @@
 """The views of a selection: the same samples, each time with other augmentation and noise."""
 
-from batchwell._core.protocol.specs import tensor_name
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from batchwell._core.protocol.specs import tensor_name
 from batchwell._delivery.destination import Destination
 from batchwell._frameworks.pytrees import register_with_imported
 from batchwell._http.fetcher import BatchFetcher

@@ -1,6 +1,5 @@
 """What `state_dict` returns: a position, and all that decides which bytes follow it."""
 
-from batchwell._core.schema import LABEL
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from batchwell._core.messages import differences, explain
 from batchwell._core.protocol.selection import Count, Selection
 from batchwell._core.recipe import Augmentation, Recipe
+from batchwell._core.schema import LABEL
 from batchwell._planning.views import Views
 from batchwell._position.position import Position
 from batchwell.errors import InvalidInput, StateMismatch

@@ -1,6 +1,5 @@
 """Query strings, read and documented from the same models that the client uses."""
 
-from batchwell._core.schema import DEFAULT_COLUMNS
 from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,6 +11,7 @@ from batchwell._core.parameters import CommaList, Parameters, refuse_unknown
 from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Wire
 from batchwell._core.protocol.selection import Selection
+from batchwell._core.schema import DEFAULT_COLUMNS
 from batchwell.errors import InvalidInput
 from batchwell_service.api.errors import ERROR_RESPONSES
 from batchwell_service.store.columns.classes import MAX_CLASSES

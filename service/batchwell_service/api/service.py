@@ -1,9 +1,5 @@
 """What the routes share."""
 
-from batchwell._core.schema import IMAGE
-from batchwell_service.engine.served_columns import first_image
-from batchwell_service.engine.select.members import source_split
-from batchwell_service.store.pins import Needs
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +12,7 @@ from fastapi import Request
 from batchwell._core.arrays import Bytes
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe, check_ops_length
+from batchwell._core.schema import IMAGE
 from batchwell.errors import Busy, InvalidInput
 from batchwell_service.api.admission.access import Access
 from batchwell_service.api.admission.budget import Budget, Lease
@@ -35,7 +32,10 @@ from batchwell_service.engine.ops.scratch import buffers
 from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.engine.select.lists import Lists, read_lists
+from batchwell_service.engine.select.members import source_split
+from batchwell_service.engine.served_columns import first_image
 from batchwell_service.settings import Settings
+from batchwell_service.store.pins import Needs
 from batchwell_service.store.version import StoredVersion
 
 Result = TypeVar("Result")
@@ -153,8 +153,10 @@ class Service:
 
 def _needs(given: Mapping[str, str], options: Options) -> Needs:
     split = Selection.pick({name: given.get(name) for name in ("split", "holdout")}).stored_split
-    hashes = {column: digest for column, digest in (each.split(":") for each in options.hashes or ())}
-    return Needs(split, options.columns if "columns" in given else (), hashes, _least_classes(given))
+    hashes = dict(each.split(":") for each in options.hashes or ())
+    return Needs(
+        split, options.columns if "columns" in given else (), hashes, _least_classes(given)
+    )
 
 
 def _least_classes(given: Mapping[str, str]) -> int:
@@ -167,6 +169,9 @@ def _least_classes(given: Mapping[str, str]) -> int:
 
 
 def recipe_for(
-    dataset: StoredVersion, given: Mapping[str, str], augment: bool = False, image: str | None = IMAGE
+    dataset: StoredVersion,
+    given: Mapping[str, str],
+    augment: bool = False,
+    image: str | None = IMAGE,
 ) -> Recipe:
     return resolve(Options.pick(given).recipe, Recipe.among(given), dataset, augment, image)

@@ -1,7 +1,5 @@
 """Every dataset that can be asked for by name: the store's, the catalogue's, and `shapes`."""
 
-from batchwell_service.store.folder import NotAdopted
-from batchwell_service.store.pins import Needs
 import logging
 import threading
 import time
@@ -13,7 +11,9 @@ from batchwell_service.catalogue.download import Downloader
 from batchwell_service.catalogue.drawn_shapes import generate_shapes
 from batchwell_service.ingest.files.addresses import without_secrets
 from batchwell_service.ingest.published import CATALOGUE, canonical
+from batchwell_service.store.folder import NotAdopted
 from batchwell_service.store.manifest import Manifest
+from batchwell_service.store.pins import Needs
 from batchwell_service.store.store import Store
 from batchwell_service.store.version import StoredVersion
 from batchwell_service.system.progress import Report
@@ -104,8 +104,8 @@ class Library:
                 return dataset
             hashed = f" with these hashes of {', '.join(needs.hashes):.200}" if needs.hashes else ""
             raise FingerprintMismatch(
-                f"fingerprint={fingerprint}: this replica has no such version of {name!r:.80}{hashed}; "
-                "import the same data here, or leave the fingerprint out"
+                f"fingerprint={fingerprint}: this replica has no such version of {name!r:.80}"
+                f"{hashed}; import the same data here, or leave the fingerprint out"
             )
         self._check_known(name)
         raise self._downloader.refusal(name) or self._prepare(name)

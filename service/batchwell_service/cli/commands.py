@@ -1,6 +1,5 @@
 """The subcommands. Each imports what it needs as it runs, since torch takes seconds to load."""
 
-from batchwell._core.schema import IMAGE
 import shutil
 import sys
 import time
@@ -13,6 +12,7 @@ import typer
 from tqdm import tqdm
 
 from batchwell._core.protocol.descriptions import DatasetInfo, JobInfo
+from batchwell._core.schema import IMAGE
 from batchwell.client import Client
 from batchwell.errors import DatasetUnavailable, NotFound
 from batchwell_service.catalogue.library import Library
@@ -102,7 +102,9 @@ def info(name: Name, home: Home = None, url: Url = None) -> None:
     reports.show_dataset(described)
     if described.state == "ready" and IMAGE in described.columns:
         split = described.columns[IMAGE].splits[0]
-        stats = _client(url).stats(name, split) if url else _pull(library, name).split(split).stats()
+        stats = (
+            _client(url).stats(name, split) if url else _pull(library, name).split(split).stats()
+        )
         for statistic, values in dict(stats).items():
             reports.show_row(f"{split} {statistic}", ", ".join(f"{value:.6f}" for value in values))
 
@@ -112,7 +114,7 @@ def verify(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", show_default="all")] = None,
     home: Home = None,
 ) -> None:
-    """Read every stored version, and check each byte against its checksums. It fails on any damage."""
+    """Read every stored version, and check it against its checksums. It fails on any damage."""
     from batchwell_service.upkeep import verifying
 
     store, damaged = local_library(home).store, False

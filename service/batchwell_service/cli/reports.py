@@ -1,9 +1,9 @@
 """What the commands print."""
 
-from batchwell._core.schema import DEFAULT_COLUMNS
 from typing import TYPE_CHECKING, Any
 
 from batchwell._core.protocol.descriptions import ColumnInfo, DatasetInfo, JobInfo
+from batchwell._core.schema import DEFAULT_COLUMNS
 from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.system.terminal import printable
 

@@ -1,6 +1,5 @@
 """Turns requests into jobs, and has a job's producers fill its frames."""
 
-from batchwell._core.schema import DEFAULT_COLUMNS
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate, chain, groupby
@@ -13,6 +12,7 @@ from batchwell._core.protocol.plan import Wire
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.protocol.wire import LENGTH_BYTES, Header, pack_length, seal
 from batchwell._core.recipe import Recipe
+from batchwell._core.schema import DEFAULT_COLUMNS
 from batchwell_service.engine.backends.backend import Backend
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.job import Job

@@ -68,7 +68,10 @@ class Job:
 
     def pins(self) -> dict[str, str]:
         """Return the parameters that keep later steps to the same data, in the same tensors."""
-        pins = {"fingerprint": self.dataset.manifest.fingerprint, "hashes": spell_hashes(self.hashes())}
+        pins = {
+            "fingerprint": self.dataset.manifest.fingerprint,
+            "hashes": spell_hashes(self.hashes()),
+        }
         return {name: value for name, value in pins.items() if value}
 
     def plan(self) -> Plan:

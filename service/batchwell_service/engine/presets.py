@@ -1,10 +1,10 @@
 """The named recipes, and how one becomes literal for a dataset. A preset never changes."""
 
-from batchwell._core.schema import IMAGE
 from collections.abc import Mapping
 from typing import Any
 
 from batchwell._core.recipe import Recipe
+from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.store.version import StoredVersion
@@ -38,7 +38,11 @@ _DIGITS = ("mnist", "svhn")
 
 
 def resolve(
-    preset: str, fields: Mapping[str, Any], dataset: StoredVersion, augment: bool = True, image: str | None = IMAGE
+    preset: str,
+    fields: Mapping[str, Any],
+    dataset: StoredVersion,
+    augment: bool = True,
+    image: str | None = IMAGE,
 ) -> Recipe:
     """Return the preset with these fields over it, a literal mean and std, and canonical ops.
 
@@ -77,7 +81,9 @@ def resolve(
     )
 
 
-def _preset_for(preset: str, dataset: StoredVersion, channels: int | None, augment: bool, flip_is_given: bool) -> Recipe:
+def _preset_for(
+    preset: str, dataset: StoredVersion, channels: int | None, augment: bool, flip_is_given: bool
+) -> Recipe:
     if preset not in PRESETS:
         raise InvalidInput(f"recipe={preset!r:.80} is not a preset: use {', '.join(PRESETS)}")
     if preset == "crown-ibp" and channels == 1:

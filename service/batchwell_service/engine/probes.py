@@ -16,8 +16,8 @@ from batchwell_service.engine.kernels.images import split_channels
 from batchwell_service.engine.ops.registry import OPERATIONS, example
 from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.replay import describe_draws
-from batchwell_service.store.version import StoredVersion
 from batchwell_service.store.stored_array import read_only
+from batchwell_service.store.version import StoredVersion
 
 
 class Probe(NamedTuple):

@@ -114,7 +114,9 @@ def _check_pairs(names: list[str], context: Context) -> None:
         for name, sides in zip(names[1:], others, strict=True):
             for at in np.flatnonzero((sides != first).any(1))[:1]:
                 sizes = ["x".join(map(str, each[at])) for each in (first, sides)]
-                return f"sample {selected[at]}'s {names[0]} is {sizes[0]}, and its {name} {sizes[1]}"
+                return (
+                    f"sample {selected[at]}'s {names[0]} is {sizes[0]}, and its {name} {sizes[1]}"
+                )
         return ""
 
     key = "pairs", *(split.column(name).key for name in names), sampler.members_key

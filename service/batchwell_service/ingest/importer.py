@@ -1,6 +1,5 @@
 """From a path to a stored version, whole or not at all."""
 
-from batchwell_service.ingest.columns.rows import write_rows
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from batchwell.errors import InvalidInput
 from batchwell.version import __version__
 from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.decoders.pages import PixelFlags
+from batchwell_service.ingest.columns.rows import write_rows
 from batchwell_service.ingest.decoding import FileDecoder, MixedSizes
 from batchwell_service.ingest.oddities import Tally, check_official
 from batchwell_service.ingest.published import canonical
@@ -161,4 +161,6 @@ def _shaped(chunks: Iterable[Chunk], shaping: Shaping) -> Iterator[Chunk]:
         rows = max(1, CHUNK_BYTES // fitted.apply_to_arrays(images[:1], name).nbytes)
         for start in range(0, len(images), rows):
             part = slice(start, start + rows)
-            yield Chunk(split, fitted.apply_to_arrays(images[part], name), labels[part], others[part])
+            yield Chunk(
+                split, fitted.apply_to_arrays(images[part], name), labels[part], others[part]
+            )

@@ -1,6 +1,5 @@
 """Doubts and notes about a result as a whole, in whatever layout it came."""
 
-from batchwell._core.schema import IMAGE
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.published import CATALOGUE, owner_of
 from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, are_sentences, as_id
@@ -159,7 +159,12 @@ def check_official(name: str, path: Path, manifest: Manifest) -> None:
         found = manifest.image_shape or "of mixed sizes"
         raise _unofficial(name, f"the images are {found}, not {entry.image_shape}")
     train = manifest.entries(IMAGE).get("train")
-    if train and train.stats and entry.mean and not np.allclose(train.stats.mean, entry.mean, 0, 1e-6):
+    if (
+        train
+        and train.stats
+        and entry.mean
+        and not np.allclose(train.stats.mean, entry.mean, 0, 1e-6)
+    ):
         raise _unofficial(name, "train's pixels have another mean")
 
 

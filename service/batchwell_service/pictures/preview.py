@@ -1,11 +1,11 @@
 """A batch as the model sees it: rendered, sent back through the inverse, and laid out."""
 
-from batchwell._core.protocol.specs import tensor_name
-from batchwell._core.schema import IMAGE
 from batchwell._core.processor import Processor
 from batchwell._core.protocol.selection import Selection
+from batchwell._core.protocol.specs import tensor_name
 from batchwell._core.protocol.wire import parse
 from batchwell._core.recipe import Recipe
+from batchwell._core.schema import IMAGE
 from batchwell._core.tensors import as_tensor
 from batchwell_service.engine.backends.cpu import CpuBackend
 from batchwell_service.engine.cache import ByteCache

@@ -31,7 +31,12 @@ class Opened:
     def folder(self, path: Path, fingerprint: str) -> VersionFolder:
         known = self._folders.get(path)
         is_current = known and (known.is_ready or path not in self.adoptions)
-        if known and is_current and known.fingerprint == fingerprint and not known.watch.is_outdated():
+        if (
+            known
+            and is_current
+            and known.fingerprint == fingerprint
+            and not known.watch.is_outdated()
+        ):
             return known
         self._folders[path] = folder = VersionFolder(path, fingerprint, self.adoptions.get(path))
         return folder

@@ -69,7 +69,9 @@ def overlay(newest: Manifest, chosen: Manifest, needs: Needs) -> tuple[Manifest,
     }
     if own:
         entries = {column: chosen.splits[split].columns[column] for column in own}
-        splits[split] = SplitEntry(count=splits[split].count, columns=splits[split].columns | entries)
+        splits[split] = SplitEntry(
+            count=splits[split].count, columns=splits[split].columns | entries
+        )
     elif chosen.hash_of(split, LABEL) == newest.hash_of(split, LABEL):
         return newest, own
     return newest.changed(class_names=chosen.class_names, splits=splits), own

@@ -33,7 +33,14 @@ from batchwell_service.store.files import (
     write_durably,
 )
 from batchwell_service.store.folder import VersionFolder
-from batchwell_service.store.listing import LIST, OUR_FOLDER, as_list, delete_unlisted, folders_of, read_list
+from batchwell_service.store.listing import (
+    LIST,
+    OUR_FOLDER,
+    as_list,
+    delete_unlisted,
+    folders_of,
+    read_list,
+)
 from batchwell_service.store.manifest import Journal, Manifest, Version, VersionList
 from batchwell_service.store.opened import Opened
 from batchwell_service.store.pins import Needs
@@ -66,7 +73,10 @@ class Store:
         return sorted(filter(is_valid_name, listed))
 
     def open(
-        self, name: str, fingerprint: str | None = None, needs: Needs = Needs()  # noqa: B008
+        self,
+        name: str,
+        fingerprint: str | None = None,
+        needs: Needs = Needs(),  # noqa: B008
     ) -> StoredVersion | None:
         """Return the current version, or the oldest with this fingerprint that meets the needs."""
         with naming_damage(name):
@@ -78,7 +88,9 @@ class Store:
         if not chosen and needs.hashes:
             return None
         if not chosen or chosen is newest:
-            return StoredVersion(name, newest.manifest, partial(self.opened.column, newest), newest.path)
+            return StoredVersion(
+                name, newest.manifest, partial(self.opened.column, newest), newest.path
+            )
         manifest, own = pins.overlay(newest.manifest, chosen.manifest, needs)
         older = chosen.require_ready() if own else newest
 

@@ -1,10 +1,10 @@
 """A .npy file, open for reading. Each block is checked against its checksum at its first use."""
 
-from collections.abc import Callable
 import math
 import mmap
 import os
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO

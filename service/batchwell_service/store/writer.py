@@ -47,7 +47,8 @@ class DatasetWriter:
             _check_column(name, kind, len(columns))
             path_for = partial(self._path, self._stem(split, name))
             columns[name] = kind(f"{split}'s {name}", path_for, **options)
-        assert isinstance(writer := columns[name], kind)
+        writer = columns[name]
+        assert isinstance(writer, kind)
         return writer
 
     def add(self, split: str, images: NDArray, labels: NDArray) -> None:

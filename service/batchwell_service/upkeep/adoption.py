@@ -42,7 +42,9 @@ def adopt(store: Store, folder: VersionFolder, report: Report) -> None:
     watch = _watch(folder)
     with naming_damage(folder.name):
         arrays = sums_of(folder, progress := Progress(folder, report, image_passes=2), set())
-        splits = {name: _measured(folder, name, arrays, progress) for name in folder.manifest.splits}
+        splits = {
+            name: _measured(folder, name, arrays, progress) for name in folder.manifest.splits
+        }
     if watch.is_outdated():
         raise Busy(f"{folder.name}'s files changed while they were being checked")
     _compare(folder, splits)
@@ -65,7 +67,9 @@ def _measured(folder: VersionFolder, name: str, arrays: Arrays, progress: Progre
         (summary := summary or ImageSummary(images.shape[1:])).add(images)
     labels = folder.open_file("values", label.files["values"], mapped=False).load()
     if summary is None or not -1 <= labels.min() <= labels.max() < len(folder.manifest.class_names):
-        raise ValueError(f"{label.files['values'].path} holds labels that are not among its classes")
+        raise ValueError(
+            f"{label.files['values'].path} holds labels that are not among its classes"
+        )
     columns = {
         IMAGE: ColumnEntry(files=image.files, **summary.entry_fields()),
         LABEL: label.model_copy(update={"hash": labels_hash(labels)}),
@@ -76,7 +80,7 @@ def _measured(folder: VersionFolder, name: str, arrays: Arrays, progress: Progre
 
 
 def _file_names(folder: VersionFolder, split: SplitEntry) -> list[str] | None:
-    """Nothing hashed them, and nothing else depends on them. So if they are spoilt, they are lost."""
+    """Nothing hashed them or depends on them, so the version is served without spoilt ones."""
     path = folder.place_of(split.columns[PATH].files[NAMES])
     try:
         names = [json.loads(line).encode(errors="replace").decode() for line in _lines(path)]
@@ -116,7 +120,9 @@ def _compare(folder: VersionFolder, found: dict[str, SplitEntry]) -> None:
             other_stats.append(name)
         image.stats = stored.stats
     if fingerprint_of(found) != manifest.fingerprint:
-        changed = f"the pixels of {', '.join(other_stats)}" if other_stats else "its labels or pixels"
+        changed = (
+            f"the pixels of {', '.join(other_stats)}" if other_stats else "its labels or pixels"
+        )
         cause = f"{changed} are not those that were imported"
     elif other_stats or manifest.image_shape != manifest.changed(splits=found).image_shape:
         cause = "manifest.json does not describe its pixels"

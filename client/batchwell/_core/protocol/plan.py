@@ -1,7 +1,6 @@
 """What the service says about a request, before any batch of it is sent."""
 
 from collections.abc import Mapping
-from batchwell._core.schema import Kind
 from typing import Literal
 
 from pydantic import BaseModel
@@ -9,6 +8,7 @@ from pydantic import BaseModel
 from batchwell._core.keys import EpochKey
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
+from batchwell._core.schema import Kind
 
 Wire = Literal["values", "pixels", "ragged"]
 

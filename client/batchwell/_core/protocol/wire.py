@@ -4,9 +4,6 @@ The stock library copies on both save and load, and has no bfloat16 for numpy. S
 written and read here, and the tensors are views of the buffer that crosses the socket.
 """
 
-import xxhash
-from batchwell._core.dtypes import DTYPES
-from batchwell._core.schema import MAX_ARRAY_AXES
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -15,8 +12,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from batchwell._core.arrays import Arrays, Bytes
+from batchwell._core.dtypes import DTYPES
+from batchwell._core.schema import MAX_ARRAY_AXES
 from batchwell.errors import ProtocolError
 
 TensorSpecs = tuple[tuple[str, str, tuple[int, ...]], ...]  # each has a name, a dtype and a shape

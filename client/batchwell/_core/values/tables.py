@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.protocol.plan import Tables
 from batchwell._core.dtypes import DTYPES
+from batchwell._core.protocol.plan import Tables
 
 if TYPE_CHECKING:
     from batchwell._core.processor import Processor

@@ -1,6 +1,5 @@
 """The real images that belong beside a model's samples."""
 
-from batchwell._core.schema import IMAGE
 import ast
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.selection import MAX_POSITIONS
 from batchwell._core.recipe import Recipe, levels_per_bin
+from batchwell._core.schema import IMAGE
 from batchwell._generated.export import piece_size
 from batchwell._http.fetcher import BatchFetcher
 from batchwell._http.replicas import Replicas

@@ -1,6 +1,5 @@
 """Routes that serve a selection under a recipe."""
 
-from batchwell_service.store.pins import Needs
 from functools import cache, partial
 from itertools import accumulate, takewhile
 from urllib.parse import urlencode
@@ -21,6 +20,7 @@ from batchwell_service.api.stream import FrameSource, Stream
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.replay import describe_draws
 from batchwell_service.engine.select.sampler import Sampler
+from batchwell_service.store.pins import Needs
 
 router = APIRouter(tags=["batches"])
 

@@ -1,15 +1,15 @@
 """Routes that describe: datasets, statistics, presets and operations."""
 
-from batchwell.errors import InvalidInput
-from batchwell_service.engine.served_columns import first_image
 from fastapi import APIRouter, Request
 
 from batchwell._core.protocol.descriptions import DatasetInfo, OperationInfo, Stats
 from batchwell._core.recipe import Recipe
+from batchwell.errors import InvalidInput
 from batchwell_service.api.query import Options, Query, SplitOption
 from batchwell_service.api.service import Service
 from batchwell_service.engine.ops.registry import OPERATIONS, describe
 from batchwell_service.engine.presets import PRESETS
+from batchwell_service.engine.served_columns import first_image
 
 router = APIRouter(tags=["datasets"])
 

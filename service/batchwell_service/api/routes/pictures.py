@@ -1,6 +1,5 @@
 """Routes that run a recipe backwards."""
 
-from batchwell._core.schema import IMAGE
 import safetensors.numpy
 from fastapi import APIRouter, Request, Response
 from torch import Tensor
@@ -9,6 +8,7 @@ from batchwell._core.processor import Processor
 from batchwell._core.protocol.axes import Axes, channels_last
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
+from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.api.admission.limits import check_response, checked_grid_pixels
 from batchwell_service.api.admission.uploads import read_body

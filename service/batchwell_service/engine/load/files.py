@@ -17,7 +17,14 @@ from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Images, copy_in, copy_out, split_channels
 from batchwell_service.engine.ops.scratch import buffers
 from batchwell_service.engine.scheduler import take_turns
-from batchwell_service.store.columns.packed import DECODER, HEIGHT, LENGTH, WIDTH, Decoder, PackedColumn
+from batchwell_service.store.columns.packed import (
+    DECODER,
+    HEIGHT,
+    LENGTH,
+    WIDTH,
+    Decoder,
+    PackedColumn,
+)
 from batchwell_service.store.stored_array import read_only
 
 _WORKING_BYTES = np.array([WORKING_BYTES[each] for each in Decoder])

@@ -30,6 +30,8 @@ class ArrayProducer(ProducerOfVariants):
         values = self.column.values.reshape(-1, *self.kind.shape)
         places = run.indices * self.kind.variants + self.variants(run)
         for rows, out in parts:
-            for part in parts_in_turns(len(target := out[self.name]), _TURN_BYTES // values[0].nbytes):
+            for part in parts_in_turns(
+                len(target := out[self.name]), _TURN_BYTES // values[0].nbytes
+            ):
                 # In its default mode, `take` would gather into a buffer first.
                 values.take(places[rows][part], 0, target[part], "clip")

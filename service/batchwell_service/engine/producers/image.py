@@ -66,7 +66,9 @@ class ImageProducer(Producer):
 
     def fill(self, run: Run, draws: Draws | None, parts: Parts) -> None:
         finish, moves_channels = self.finish, self._context.axes == "NHWC"
-        images = [out[self._tensor("pixels" if finish.wire == "pixels" else "")] for _, out in parts]
+        images = [
+            out[self._tensor("pixels" if finish.wire == "pixels" else "")] for _, out in parts
+        ]
         if moves_channels:  # the stages write C,H,W into the same bytes
             images = [each.reshape(-1, *finish.image_shape) for each in images]
         self._write(run, draws, parts, images)

@@ -131,9 +131,7 @@ class Sampler:
             rows, key, indices, places if selection.weighted or selection.indices_hash else indices
         )
 
-    def _find_members(
-        self, posted: Lists, cache: ByteCache
-    ) -> tuple[NDArray | None, int]:
+    def _find_members(self, posted: Lists, cache: ByteCache) -> tuple[NDArray | None, int]:
         if not (digest := self.selection.indices_hash):
             return find_members(self.split, self.selection, cache)
         listed, stored = find_list("indices", digest, posted, cache), self.split.count
@@ -144,9 +142,7 @@ class Sampler:
             )
         return listed.entries, len(listed.entries)
 
-    def _find_weights(
-        self, posted: Lists, cache: ByteCache
-    ) -> NDArray | None:
+    def _find_weights(self, posted: Lists, cache: ByteCache) -> NDArray | None:
         if self.selection.weights:
             key = "balanced", self.split.labels_key, self.members_key
             return cache.get(key, 8 * self.member_count, self._balance)

@@ -37,7 +37,7 @@ class Encoded(NamedTuple):
     name: str  # for messages
     label: int
     data: str | bytes  # a path, or the file's bytes
-    others: Row = {}
+    others: Row = {}  # noqa: RUF012
 
 
 @dataclass(frozen=True)

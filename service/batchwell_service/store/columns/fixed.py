@@ -24,7 +24,9 @@ class FixedColumn(Column):
         super().__init__({"values": file}, file)
         self.values, self.row_bytes = file.values, file.values[:1].nbytes
         # It costs a call for each sample, so small rows that fit in memory go without.
-        self.wants_read_ahead = self.row_bytes >= LARGE_ROW_BYTES or file.nbytes > _MEMORY_BYTES // 2
+        self.wants_read_ahead = (
+            self.row_bytes >= LARGE_ROW_BYTES or file.nbytes > _MEMORY_BYTES // 2
+        )
         if file.nbytes <= _CHECKED_AT_ONCE_BYTES:  # which spares every batch the search
             file.checked()
 

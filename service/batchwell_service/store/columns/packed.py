@@ -30,7 +30,11 @@ class PackedColumn(Column):
     wants_read_ahead = True
 
     def __init__(
-        self, channels: int, split: str, files: Mapping[str, ArrayFile], name_of: Callable[[int], str]
+        self,
+        channels: int,
+        split: str,
+        files: Mapping[str, ArrayFile],
+        name_of: Callable[[int], str],
     ) -> None:
         self.channels, self._split, self._name_of = channels, split, name_of
         self.holds_files = KEPT in files
