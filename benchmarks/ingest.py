@@ -115,9 +115,7 @@ def table_joins(scratch: Path) -> None:
         start = time.process_time()
         contents = image_folders.read(tree)
         seconds = time.process_time() - start
-        print(
-            f"{header}: {contents.count:,} rows, {len(contents.class_names)} classes, {seconds:.1f} s of CPU"
-        )
+        print(f"{header}: {contents.count:,} rows, {seconds:.1f} s of CPU")
 
 
 def main() -> None:

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import re
+import shutil
 
 import pytest
 
+from batchwell import InvalidInput
 from tests.support.files.layouts import write
 from tests.support.importing import read_back, run_import
 
@@ -26,8 +28,13 @@ WAYS_OUT = {
     "controlnet_pairs": "--exclude source --class-depth 0",
     "heic_among_jpegs": "--exclude '*.HEIC'",
     "classes_spelled_twice": "--rename-class Cats=cat --rename-class Dogs=dog",
-    "half_the_names_miss": "--skip-bad",
+    "voc_class_lists": "--class-depth 0",
     "labels_joined_by_spaces": "--class-depth 0",
+}
+# For those whose message says to mend the table, how.
+MENDS = {
+    "table_cp1252": lambda data: data.decode("cp1252").encode(),
+    "half_the_names_miss": lambda data: re.sub(rb"\n0(\d)", rb"\n\1", data),
 }
 # What the way out must give, where the case itself only says to refuse.
 SETTLED = {
@@ -35,8 +42,9 @@ SETTLED = {
     "classes_spelled_twice": {"train": [0, 0, 1, 1], "test": [0, 0, 1, 1]},
     "tiff_infrared_band": {"train": [-1]},
     "numbered_classes": {"train": list(range(12))},
+    "half_the_names_miss": {"train": [0, 1, 0, 1, 0, 1]},
     "twelve_bits": {"train": [-1, -1]},
-    "medmnist_chest": {"train": [-1] * 3},
+    "medmnist_chest": {"train": [-1] * 2},
 }
 FLOWERS = "image_00001,0,train\nimage_00002,1,train\nimage_00003,0,val\nimage_00004,1,test\n"
 
@@ -54,7 +62,13 @@ def test_each_case_is_read_or_refused_and_then_read(settle, real_data, tmp_path,
                 cause = re.compile(case.get("cause", "--"), re.IGNORECASE)
                 stored = settle(source, cause, way_out.format(table=table))
             else:
-                assert case["must"] != "refuse"
+                if name in MENDS:
+                    with pytest.raises(InvalidInput, match=case["cause"]):
+                        run_import(tmp_path / "home", source)
+                    source = shutil.copytree(source, tmp_path / name, copy_function=shutil.copyfile)
+                    mended = source / "labels.csv"
+                    mended.write_bytes(MENDS[name](mended.read_bytes()))
+                assert case["must"] != ("read" if name in MENDS else "refuse")
                 run_import(tmp_path / "home", source)
                 stored = read_back(tmp_path / "home", "mine")
             labels = {split: getattr(stored, split).labels.tolist() for split in stored.splits}

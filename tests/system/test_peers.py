@@ -45,7 +45,8 @@ def test_only_this_users_connections_are_the_owners(is_owner, ours, theirs):
 def test_a_peer_that_is_no_longer_established_is_nobodys(is_owner, ending):
     """The kernel gives a closed socket to root, and for one that is gone it may find a listener."""
     with listen("127.0.0.1") as listener, socket.socket() as successor:
-        client = socket.create_connection(listener.getsockname())
+        # A port that `connect` chose might be shared with another test's connection.
+        client = socket.create_connection(listener.getsockname(), source_address=("127.0.0.1", 0))
         with client, listener.accept()[0] as accepted:
             ends = accepted.getpeername(), accepted.getsockname()
             if ending in ("reset", "listening"):
