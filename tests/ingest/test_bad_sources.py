@@ -86,7 +86,7 @@ def test_counts_that_differ(take_in, folder, writer, splits, file):
         ("notes.txt", "hello", r"(?s)Found: notes.txt.*Expected.*IDX.*class/"),
         ("a_train.csv", "label,a\n" + "1," * 784 + "256", "line 2 has 256"),
         ("a_train.csv", "1," * 784 + "1\n" + "1," * 500, "line 2 has 500 cells"),
-        ("a_train.csv", "1," * 700 + "," + "1," * 84, "line 1: could not convert"),
+        ("a_train.csv", "1," * 700 + "," + "1," * 84, "line 1: .*invalid value ''"),
         ("a_train.csv", "p," * 784 + "label", "has no row of 784 levels"),
         ("a_train.csv", "label,é".encode("utf-16"), "not UTF-8"),
         ("x.npy", np.full((2, 4, 4), 0.5), r"\(x \* 255\).round\(\).astype\('uint8'\)"),

@@ -140,10 +140,10 @@ def test_an_archive_of_other_images_is_a_doubt_and_a_packed_copy_is_none(settle,
 @pytest.mark.parametrize(
     ("name", "text", "cause", "way_out"),
     [
-        ("labels.txt", "cat\ndog\n", "hold labels", "--class-depth 0"),
+        ("labels.txt", "cat\ndog\n", "names none", "--exclude labels.txt"),
         ("sheet.xlsx", "PK", "hold labels", "--exclude sheet.xlsx"),
         ("data.json", '[{"id": 7, "label": 1}]', "hold labels", "--class-depth 0"),
-        ("train_test_split.txt", "1 0\n2 1\n", "a split", "--split train"),
+        ("train_test_split.txt", "1 0\n2 1\n", "names none", "--exclude train_test_split.txt"),
         ("val.json", "[]", "a split", "--exclude val.json"),
     ],
 )

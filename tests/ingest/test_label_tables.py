@@ -595,9 +595,8 @@ def test_flags_choose_the_tables_and_the_column(take_in, folder, tmp_path):
     lists = [type(folder)("train1.txt"), folder / "lists/test1.txt", table]
     with pytest.raises(InvalidInput, match="--label-column takes one of style, genre"):
         take_in(folder, labels=lists)
-    assert (
-        placed(take_in(folder, labels=lists, label_column="genre"), names) == "test:city train:sea"
-    )
+    stored = take_in(folder, labels=lists, label_column="genre", distinct_classes=True)
+    assert placed(stored, names) == "test:city train:sea"
     for wrong, cause in (
         (tmp_path / "no.csv", "no such file"),
         (write(tmp_path / "x.csv", "a,b"), "names none"),
@@ -633,7 +632,8 @@ def test_imagenets_own_tars_give_what_torchvision_makes_of_them(
     )
     for inner in [*folder.glob("*train/*"), *folder.iterdir()]:
         tar(inner)
-    assert "need the devkit" in take_in(folder).notes[0]
+    with pytest.raises(InvalidInput, match=r"val has no labels.*devkit"):
+        take_in(folder)
     kit = layouts.devkit(folder, ["n02", "n03", "n01"], [1, 3, 2, 1])
     kit = tar(kit, "gztar", kit.name)
     monkeypatch.setattr(

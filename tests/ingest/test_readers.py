@@ -245,7 +245,7 @@ PIXELS = [f"pixel{n}" for n in range(784)]
 
 
 @pytest.mark.parametrize(
-    ("name", "header", "order", "warning"),
+    ("name", "header", "order", "way_out"),
     [
         ("mnist_train_small.csv", [], "label levels", ""),
         ("train.csv.gz", [*PIXELS, "Class"], "levels label", ""),
@@ -258,7 +258,7 @@ PIXELS = [f"pixel{n}" for n in range(784)]
         ("emnist-digits-train.csv", [], "label transposed", ""),
     ],
 )
-def test_rows_of_levels(take_in, folder, name, header, order, warning):
+def test_rows_of_levels(take_in, settle, folder, name, header, order, way_out):
     images, labels = DIGITS[0].copy(), DIGITS[1]
     images[:, 0, 0, 0] = 0
     parts = {
@@ -270,7 +270,9 @@ def test_rows_of_levels(take_in, folder, name, header, order, warning):
     rows = np.column_stack([parts[part].reshape(6, -1) for part in order.split()]).tolist()
     text = "".join(",".join(map(str, row)) + "\n" for row in [header, *rows] if row).encode()
     write(folder / name, gzip.compress(text) if name.endswith("gz") else text)
-    assert_notes(stored := take_in(folder), *filter(None, [warning]))
+    assert_notes(
+        stored := settle(folder, "no label column", way_out) if way_out else take_in(folder)
+    )
     assert_holds(stored.train, images, labels if "label" in order else [-1] * 6)
 
 

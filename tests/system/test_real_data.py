@@ -88,5 +88,5 @@ def test_debians_fashion_mnist(take_in):
 
 def test_mnist_under_its_twins_name_is_pointed_out(take_in, real_data, folder):
     shutil.copytree(real_data / "mnist", folder / "raw")
-    with pytest.raises(batchwell.InvalidInput, match="holds mnist"):
+    with pytest.raises(batchwell.InvalidInput, match="not the official fashion-mnist"):
         take_in(folder, "fashion-mnist")

@@ -67,7 +67,8 @@ def notes_on_unused(tree: FileTree, files: Iterable[str], layout: str) -> Iterat
     by_suffix = defaultdict(list)
     for file in unused(tree, files):
         by_suffix[name_of(file).partition(".")[2].lower()].append(file)
-    if mixed := list(chain.from_iterable(sorted(by_suffix.values(), key=len))):  # the rare first
+    rare_first = sorted(by_suffix.values(), key=len)
+    if mixed := list(chain.from_iterable(rare_first)):
         yield f"reading it as {layout} leaves out {first_few(mixed, 8)}"
 
 

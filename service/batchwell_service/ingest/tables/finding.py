@@ -4,9 +4,9 @@ import os
 import re
 import shlex
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.text import lines_of, open_text
@@ -25,7 +25,8 @@ _TABLE = r".*\.((csv|tsv|txt|jsonl|ndjson|lst)(\.gz)?|parquet)"
 _FIRST_LINES = 50
 
 
-class Tables(NamedTuple):
+@dataclass(frozen=True)
+class Tables:
     """The tables of a source."""
 
     index: ImageIndex

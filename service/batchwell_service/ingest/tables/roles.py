@@ -1,6 +1,7 @@
 """Which column of a table names the images, which has the splits, and which the labels."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class Labels(NamedTuple):
     candidates: frozenset[str] = frozenset()  # the headings of those columns
 
 
-def one_to_one(pairs: set[tuple[str, ...]]) -> bool:
+def one_to_one(pairs: Collection[tuple[str, ...]]) -> bool:
     return len({a for a, _ in pairs}) == len(pairs) == len({b for _, b in pairs})
 
 
@@ -142,7 +143,7 @@ def _headed_label(table: Table, others: list[int]) -> list[int]:
 def _could_be_labels(table: Table, number: int) -> bool:
     heading = table.heading(number)
     if headings.says_id(heading):  # which may be a whale's, and so its class
-        return len(table.column(number).values) < table.cells.num_rows
+        return len(table.column(number).values) < int(table.cells.num_rows)
     if headings.plain(heading) in ("tag", "tags"):
         return True
     described = headings.says_description(heading) or _PROSE.intersection(words_of(heading))
