@@ -12,8 +12,11 @@ from tests.support.data import dataset_of, make_job, random_split
 def test_a_split_is_a_count_and_named_columns():
     images, labels = random_split(7, classes=2)
     split = StoredVersion.in_memory("pets", {"train": (images, labels)}, ["cat"]).split("train")
-    kinds = {name: column.kind for name, column in split.columns.items()}
-    assert (split.count, kinds) == (7, {"image": Image(3, (3, 8, 8)), "label": Class(("cat", "1"))})
+    kinds = {name: entry.holds for name, entry in split.entries.items()}
+    assert (split.count, kinds) == (
+        7,
+        {"image": Image(channels=3, shape=(3, 8, 8)), "label": Class()},
+    )
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def zero_half(path):
 
 def edit_statistics(path):
     manifest = json.loads(path.read_text())
-    manifest["splits"]["train"]["stats"]["mean"][0] += 1e-6
+    manifest["splits"]["train"]["columns"]["image"]["stats"]["mean"][0] += 1e-6
     path.write_text(json.dumps(manifest))
 
 
@@ -65,13 +65,15 @@ def every_format(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_whole_stores_verify_and_their_files_are_read_only(every_format):
+def test_whole_stores_verify_and_their_files_are_read_only(every_format, tmp_path):
     result = run_cli(every_format, "verify")
     assert (result.returncode, result.stdout.count("is whole")) == (0, 3)
     assert not [
         path for path in every_format.glob("*/*/version-*/*") if path.stat().st_mode & 0o222
     ]
-    released = run_cli(ROOT / "tests/fixtures/store-format-1", "verify", "pets")
+    released = run_cli(
+        shutil.copytree(ROOT / "tests/fixtures/store-format-1", tmp_path / "old"), "verify", "pets"
+    )
     assert (released.returncode, released.stdout.count("is whole")) == (0, 2)
     assert "not in the store" in run_cli(every_format, "verify", "other").stderr
 
@@ -80,19 +82,39 @@ def test_whole_stores_verify_and_their_files_are_read_only(every_format):
 @pytest.mark.parametrize(
     ("name", "file", "damage", "cause"),
     [
-        ("dense", "test-images.npy", flip, "the pixels of test"),
-        ("dense", "train-images.npy", zero_half, "the pixels of train"),
-        ("dense", "train-labels.npy", flip, "its labels or pixels"),
-        ("dense", "train-labels.npy", lambda path: flip(path, -2), "not among its classes"),
+        ("dense", "test-images.npy", flip, "test-images.npy (the block at byte 0 fails"),
+        ("dense", "train-images.npy", zero_half, "train-images.npy (the block"),
+        ("dense", "train-labels.npy", flip, "train-labels.npy (the block"),
         ("dense", "manifest.json", edit_statistics, "manifest.json"),
-        ("packed", "train-images.npy", flip, "the pixels of train"),
+        ("dense", "checksums.bin", flip, "checksums.bin"),
+        ("packed", "train-images.npy", flip, "train-images.npy (the block"),
         ("kept", "train-images.npy", flip, "its bytes have changed"),
-        ("kept", "train-labels.npy", flip, "its labels or pixels"),
-        ("kept", "train-index.npy", flip, "no longer decodes"),
+        ("kept", "train-images.index.npy", flip, "index.npy (the block"),
     ],
 )
 def test_verify_finds_the_damage_and_goes_on(every_format, tmp_path, name, file, damage, cause):
     home = shutil.copytree(every_format, tmp_path / "home")
+    damage(stored_file(home, name, file))
+    result = run_cli(home, "verify")
+    assert (result.returncode, result.stdout.count("is whole")) == (1, 2)
+    assert cause in result.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "file", "damage", "cause"),
+    [
+        ("arrays", "test-images.npy", flip, "the pixels of test"),
+        ("arrays", "train-labels.npy", flip, "its labels or pixels"),
+        ("arrays", "train-labels.npy", lambda path: flip(path, -2), "not among its classes"),
+        ("pixels", "train-images.npy", flip, "the pixels of train"),
+        ("files", "train-images.npy", flip, "its bytes have changed"),
+        ("files", "train-labels.npy", flip, "its labels or pixels"),
+        ("files", "train-index.npy", flip, "no longer decodes"),
+    ],
+)
+def test_an_old_format_is_checked_against_its_fingerprint(tmp_path, name, file, damage, cause):
+    home = shutil.copytree(ROOT / "tests/fixtures/release-0.2.0/store", tmp_path / "home")
     damage(stored_file(home, name, file))
     result = run_cli(home, "verify")
     assert (result.returncode, result.stdout.count("is whole")) == (1, 2)
@@ -145,11 +167,12 @@ def test_a_pixel_that_changes_under_a_service_is_refused_until_a_new_import(tmp_
         assert http.get("/datasets/data/batch").status_code == 200
         flip(stored_file(tmp_path, "data", "test-images.npy"))
         for _ in range(2):
-            refused = http.get("/datasets/data/batch")
-            assert (refused.status_code, "pixels of test" in refused.text) == (424, True)
+            refused = http.get("/datasets/data/batch?split=test")
+            assert (refused.status_code, "test-images.npy" in refused.text) == (424, True)
+        assert http.get("/datasets/data/batch").status_code == 200
         assert http.get("/datasets/data").json()["state"] == "failed"
         put(tmp_path, "data", SPLITS, replace=True)
-        assert http.get("/datasets/data/batch").status_code == 200
+        assert http.get("/datasets/data/batch?split=test").status_code == 200
         assert http.get("/datasets/data").json()["state"] == "ready"
 
 
@@ -166,8 +189,8 @@ def test_a_touch_stops_no_job_and_a_change_before_the_first_batch_is_noticed(tmp
             os.utime(stored_file(tmp_path, "data", "train-images.npy"))
         assert len(fetching.result()) == 4
         flip(stored_file(tmp_path, "unused", "train-images.npy"))
-        with pytest.raises(batchwell.DatasetUnavailable, match="pixels of train"):
-            client.loader("unused")
+        with pytest.raises(batchwell.DatasetUnavailable, match="fails its checksum"):
+            list(client.loader("unused"))
 
 
 @pytest.mark.slow
@@ -181,19 +204,21 @@ def test_a_restored_manifest_or_kept_file_is_served_again(every_format, tmp_path
     edit_statistics(paths[0])
     with ServiceProcess(home) as service:
         client = batchwell.Client(service.url)
-        wrong, _ = client.stats("dense"), client.stats("kept")
+        kept = client.loader("kept", ops="CenterCrop(8)", advance=False)
+        expected = digests(kept)
         flip(paths[1])
-        os.utime(stored_file(home, "kept", "train-labels.npy"))
         with pytest.raises(batchwell.DatasetUnavailable, match="bytes have changed"):
-            client.stats("kept")
+            list(kept)
+        with pytest.raises(batchwell.DatasetUnavailable, match="fails its checksum"):
+            client.stats("dense")
         for path, backup in zip(paths, backups, strict=True):
             path.write_bytes(backup)
-        assert client.stats("dense") != wrong
-        assert client.stats("kept")
+        assert client.stats("dense")
+        assert digests(kept) == expected
 
 
 @pytest.mark.slow
-def test_what_was_cached_from_damaged_files_does_not_outlive_a_new_import(tmp_path):
+def test_nothing_is_cached_from_damaged_files(tmp_path):
     put(tmp_path, "data", SPLITS)
     for file in ("test-images.npy", "test-labels.npy"):
         overwrite(stored_file(tmp_path, "data", file), -40, lambda _: bytes(40))
@@ -204,7 +229,8 @@ def test_what_was_cached_from_damaged_files_does_not_outlive_a_new_import(tmp_pa
         return digests(batchwell.Client(service.url).loader(name, **options))
 
     with ServiceProcess(tmp_path) as service, ServiceProcess(tmp_path) as fresh:
-        assert served(service, "data") != served(fresh, "twin")
+        with pytest.raises(batchwell.DatasetUnavailable):
+            served(service, "data")
         put(tmp_path, "data", SPLITS, replace=True)
         assert served(service, "data") == served(service, "twin") == served(fresh, "twin")
 

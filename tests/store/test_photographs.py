@@ -36,7 +36,7 @@ from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.columns import packed
 from batchwell_service.store.columns.fixed import FixedColumn
 from batchwell_service.store.store import Store
-from tests.support.data import digests, make_batch, make_job, random_split, snapshot
+from tests.support.data import adopted, digests, make_batch, make_job, random_split, snapshot
 from tests.support.files import layouts
 from tests.support.files.photographs import KINDS, as_imported, photograph, write_kinds
 from tests.support.processes import ROOT, ServiceProcess, run_cli
@@ -49,6 +49,10 @@ SMALL = "Resize(16), CenterCrop(16)"
 def imported(home, path, name="mine", **flags):
     import_dataset(Store(home), name, path, replace=True, **flags)
     return Store(home).open(name)
+
+
+def roles(dataset):
+    return dataset.split("train").entries["image"].files.keys()
 
 
 def all_levels(engine, dataset, split="train"):
@@ -94,7 +98,7 @@ def served(tmp_path_factory, kinds):
 @pytest.mark.parametrize("room", [0, 1 << 24])
 def test_kept_files_of_every_kind_give_pillows_levels(tmp_path, kinds, pictures, room, monkeypatch):
     dataset, engine = imported(tmp_path, kinds), Engine(CpuBackend(), ByteCache(room), threads=2)
-    assert (dataset.manifest.format_version, dataset.manifest.image_shape) == (2, None)
+    assert (roles(dataset), dataset.manifest.image_shape) == ({"kept", "index"}, None)
     assert dataset.split("train").labels.tolist() == ImageFolder(kinds).targets
     make_batch(engine, dataset, ops=SMALL, batch_size=4)  # so that the cache is partly filled
     assert_same_images(all_levels(engine, dataset), pictures)
@@ -151,7 +155,7 @@ def test_the_real_photographs_equal_image_folder(tmp_path, real_data):
 
 @needs_pillow_13
 @pytest.mark.parametrize(
-    ("ops", "step", "version"),
+    ("ops", "step", "files"),
     [
         ("Resize(20)", transforms.Resize(20), 2),
         ('Resize((9, 9), "lanczos")', transforms.Resize((9, 9), Image.LANCZOS), 1),
@@ -159,19 +163,15 @@ def test_the_real_photographs_equal_image_folder(tmp_path, real_data):
         ("Grayscale()", transforms.Grayscale(), 2),
     ],
 )
-def test_ops_store_pixels_and_format_1_where_it_can_hold_them(
-    engine, tmp_path, kinds, pictures, ops, step, version
+def test_ops_store_pixels_and_one_array_where_it_can_hold_them(
+    engine, tmp_path, kinds, pictures, ops, step, files
 ):
     dataset, expected = imported(tmp_path, kinds, ops=ops), list(map(step, pictures))
-    assert dataset.manifest.format_version == version
+    assert len(roles(dataset)) == files
     assert_same_images(all_levels(engine, dataset), expected)
-    if version == 1:
+    if files == 1:
         (folder,) = tmp_path.glob("datasets/mine/version-*")
-        assert sorted(path.name for path in folder.iterdir()) == [
-            "manifest.json",
-            "train-images.npy",
-            "train-labels.npy",
-        ]
+        assert [path.name for path in folder.glob("*images*")] == ["train-images.npy"]
         assert_same_images(np.load(folder / "train-images.npy"), expected)
 
 
@@ -185,7 +185,10 @@ def test_the_fingerprint_and_statistics_are_of_shapes_and_levels(tmp_path, kinds
     parts = b"".join(each.tobytes() for each in levels), labels.tobytes(), sides.tobytes()
     line = f"train {len(levels)}x3 {' '.join(hashlib.sha256(each).hexdigest() for each in parts)}\n"
     assert manifest.fingerprint == hashlib.sha256(line.encode()).hexdigest()
-    x, stats = [each.reshape(3, -1) / 255 for each in levels], manifest.splits["train"].stats
+    x, stats = (
+        [each.reshape(3, -1) / 255 for each in levels],
+        manifest.entries("image")["train"].stats,
+    )
     assert stats.mean == pytest.approx(np.hstack(x).mean(1), rel=1e-10)
     assert stats.std == pytest.approx(np.hstack(x).std(1), rel=1e-10)
     assert stats.image_std == pytest.approx(
@@ -203,7 +206,7 @@ def test_keeping_files_changes_neither_the_fingerprint_nor_a_batch(
         imported(tmp_path / "a", folder),
         imported(tmp_path / "b", folder, keep_files=True),
     )
-    assert (pixels.manifest.format_version, kept_files.manifest.format_version) == (1, 2)
+    assert (roles(pixels), roles(kept_files)) == ({"values"}, {"kept", "index"})
     assert pixels.manifest.fingerprint == kept_files.manifest.fingerprint
     for options in ({"recipe": "realnvp"}, {"recipe": "glow", "size": 4}, {"ops": "RandomCrop(5)"}):
         ours, theirs = (make_batch(engine, each, **options) for each in (kept_files, pixels))
@@ -211,7 +214,7 @@ def test_keeping_files_changes_neither_the_fingerprint_nor_a_batch(
     assert imported(tmp_path / "c", folder, ops="Pad(1)").manifest.image_shape == (channels, 8, 11)
 
 
-def test_ops_and_kept_files_leave_celeba_its_size(tmp_path, folder):
+def test_ops_and_kept_files_leave_celeba_its_size(tmp_path, folder, small_catalogue):
     photograph(218, 178).save(folder / "000001.jpg")
     for flags in ({"keep_files": True}, {"ops": "CenterCrop((218, 178))"}):
         assert imported(tmp_path, folder, "celeba", **flags).manifest.image_shape == (3, 218, 178)
@@ -336,9 +339,9 @@ def damage_bytes(path):
 @pytest.mark.parametrize(
     ("flags", "damage", "cause"),
     [
-        ({}, damage_bytes, r"'b/turned\.jpg', is damaged in .*train-images\.npy \(its bytes"),
-        ({}, lambda path: os.truncate(path, path.stat().st_size - 1), r"turned\.jpg.*cut short"),
-        ({"ops": "Pad(0)"}, lambda path: os.truncate(path, 200), r"train-images\.npy \(it is cut"),
+        ({}, damage_bytes, r"train-images\.npy .*'b/turned\.jpg', is spoilt: its bytes"),
+        ({}, lambda path: os.truncate(path, path.stat().st_size - 1), r"images\.npy is cut short"),
+        ({"ops": "Pad(0)"}, lambda path: os.truncate(path, 200), r"train-images\.npy is cut"),
     ],
 )
 def test_a_file_damaged_after_import_is_named(tmp_path, kinds, flags, damage, cause):
@@ -353,8 +356,9 @@ def test_a_file_damaged_after_import_is_named(tmp_path, kinds, flags, damage, ca
 
 def test_a_damaged_index_is_refused_or_caught_before_a_kernel_runs(engine, tmp_path, kinds):
     for flags in ({}, {"ops": "Pad(0)"}):
-        path = imported(tmp_path, kinds, **flags).folder / "train-index.npy"
+        path = imported(tmp_path, kinds, **flags).folder / "train-images.index.npy"
         whole = np.load(path)
+        path.chmod(0o600)
         for column in range(packed.DECODER):
             np.save(
                 path,
@@ -429,9 +433,9 @@ def test_one_batch_is_decoded_on_all_threads(tmp_path, folder, monkeypatch):
     assert len(make_batch(engine, dataset, ops=SMALL)["images"]) == 6
 
 
-def test_a_store_of_format_2_opens_whole(engine):
+def test_a_store_of_format_2_opens_whole(engine, tmp_path):
     """Never rewrite this fixture: users hold stores like it."""
-    store = Store(ROOT / "tests/fixtures/store-format-2")
+    store = adopted(ROOT / "tests/fixtures/store-format-2", tmp_path)
     pinned = json.loads((store.home / "expected.json").read_text())
     for name in ("files", "pixels"):
         dataset = store.open(name)

@@ -8,9 +8,10 @@ import pytest
 from batchwell import DatasetUnavailable, InvalidInput
 from batchwell_service.catalogue.drawn_shapes import generate_shapes
 from batchwell_service.settings import Settings
-from batchwell_service.store.columns.summary import SplitSummary
+from batchwell_service.store.checksums import seal_json
+from batchwell_service.store.columns.summary import ImageSummary
 from batchwell_service.store.store import Store
-from tests.support.data import put, random_split, snapshot
+from tests.support.data import adopted, put, random_split, snapshot
 from tests.support.processes import ROOT
 
 SPLITS = {"train": random_split(30), "test": random_split(5, seed=1)}
@@ -21,7 +22,8 @@ def test_the_files_are_plain_npy_under_the_documented_fingerprint(tmp_path):
     (path,) = tmp_path.glob("datasets/data/*/manifest.json")
     lines = ""
     for split, entry in sorted(json.loads(path.read_text())["splits"].items()):
-        arrays = [np.load(path.parent / entry[kind]) for kind in ("images", "labels")]
+        files = [entry["columns"][column]["files"]["values"] for column in ("image", "label")]
+        arrays = [np.load(path.parent / file["path"]) for file in files]
         np.testing.assert_equal(arrays, list(SPLITS[split]))
         hashes = " ".join(hashlib.sha256(array.tobytes()).hexdigest() for array in arrays)
         lines += f"{split} {len(arrays[0])}x3x8x8 {hashes}\n"
@@ -30,11 +32,11 @@ def test_the_files_are_plain_npy_under_the_documented_fingerprint(tmp_path):
 
 @pytest.mark.parametrize("shape", [(3, 5, 7), (1, 300, 300)])
 def test_statistics_equal_numpys_however_the_split_is_cut(shape):
-    images, labels = random_split(9, shape)
+    images, _ = random_split(9, shape)
     images |= 240  # bright enough to overflow a 32-bit sum of squares
-    summary = SplitSummary(shape)
+    summary = ImageSummary(shape)
     for part in (slice(2), slice(2, None)):
-        summary.add(images[part], labels[part])
+        summary.add(images[part])
     x, stats = images / 255, summary.stats()
     assert stats.mean == pytest.approx(x.mean((0, 2, 3)), rel=1e-10)
     assert stats.std == pytest.approx(x.std((0, 2, 3)), rel=1e-10)
@@ -46,8 +48,8 @@ def test_a_failed_import_changes_nothing(tmp_path):
     before = snapshot(tmp_path)
     with pytest.raises(InvalidInput, match="--replace"):
         put(tmp_path, "data", SPLITS)
-    with pytest.raises(InvalidInput, match=r"\(3, 4, 4\)"):
-        put(tmp_path, "data", {**SPLITS, "val": random_split(2, (3, 4, 4))}, replace=True)
+    with pytest.raises(InvalidInput, match=r"1 channel\(s\) in val"):
+        put(tmp_path, "data", {**SPLITS, "val": random_split(2, (1, 8, 8))}, replace=True)
     assert snapshot(tmp_path) == before
 
 
@@ -69,11 +71,12 @@ def test_a_moved_store_with_unknown_keys_opens_and_a_newer_format_does_not(tmp_p
     home = shutil.move(tmp_path / "first", tmp_path / "second")
     (path,) = home.glob("datasets/data/*/manifest.json")
     manifest = json.loads(path.read_text())
-    path.write_text(json.dumps({**manifest, "newer": 1}))
+    del manifest["checksum"]
+    path.write_bytes(seal_json(json.dumps({**manifest, "newer": 1})))
     assert np.array_equal(
         Store(home).open("data").split("test").column("image").values, SPLITS["test"][0]
     )
-    path.write_text(json.dumps({**manifest, "format_version": 3}))
+    path.write_text(json.dumps({**manifest, "format_version": 4}))
     with pytest.raises(DatasetUnavailable, match="upgrade batchwell"):
         Store(home).open("data")
 
@@ -83,7 +86,7 @@ def test_a_damaged_version_says_so(tmp_path):
     (path,) = tmp_path.glob("datasets/data/*/train-images.npy")
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(DatasetUnavailable, match="import it again"):
-        Store(tmp_path).open("data")
+        Store(tmp_path).open("data").split("train").column("image")
 
 
 def test_shapes_never_changes():
@@ -93,10 +96,10 @@ def test_shapes_never_changes():
     )
 
 
-def test_a_store_of_format_1_opens_whole():
+def test_a_store_of_format_1_opens_whole(tmp_path):
     """Never rewrite this fixture: users hold stores like it."""
     store, old = (
-        Store(ROOT / "tests/fixtures/store-format-1"),
+        adopted(ROOT / "tests/fixtures/store-format-1", tmp_path),
         "da09d6d04a9c60670485eca3afbce812691f8993fd910a85ca2572a7ae93b208",
     )
     current, levels = store.open("pets"), np.arange(144, dtype=np.uint8).reshape(4, 3, 3, 4)
@@ -104,7 +107,7 @@ def test_a_store_of_format_1_opens_whole():
     assert np.array_equal(current.split("train").column("image").values, levels[:3])
     assert np.array_equal(current.split("test").column("image").values, levels[3:])
     assert current.split("train").labels.tolist() == [0, 1, 1]
-    assert current.split("test").stats.mean[0] == pytest.approx(113.5 / 255)
+    assert current.split("test").stats().mean[0] == pytest.approx(113.5 / 255)
     assert current.manifest.provenance["layout"] == "image folders"
     assert np.array_equal(store.open("pets", old).split("train").column("image").values, levels[:3])
 
@@ -143,7 +146,7 @@ def test_a_listing_notices_a_damaged_file(tmp_path, damage):
 def test_the_next_import_finishes_a_remove_that_was_killed(tmp_path, monkeypatch):
     put(tmp_path, "data", SPLITS)
     with monkeypatch.context() as killed:
-        killed.setattr(Store, "_delete_unlisted", lambda *_: None)
+        killed.setattr("batchwell_service.store.store.delete_unlisted", lambda *_: None)
         Store(tmp_path).remove("data")
     assert Store(tmp_path).names() == []
     put(tmp_path, "other", SPLITS)

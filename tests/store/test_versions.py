@@ -39,9 +39,9 @@ def test_the_same_pixels_delete_no_kept_file(tmp_path, folder):
     kept = import_dataset(store, "mine", folder, keep_files=True)
     before = snapshot(original := store.open("mine").folder)
     pixels = import_dataset(store, "mine", folder, replace=True)
-    assert (kept.fingerprint, kept.format_version) == (pixels.fingerprint, 2)
+    assert kept.fingerprint == pixels.fingerprint
     assert snapshot(original) == before != {}
-    assert store.open("mine", kept.fingerprint).manifest.format_version == 1  # the faster files
+    assert store.open("mine", kept.fingerprint).split("train").column("image").values.ndim == 4
     assert len(verify_versions(store, "mine", lambda *_: None)) == 2
 
 

@@ -1,6 +1,7 @@
 """Small datasets, and batches made without HTTP."""
 
 import hashlib
+import shutil
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,7 @@ from batchwell_service.engine.select.lists import read_lists
 from batchwell_service.store.store import Store
 from batchwell_service.store.version import StoredVersion
 from batchwell_service.store.writer import DatasetWriter
+from batchwell_service.upkeep.verifying import verify_versions
 
 
 def random_split(count, shape=(3, 8, 8), seed=0, classes=10):
@@ -42,6 +44,14 @@ def put(home, name, splits, class_names=(), replace=False):
         manifest = writer.finish(class_names, {})
         store.commit(name, scratch / "built", manifest, replace)
     return manifest.fingerprint
+
+
+def adopted(old_home, tmp_path):
+    """Return a copy of a store of an old format, with the checksums that its first use gives it."""
+    store = Store(shutil.copytree(old_home, tmp_path / "adopted"))
+    for name in store.names():
+        assert all(isinstance(each, str) for each in verify_versions(store, name, lambda *_: None))
+    return store
 
 
 def make_job(engine, dataset, recipe="plain", wire="values", **options):

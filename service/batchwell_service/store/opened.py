@@ -7,7 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from batchwell._core.schema import PATH
-from batchwell.errors import BatchwellError
+from batchwell.errors import BatchwellError, DatasetUnavailable
+from batchwell_service.store.changes import FileWatch
+from batchwell_service.store.checksums import CHECKSUMS
 from batchwell_service.store.columns.column import Column
 from batchwell_service.store.columns.text import TextColumn
 from batchwell_service.store.damage import naming_damage
@@ -25,6 +27,7 @@ class Opened:
     def __init__(self) -> None:
         self._folders: dict[Path, VersionFolder] = {}
         self._columns: dict[tuple[Path, str], Column] = {}  # the most recently used is last
+        self._unopened: dict[Path, tuple[FileWatch, str]] = {}  # by version: why a column was not
         self.adoptions: dict[Path, bytes] = {}  # that a read-only store could not keep
         self._lock = threading.Lock()
 
@@ -45,8 +48,15 @@ class Opened:
         entry = folder.require_ready().manifest.splits[split].columns[name]
         key = folder.place_of(next(iter(entry.files.values()))), entry.hash
         if (column := self._columns.get(key)) is None or column.is_outdated():
-            with naming_damage(folder.name):
-                column = folder.open_column(split, entry, partial(self._name_of, folder, split))
+            watch = FileWatch(
+                [*map(folder.place_of, entry.files.values()), folder.path / CHECKSUMS]
+            )
+            try:
+                with naming_damage(folder.name):
+                    column = folder.open_column(split, entry, partial(self._name_of, folder, split))
+            except DatasetUnavailable as damage:
+                self._unopened[folder.path] = watch, str(damage)
+                raise
         with self._lock:
             is_new = self._columns.pop(key, None) is not column
             self._columns[key] = column
@@ -56,6 +66,8 @@ class Opened:
 
     def known_damage(self, folder: VersionFolder) -> str | None:
         """Return damage that was met in a version's files, unless they have changed since."""
+        if (unopened := self._unopened.get(folder.path)) and not unopened[0].is_outdated():
+            return unopened[1]
         columns = list(self._columns.values())
         damaged = [file for column in columns for file in column.files if file.damage]
         places = set(map(folder.place_of, folder.manifest.files())) if damaged else ()
@@ -69,6 +81,7 @@ class Opened:
             for path in [path for path in list(self._folders) if not path.exists()]:
                 self._folders.pop(path, None)
                 self.adoptions.pop(path, None)
+                self._unopened.pop(path, None)
 
     def _count_files(self) -> int:
         return sum(len(column.files) for column in self._columns.values())

@@ -28,19 +28,21 @@ def remove_column(store: Store, name: str, column: str, report: Report) -> None:
     check_removable(store, name, column)
     before = store.versions(name)
     with store.workspace() as scratch:
-        after, built = dict[str, Version](), {}
+        after, built, previous = list[Version](), {}, None
         for version in before:
-            if (manifest := (folder := store.folder(name, version)).manifest).entries(column):
+            folder = store.folder(name, version)
+            if (manifest := folder.manifest).entries(column):
                 writer = DatasetWriter(scratch / version.folder)
                 manifest = derive(_ready(store, folder, version, report), writer, [column])
                 built[(version := store.new_version(manifest)).folder] = writer.folder
             # A version that only added this column is now the same as the one before it.
-            content = manifest.model_dump_json(exclude={"format_version"})
-            after.pop(content, None)
-            after[content] = version
-        listed = list(after.values())
-        built = {each.folder: built[each.folder] for each in listed if each.folder in built}
-        store.replace_versions(name, before, listed, built, scratch)
+            content = manifest.class_names, set(map(folder.place_of, manifest.files()))
+            if content == previous:
+                built.pop(version.folder, None)
+            else:
+                after.append(version)
+            previous = content
+        store.replace_versions(name, before, after, built, scratch)
 
 
 def remove_old_versions(store: Store, name: str) -> None:
