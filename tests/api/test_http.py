@@ -18,6 +18,7 @@ def test_a_batch_is_a_safetensors_document(http, stored):
     response = http.get("/datasets/tiny/batch?batch_size=5")
     batch = safetensors.numpy.load(response.content)
     assert {name: (str(each.dtype), each.shape) for name, each in batch.items()} == {
+        "checksum": ("uint8", (8,)),
         "images": ("float32", (5, 3, 8, 8)),
         "labels": ("int64", (5,)),
         "indices": ("int64", (5,)),

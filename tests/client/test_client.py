@@ -27,6 +27,7 @@ def test_a_loader_yields_what_the_urls_give(client, http, preset, dtype):
             expected = safetensors.torch.load(
                 http.get("/datasets/tiny/batch", params=query).content
             )
+            del expected["checksum"]
             torch.testing.assert_close(batch.as_dict(), expected, rtol=0, atol=0)
 
 

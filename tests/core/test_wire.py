@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pytest
 import safetensors.numpy
+import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,8 +11,13 @@ from batchwell import ProtocolError
 from batchwell._core.buffers import BufferPool
 from batchwell._core.protocol.wire import pack_length, parse, read_frames
 
-TENSORS = {"images": np.arange(24, dtype="f4").reshape(2, 3, 2, 2), "mask": np.ones(2, bool)}
-DOCUMENT = safetensors.numpy.save(TENSORS, metadata={"any": "thing"})
+
+def sealed(document):
+    return document[:-8] + xxhash.xxh3_64_digest(document[:-8])
+
+
+TENSORS = {"images": np.arange(24, dtype="f4").reshape(2, 3, 2, 2), "labels": np.ones(2, "i1")}
+DOCUMENT = sealed(safetensors.numpy.save({**TENSORS, "checksum": np.zeros(8, "u1")}, {"a": "b"}))
 STREAM = (pack_length(len(DOCUMENT)) + DOCUMENT) * 3
 
 
@@ -32,6 +38,13 @@ def test_a_stream_cut_anywhere_gives_only_whole_frames():
             next(stream)
 
 
+def test_any_flipped_bit_is_refused():
+    for bit in range(8 * len(DOCUMENT)):
+        (damaged := np.frombuffer(DOCUMENT, "u1").copy())[bit // 8] ^= 1 << bit % 8
+        with pytest.raises(ProtocolError):
+            parse(damaged)
+
+
 def test_a_wild_length_is_refused_before_allocation():
     with pytest.raises(ProtocolError, match="claims"):
         next(frames(pack_length(2**60)))
@@ -39,12 +52,12 @@ def test_a_wild_length_is_refused_before_allocation():
 
 @given(st.integers(0, len(DOCUMENT) - 1), st.binary(max_size=3), st.integers(0, 3))
 def test_a_damaged_document_is_read_within_its_bytes_or_refused(start, patch, removed):
-    damaged = np.frombuffer(DOCUMENT[:start] + patch + DOCUMENT[start + removed :], "u1")
+    damaged = np.frombuffer(sealed(DOCUMENT[:start] + patch + DOCUMENT[start + removed :]), "u1")
     try:
         tensors = parse(damaged)
     except ProtocolError:
         return
-    assert sum(tensor.nbytes for tensor in tensors.values()) == 98
+    assert sum(tensor.nbytes for tensor in tensors.values()) in (98, 98 + 8)
     assert all(np.shares_memory(tensor, damaged) for tensor in tensors.values())
 
 
