@@ -18,20 +18,25 @@ with atheris.instrument_imports(
 ):
     from batchwell import BatchwellError
     from batchwell._core.protocol import wire
-    from batchwell._core.protocol.specs import class_specs, image_specs
+    from batchwell._core.protocol.specs import class_specs, image_specs, text_specs
     from batchwell_service.engine.ops.pipeline import Pipeline
     from batchwell_service.engine.ops.shapes import Shapes
     from batchwell_service.ingest.layouts import idx
 
 HEADER = wire.batch_header(
-    1, class_specs(1, None) + image_specs(1, (1, 2, 2), "values", "float16", 0, False)
+    1,
+    class_specs("label", 1, None)
+    + image_specs("image", 1, (1, 2, 2), "values", "float16", 0, False)
+    + text_specs("caption", 1, 3),
 )
 DOCUMENT = HEADER.encoded.ljust(HEADER.document_bytes, b"\1")
 LABELS = bytes([0, 0, 8, 1, 0, 0, 0, 2, 7, 9])
 
 
 def headers(data):
-    document = np.frombuffer(data, np.uint8)
+    document = np.frombuffer(bytearray(data), np.uint8)
+    if len(data) >= 8:
+        wire.seal(document)  # no mutation would get past the checksum
     assert sum(tensor.nbytes for tensor in wire.parse(document).values()) <= len(data)
 
 

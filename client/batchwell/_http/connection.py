@@ -13,16 +13,23 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from http.client import HTTPException
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 import httpx
 
 from batchwell._core.parameters import spell
+from batchwell._core.protocol.checksums import CHECKSUM_HEADER, gives_frames, of_request
 from batchwell._core.protocol.descriptions import JOB_HEADER, WAITING_HEADER
 from batchwell._core.protocol.handshake import AGENT, PROTOCOL, PROTOCOL_HEADER, mismatch
 from batchwell._core.proxies import proxy_for, transport_for
 from batchwell._http.direct import DirectConnections
-from batchwell._http.response import HttpxResponse, NetworkFault, Response, refusal
+from batchwell._http.response import (
+    HttpxResponse,
+    NetworkFault,
+    Response,
+    check_answer,
+    foreign_refusal,
+)
 from batchwell.errors import (
     BatchwellError,
     InvalidInput,
@@ -33,7 +40,9 @@ from batchwell.errors import (
 from batchwell.version import __version__
 
 _CONNECT_SECONDS = 5.0
-_BATCH_ROUTES = ("/stream", "/batch")
+# These may rest on a header that a proxy may rewrite, and that the checksum therefore leaves out:
+# the token, the host, the length or the protocol. They are believed when they come twice.
+_ASKED_TWICE = (401, 403, 407, 413, 426)
 
 
 @dataclass(frozen=True)
@@ -93,25 +102,36 @@ class Connection:
                 return
         spelled = {name: spell(value) for name, value in query.items()}
         target = f"{path}?{urlencode(spelled, safe=',()[]')}"
+        method, of_frames = "GET" if body is None else "POST", gives_frames(path)
+        checksum = of_request(method, unquote(path), spelled.items(), body or b"")
         waiting = {} if wait_share is None else {WAITING_HEADER: f"{wait_share:.3f}"}
-        if path.endswith(_BATCH_ROUTES) and body is None and not self._has_proxy:
-            exchange = self._direct.get(target, self._headers | waiting, self._note_socket)
-        else:
-            exchange = self._send(target, self._headers | waiting, body)
-        with self._checked(exchange) as response:
-            if response.headers.get(PROTOCOL_HEADER) == str(PROTOCOL):
-                yield response
-                return
+        headers = self._headers | waiting | {CHECKSUM_HEADER: checksum}
+        for doubted in (_ASKED_TWICE, ()):
+            if of_frames and body is None and not self._has_proxy:
+                exchange = self._direct.get(target, headers, self._note_socket)
+            else:
+                exchange = self._send(method, target, headers, body)
+            with self._translated(exchange) as response:
+                if response.status in doubted:
+                    continue
+                if _has_our_protocol(response):
+                    check_answer(response, checksum, of_frames)
+                    yield response
+                    return
+                if response.status not in (200, 422):  # an old service gives these too
+                    raise foreign_refusal(response)
+            break
         raise self._what_answered()
 
     def _what_answered(self) -> BatchwellError:
         """Something without our protocol did: another version, or a proxy with its own page."""
         with (
-            self._checked(self._send("/health", self._headers, None)) as response,
+            self._translated(self._send("GET", "/health", self._headers, None)) as response,
             suppress(ValueError, LookupError, TypeError),
         ):
             health = json.loads(response.read())
-            if health["backend"] and health["version"] != __version__:
+            is_another = health["backend"] and health["version"] != __version__
+            if is_another and not _has_our_protocol(response):
                 return VersionMismatch(mismatch(__version__, str(health["version"])))
         return ProtocolError(
             f"the answer lacks the header {PROTOCOL_HEADER}: it is from a proxy or another server, "
@@ -119,11 +139,9 @@ class Connection:
         )
 
     @contextmanager
-    def _checked(self, exchange: AbstractContextManager[Response]) -> Iterator[Response]:
+    def _translated(self, exchange: AbstractContextManager[Response]) -> Iterator[Response]:
         try:
             with exchange as response:
-                if response.status != 200:
-                    raise refusal(response)
                 yield response
         except httpx.InvalidURL as error:
             raise InvalidInput(f"the options do not fit in a URL: {error}") from None
@@ -133,9 +151,11 @@ class Connection:
             raise NetworkFault(f"{type(error).__name__}: {error}") from error
 
     @contextmanager
-    def _send(self, target: str, headers: dict[str, str], body: bytes | None) -> Iterator[Response]:
+    def _send(
+        self, method: str, target: str, headers: dict[str, str], body: bytes | None
+    ) -> Iterator[Response]:
         request = httpx.Request(
-            "GET" if body is None else "POST",
+            method,
             self._url + target,  # with `params`, httpx would parse it three times
             content=body,
             headers=headers,
@@ -163,6 +183,10 @@ class Connection:
         self._sockets.add(opened)
         if self._interrupted:
             self.interrupt()
+
+
+def _has_our_protocol(response: Response) -> bool:
+    return bool(response.headers.get(PROTOCOL_HEADER) == str(PROTOCOL))
 
 
 def _headers(url: httpx.URL, settings: ConnectionSettings) -> dict[str, str]:

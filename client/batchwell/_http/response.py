@@ -8,11 +8,14 @@ import httpx
 import safetensors.numpy
 
 from batchwell._core.arrays import Arrays
+from batchwell._core.protocol.checksums import CHECKSUM_HEADER, of_answer
 from batchwell.errors import BatchwellError, Busy, ProtocolError, error_for
 
 # What these say lasts, even from a proxy: moved, sign in, or too large. A proxy that is being
 # reloaded may give any other status for a moment, 404 above all.
 _LASTING = (301, 308, 401, 407, 413, 414, 431)
+
+_Progress = tuple[int, int | None] | None
 
 
 class NetworkFault(BatchwellError):
@@ -26,7 +29,8 @@ class Response(Protocol):
     reason: str
     headers: Any
 
-    def read(self) -> bytes: ...
+    def read(self) -> bytes:
+        """Return the whole body. Unless it is of frames, it can be asked for again."""
 
     def fill(self, target: memoryview) -> int:
         """Fill a buffer from the body, unless it ends first."""
@@ -52,21 +56,45 @@ class HttpxResponse:
         return filled
 
 
-def refusal(response: Response) -> BatchwellError:
-    """Return the error for a status other than 200."""
-    status, body, progress = response.status, response.read(), None
+def check_answer(response: Response, asked: str, of_frames: bool) -> None:
+    """Raise unless batchwell's answer is a whole 200, to the request that had this checksum."""
+    status, headers = response.status, response.headers
+    body = b"" if of_frames and status == 200 else response.read()
+    if (given := headers.get(CHECKSUM_HEADER)) is None:
+        raise ProtocolError(
+            f"the answer lacks the header {CHECKSUM_HEADER}: a proxy must pass it on, both ways"
+        )
+    if given != of_answer(asked, status, headers.items(), [body]):
+        raise ProtocolError(
+            f"the answer does not fit its {CHECKSUM_HEADER}, and so was changed on the way: if "
+            "that goes on, look at the network and any proxy"
+        )
+    if status != 200:
+        raise _refusal(status, *_problem(body, response.reason))
+
+
+def foreign_refusal(response: Response) -> BatchwellError:
+    """Return the error for a refusal by a proxy, or by a service of another protocol."""
+    otherwise = f"{response.reason}, from a proxy or another server, not from batchwell"
+    status, (detail, _) = response.status, _problem(response.read(), otherwise)
+    if status in (*_LASTING, 503) or (status == 426 and detail != otherwise):
+        return _refusal(status, detail, None)
+    return ProtocolError(f"HTTP {status}: {detail}")
+
+
+def _problem(body: bytes, otherwise: str) -> tuple[str, _Progress]:
     try:
         problem = json.loads(body)
-        detail = str(problem["detail"])
-        if "progress" in problem:
-            progress = problem["progress"]["done"], problem["progress"].get("total")
+        detail, progress = str(problem["detail"]), problem.get("progress")
+        return detail, progress and (progress["done"], progress.get("total"))
     except (ValueError, LookupError, TypeError):
-        detail = f"{response.reason}, from a proxy or another server, not from batchwell"
-        if status != 503 and status not in _LASTING:
-            return ProtocolError(f"HTTP {status}: {detail}")
+        return otherwise, None
+
+
+def _refusal(status: int, detail: str, progress: _Progress) -> BatchwellError:
     if status == 503:
         return Busy(detail, progress)
-    if status >= 500 or status in (408, 429):
+    if status >= 500 or status in (400, 408, 429):
         return ProtocolError(f"HTTP {status}: {detail}")
     return error_for(status, detail)
 

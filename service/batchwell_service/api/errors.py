@@ -21,6 +21,7 @@ class Problem(BaseModel):
 ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {"model": Problem, "description": meaning}
     for status, meaning in {
+        400: "The request does not fit its Batchwell-Checksum; send it again",
         401: "No token, or a wrong one",
         403: "Without a token: another user of the machine, or a Host that is not this machine",
         404: "Unknown dataset, or a step past the end",

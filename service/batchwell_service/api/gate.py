@@ -12,6 +12,7 @@ from batchwell.version import __version__
 from batchwell_service.api.admission.budget import Lease
 from batchwell_service.api.admission.checks import asking_job
 from batchwell_service.api.admission.work import Work
+from batchwell_service.api.checksums import check_request, with_checksum
 from batchwell_service.api.errors import problem
 from batchwell_service.api.service import Admitted, Service
 from batchwell_service.api.trainers import Caller
@@ -48,17 +49,19 @@ class Gate:
                 await send({**message, "body": b""})
 
         service, headers = self._service, Headers(scope=scope)
+        answer = with_checksum(metered_send, scope, headers)
         try:
             _check_protocol(headers)
+            check_request(scope, headers)
             user = service.access.admit(scope, headers)
         except BatchwellError as refusal:
-            return await problem(refusal)(scope, receive, metered_send)
+            return await problem(refusal)(scope, receive, answer)
         caller, lease = Caller.read(user, headers, _address(scope)), Lease(service.budget)
         asking_job.set(job := (user, caller.job))
         work = Work(service.scheduler.ticket(job), receive)
         scope["batchwell"] = Admitted(caller, lease, work)
         try:
-            await self._app(scope, receive, metered_send)
+            await self._app(scope, receive, answer)
         except Exception:
             metrics.failures.inc()
             raise

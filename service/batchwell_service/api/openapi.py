@@ -21,6 +21,9 @@ list of `indices` or `weights` is too long for a URL, so it goes in the body of 
 A request may name its job in the header `Batchwell-Job`, as percent-encoded UTF-8. It may report \
 the share of its time that it waits for batches, from 0 to 1, in `Batchwell-Waiting`.
 
+batchwell's client sends the header `Batchwell-Checksum`, and then gets one back. Other programs \
+need not send it.
+
 The body of an error is JSON, with a `detail` that says what is wrong and what to do."""
 
 # Each route's example query, and the file that its answer goes to.

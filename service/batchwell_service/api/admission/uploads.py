@@ -1,4 +1,4 @@
-"""Reads a request's body within the limits of size, memory and time."""
+"""Reads a request's body within the limits of size, memory and time, and checks it."""
 
 import asyncio
 import io
@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from batchwell.errors import BatchwellError, InvalidInput, TooLarge
 from batchwell_service.api.admission.budget import Lease
+from batchwell_service.api.checksums import check_body
 from batchwell_service.settings import MIB, Settings
 
 _COPIES = 2  # the body, and the array that is parsed from it
@@ -46,4 +47,5 @@ async def read_body(request: Request, lease: Lease, settings: Settings) -> bytes
         raise SlowUpload(f"the upload took over {settings.stall_timeout:g} s for one MiB") from None
     except ClientDisconnect:
         raise InvalidInput("the upload was cut short") from None
-    return body.getvalue()
+    check_body(request.headers, whole := body.getvalue())
+    return whole
