@@ -18,6 +18,7 @@ import batchwell
 from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
 from tests.integrations.browser import PROGRAMS, launch
+from tests.support.columns import Values, add_columns, captioned, put_columns
 from tests.support.data import put, random_split
 from tests.support.files.photographs import KINDS, write_kinds
 from tests.support.network.crowd import npy
@@ -222,6 +223,59 @@ def test_a_token_is_asked_for_and_users_text_stays_text(page, tmp_path):
         assert (page.locator("main img").count(), page.title()) == (0, "batchwell")
 
 
+def test_columns_are_listed_and_their_text_stays_text(page, tmp_path):
+    texts = [
+        HOSTILE,
+        "\u202eback \u05d0\u05d1",
+        "two\n\nlines" + "\n" * 99,
+        "",
+        "é" * 50_000,
+        "\ufeff'",
+    ]
+    columns = captioned(6, word="superseded")
+    put_columns(tmp_path, "told", {"train": columns})
+    latent = Values("array", np.zeros((6, 2, 3), np.float64))
+    newer = {"caption": Values("text", [[text, f"other {n}"] for n, text in enumerate(texts)])}
+    add_columns(tmp_path, "told", {"train": {**newer, "latent": latent}})
+    put_columns(tmp_path, "bare", {"train": {"image": columns["image"]}})
+    put_columns(tmp_path, "blind", {"train": {"latent": latent, **newer}})
+    page.set_viewport_size({"width": 360, "height": 740})
+    with ServiceProcess(tmp_path) as service:
+        visit(page, service, "dataset=told&shuffle=false&variant=0")
+        expect(page.locator("#problem")).to_be_hidden()
+        listed = page.locator("#about .column").all_inner_texts()
+        assert {"latent array float64 2\u00d73", "caption text, 2 variants"} < set(listed)
+        shown = page.locator("#pairs dd").all_text_contents()
+        assert shown == [*texts[:4], "é" * 1000 + "…", texts[5]]
+        assert (page.locator("main img").count(), page.title()) == (0, "batchwell")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        boxes = [each.bounding_box() for each in page.locator("#pairs figure").all()]
+        assert max(box["height"] for box in boxes) < 250
+        assert len({round(box["width"]) for box in boxes}) == 1
+
+        enter(page, "variant", "1")
+        others = [f"other {n}" for n in range(6)]
+        assert page.locator("#pairs dd").all_text_contents() == others
+        exec(page.inner_text("#python"), ran := {})
+        assert ran["batch"]["caption"] == others
+
+        pinned = ran["loader"].fingerprint, ran["loader"].hashes["caption"]
+        query = "dataset=told&columns=caption,image&fingerprint={}&hashes=caption:{}"
+        visit(page, service, query.format(*pinned))
+        exec(page.inner_text("#python"), ran := {})
+        assert page.locator("#pairs dd").all_text_contents() == [
+            text if len(text) < 1000 else text[:1000] + "…" for text in ran["batch"]["caption"]
+        ]
+
+        visit(page, service, "dataset=bare")
+        page.locator("#pairs button").first.click()
+        expect(page.locator("#draws figure")).to_have_count(8)
+        assert "mean" in page.inner_text("#about")
+        visit(page, service, "dataset=blind")
+        expect(page.locator("#problem")).to_contain_text("This page shows the column image")
+        expect(page.locator("#about .column")).to_have_count(2)
+
+
 def test_a_download_shows_its_progress(page, real_data, tmp_path):
     with (
         Mirror(real_data / "mnist") as mirror,
@@ -235,7 +289,7 @@ def test_a_download_shows_its_progress(page, real_data, tmp_path):
         expect(page.locator("#about h2")).to_have_text("shapes")
         page.click("#datasets [value=mnist]")
         mirror.release.set()
-        expect(page.locator("#about .chip").first).to_have_text("0")
+        expect(page.locator("#about .chip:not(.column)").first).to_have_text("0")
         expect(page.locator("#pairs figure")).to_have_count(24)
 
 
@@ -391,7 +445,7 @@ def test_large_images_and_long_class_names(page, tmp_path):
         visit(page, service, "dataset=large")
         expect(page.locator("#problem")).to_be_hidden()
         expect(page.locator("#pairs figure")).to_have_count(2)
-        chips = page.locator("#about .chip").all_inner_texts()
+        chips = page.locator("#about .chip:not(.column)").all_inner_texts()
         assert chips == [f"{number} {name}" for number, name in enumerate(names)]
         is_cut = "all => all.some(each => each.scrollWidth > each.clientWidth)"
         assert not page.locator("#pairs figcaption span").evaluate_all(is_cut)

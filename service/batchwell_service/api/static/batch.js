@@ -1,5 +1,6 @@
 // The batch that the query names: its pictures in pairs, and the buttons that step through them.
 
+import { shownColumns, textsOf } from "./columns.js";
 import { byId, changed, count, element, setText } from "./dom.js";
 import { drawValues } from "./histograms.js";
 import { canvasOf, servedPictures, storedPictures } from "./pictures.js";
@@ -16,6 +17,9 @@ const batchOf = resource(async (signal, info, query, recipeFields) => {
   const path = (route) => datasetPath(info.name, route);
   const forHttp = NOT_OF_LOADERS.find((name) => name in query);
   if (forHttp) throw new Error(`${forHttp}: this page shows what a loader gives, and a loader has no such option`);
+  if (query.columns !== undefined && !query.columns.split(",").some((name) => name.trim() === "image")) {
+    throw new Error(`This page shows the column image, and here there is only ${query.columns.replaceAll(",", ", ")}. A loader serves any column.`);
+  }
   const { image_shape: shape } = await askJson(path("plan"), { ...query, batch_size: 1, step: 0 }, { signal });
   const fitting = ({ images, values }) => Math.max(1, Math.min(images, Math.floor(values / shape.reduce((a, b) => a * b))));
   if (query.batch_size > fitting(MOST)) {
@@ -25,10 +29,12 @@ const batchOf = resource(async (signal, info, query, recipeFields) => {
   // A fingerprint means its oldest version's class names, so the plan is asked for without one.
   const plan = await askJson(path("plan"), query, { signal });
   const ids = plan.selection.classes && { classes: plan.selection.classes.join() };
-  const pinned = { ...query, ...ids, fingerprint: plan.fingerprint };
+  const hashes = Object.entries(plan.hashes).map((pair) => pair.join(":")).join();
+  const pins = { fingerprint: plan.fingerprint, ...(hashes && { hashes }), columns: Object.keys(plan.columns).join() };
+  const pinned = { ...query, ...ids, ...pins };
   const tensors = await askTensors(path("batch"), pinned, { signal });
   const { split, holdout } = plan.selection;
-  const source = { fingerprint: plan.fingerprint, split: split === "holdout" && holdout ? "train" : split };
+  const source = { ...pins, split: split === "holdout" && holdout ? "train" : split };
   const [stored, served] = await Promise.all([
     storedPictures(info, source, tensors.indices, signal),
     servedPictures(info.name, pinned, tensors.indices.length, signal),
@@ -37,14 +43,15 @@ const batchOf = resource(async (signal, info, query, recipeFields) => {
   return { plan, query, pinned, source, recipe, tensors, stored, served };
 });
 
-/** Fills in what a dataset needs to be shown at all: a split that it has, and one shape. */
+/** Fills in what a dataset needs to be shown at all: a split and columns that it has, and one shape. */
 export function shownBatch(info, given, service) {
   if (!info) return batchOf();
   const [firstSplit] = Object.keys(info.splits);
   const fits = info.image_shape && Math.max(...info.image_shape) <= MAX_SIDE;
   const shaped = fits || given.size || service.presets[given.recipe]?.ops;
   const needed = { ...(firstSplit !== "train" && { split: firstSplit }), ...(!shaped && { ops: THUMBNAILS }) };
-  return batchOf(info, { ...needed, ...given }, service.recipeFields);
+  const columns = shownColumns(info, { split: firstSplit, ...given });
+  return batchOf(info, { ...needed, ...(columns && { columns }), ...given }, service.recipeFields);
 }
 
 let drawn = null; // it stays in place, faded, while the next of its dataset loads
@@ -75,6 +82,7 @@ function drawStepper(name, end, describe) {
 }
 
 export function labelOf({ plan, tensors }, row) {
+  if (!tensors.labels) return "";
   const classes = plan.class_names.length;
   const id = plan.recipe.one_hot ? tensors.labels.slice(row * classes, (row + 1) * classes).indexOf(1) : tensors.labels[row];
   return plan.class_names[id] ?? "unlabelled";
@@ -85,7 +93,7 @@ function pair(batch, row) {
   const pictures = ["stored", "served"].map((kind) => canvasOf(batch[kind][row], `${label}, ${kind}`));
   const button = element("button", { title: "Show its draws", value: row }, pictures);
   const caption = [element("span", {}, label), element("span", { className: "quiet" }, `#${batch.tensors.indices[row]}`)];
-  return element("figure", {}, button, element("figcaption", {}, caption));
+  return element("figure", {}, button, element("figcaption", {}, caption), textsOf(batch, row));
 }
 
 // Pressing a picture applies what was typed, so the pictures may be replaced before the release.

@@ -1,5 +1,6 @@
 // The list of datasets, and the card that describes the chosen one.
 
+import { columnChips } from "./columns.js";
 import { byId, changed, count, decimal, element } from "./dom.js";
 import { ask, askJson, datasetPath } from "./service.js";
 import { go, resource, state, update } from "./state.js";
@@ -28,14 +29,16 @@ export function drawList(chosen) {
 
 export function drawAbout(name, info) {
   const ready = info?.state === "ready";
-  const stats = ready ? statsOf(name, { split: Object.keys(info.splits)[0], fingerprint: info.fingerprint }) : statsOf();
+  const [split] = Object.keys(info?.splits ?? {});
+  const hasImages = ready && info.columns.image?.splits.includes(split);
+  const stats = hasImages ? statsOf(name, { split, columns: "image", fingerprint: info.fingerprint }) : statsOf();
   const starting = state.starting === name;
   if (!changed("about", name, JSON.stringify(info), stats, starting, !state.datasets)) return;
   const body = ready ? facts(info, stats) : waiting(info, starting);
   byId("about").replaceChildren(element("h2", { className: "name" }, name), ...body);
 }
 
-function facts(info, { value: stats, error }) {
+function facts(info, { loading, value: stats, error }) {
   const chips = info.class_names.map((name, id) => {
     const named = name === String(id) ? [] : [" ", name];
     return element("span", { className: "chip" }, element("span", { className: "quiet" }, String(id)), named);
@@ -44,8 +47,9 @@ function facts(info, { value: stats, error }) {
   const numbers = Object.entries(stats ?? {}).map(([name, values]) => `${name} ${values.map(decimal).join(", ")}`);
   const rows = {
     Splits: splits.join(" · "),
+    Columns: columnChips(info),
     Classes: chips.length ? chips : "unlabelled",
-    [`Pixels of ${Object.keys(info.splits)[0]}`]: numbers.join(" · ") || (error?.message ?? "…"),
+    [`Pixels of ${Object.keys(info.splits)[0]}`]: numbers.join(" · ") || (error?.message ?? (loading ? "…" : "it has no column image")),
   };
   return [element("dl", {}, Object.entries(rows).flatMap(([term, parts]) => [element("dt", {}, term), element("dd", {}, parts)]))];
 }

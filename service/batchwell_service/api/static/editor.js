@@ -4,7 +4,7 @@
 import { asPython, byId, changed, element, setText } from "./dom.js";
 import { go, state } from "./state.js";
 
-const SELECTION = ["split", "batch_size", "seed", "classes", "holdout", "limit", "shuffle", "augment"];
+const SELECTION = ["split", "batch_size", "seed", "classes", "holdout", "limit", "shuffle", "augment", "variant"];
 
 const controls = () => [...byId("editor").querySelectorAll("[name]")];
 const options = (values) => ["", ...new Set(values)].map((value) => element("option", { value }, value));
@@ -47,7 +47,7 @@ function buildFields({ openapi, presets, operations, recipeFields }) {
   byId("recipe-fields").replaceChildren(...recipeFields.filter((name) => name !== "recipe" && name !== "ops").map(field));
   byId("selection-fields").replaceChildren(...SELECTION.map(field));
   for (const control of controls()) {
-    const keepsPlace = [...recipeFields, "augment"].includes(control.name);
+    const keepsPlace = [...recipeFields, "augment", "variant"].includes(control.name);
     const typed = () => control.value.trim().replace(/^[[(](.*)[)\]]$/s, "$1"); // a list as Python writes it
     control.onchange = () => go({ ...state.query, ...(!keepsPlace && { step: "" }), [control.name]: typed() });
   }

@@ -6,7 +6,8 @@ import { ask, askTensors, datasetPath } from "./service.js";
 const SHEET_COLUMNS = 8;
 const LONG_SIDE = 192; // larger originals are scaled down to this, and keep their shape
 
-export async function storedPictures(info, source, indices, signal) {
+export async function storedPictures(info, { fingerprint, split }, indices, signal) {
+  const source = { fingerprint, split, columns: "image" };
   const small = info.image_shape && Math.max(...info.image_shape) <= LONG_SIDE;
   const get = (ops) => {
     const query = { ...source, recipe: "raw", wire: "ragged", positions: indices.join(), ...(ops && { ops }) };

@@ -65,7 +65,7 @@ export async function askTensors(...request) {
   const buffer = await (await ask(...request)).body.arrayBuffer();
   const start = 8 + new DataView(buffer).getUint32(0, true);
   const header = JSON.parse(new TextDecoder().decode(buffer.slice(8, start)));
-  const tensors = {};
+  const tensors = Object.create(null); // a column may have any name
   for (const [name, { dtype, data_offsets: offsets }] of Object.entries(header)) {
     tensors[name] = READERS[dtype]?.(buffer.slice(start + offsets[0], start + offsets[1]));
   }

@@ -9,7 +9,10 @@ const CONSTANTS = new Map([["true", "True"], ["false", "False"], ["none", "None"
 function inPython(name, value) {
   if (["split", "recipe", "fingerprint"].includes(name)) return JSON.stringify(value);
   if (name === "ops" && value !== "none") return JSON.stringify(value);
-  if (value.includes(",")) return `[${value.split(",").map((part) => inPython(name, part.trim())).join(", ")}]`;
+  const parts = value.split(",").map((part) => part.trim());
+  if (name === "columns") return `[${parts.map((part) => JSON.stringify(part)).join(", ")}]`;
+  if (name === "hashes" && value !== "none") return JSON.stringify(Object.fromEntries(parts.map((part) => part.split(":"))));
+  if (parts.length > 1) return `[${parts.map((part) => inPython(name, part)).join(", ")}]`;
   return CONSTANTS.get(value) ?? (NUMBER.test(value) ? value.replace(/^(-?)0+(?=\d)/, "$1") : JSON.stringify(value));
 }
 
@@ -30,7 +33,7 @@ function writeLines(name, query) {
     "",
     `client = batchwell.Client(${JSON.stringify(url)})${token.get() ? "  # reads $BATCHWELL_TOKEN" : ""}`,
     `loader = client.loader(${JSON.stringify(name)}${options.join("")})`,
-    "images, labels = next(iter(loader))",
+    query.columns ? 'batch = next(iter(loader))\nimages = batch["image"]' : "images, labels = next(iter(loader))",
   ];
   setText("python", python.join("\n"));
   const header = token.get() ? '-H "Authorization: Bearer $BATCHWELL_TOKEN" ' : "";
