@@ -12,7 +12,7 @@ from batchwell import __version__
 from tests.support.data import digests
 
 
-@pytest.mark.parametrize("headers", [{}, {"Batchwell-Protocol": "2"}])
+@pytest.mark.parametrize("headers", [{}, {"Batchwell-Protocol": "1"}])
 def test_the_service_refuses_a_client_of_another_protocol_and_no_other_program(http, headers):
     path = "/datasets/tiny/batch"
     refused = http.get(path, headers={"User-Agent": "batchwell/0.2.0", **headers})
@@ -22,7 +22,7 @@ def test_the_service_refuses_a_client_of_another_protocol_and_no_other_program(h
 
 
 def test_a_refused_client_raises_that(client, monkeypatch):
-    monkeypatch.setattr("batchwell._http.connection.PROTOCOL", 2)
+    monkeypatch.setattr("batchwell._http.connection.PROTOCOL", 1)
     with pytest.raises(batchwell.VersionMismatch, match="install batchwell"):
         client.loader("tiny")
 

@@ -173,7 +173,7 @@ def test_a_download_chooses_again_after_a_redirect(origin, proxy, monkeypatch, t
 def test_every_request_names_its_protocol(origin, read):
     read("127.0.0.1")
     assert {"positions" in path for path, _ in origin.requests} == {True, False}
-    assert {headers["Batchwell-Protocol"] for _, headers in origin.requests} == {"1"}
+    assert {headers["Batchwell-Protocol"] for _, headers in origin.requests} == {"2"}
 
 
 def test_a_stream_through_a_proxy_is_the_same(origin, proxy, client):

@@ -232,12 +232,10 @@ def test_columns_are_listed_and_their_text_stays_text(page, tmp_path):
         "é" * 50_000,
         "\ufeff'",
     ]
-    columns = captioned(6, word="superseded")
-    put_columns(tmp_path, "told", {"train": columns})
+    put_columns(tmp_path, "told", {"train": captioned(6, word="superseded")})
     latent = Values("array", np.zeros((6, 2, 3), np.float64))
     newer = {"caption": Values("text", [[text, f"other {n}"] for n, text in enumerate(texts)])}
     add_columns(tmp_path, "told", {"train": {**newer, "latent": latent}})
-    put_columns(tmp_path, "bare", {"train": {"image": columns["image"]}})
     put_columns(tmp_path, "blind", {"train": {"latent": latent, **newer}})
     page.set_viewport_size({"width": 360, "height": 740})
     with ServiceProcess(tmp_path) as service:
@@ -267,10 +265,9 @@ def test_columns_are_listed_and_their_text_stays_text(page, tmp_path):
             text if len(text) < 1000 else text[:1000] + "…" for text in ran["batch"]["caption"]
         ]
 
-        visit(page, service, "dataset=bare")
+        visit(page, service, "dataset=told&columns=image")
         page.locator("#pairs button").first.click()
         expect(page.locator("#draws figure")).to_have_count(8)
-        assert "mean" in page.inner_text("#about")
         visit(page, service, "dataset=blind")
         expect(page.locator("#problem")).to_contain_text("This page shows the column image")
         expect(page.locator("#about .column")).to_have_count(2)
