@@ -25,6 +25,7 @@ from batchwell_service.store.store import Store
 from tests.support.data import digests, put, random_split, snapshot
 from tests.support.files import layouts
 from tests.support.files.layouts import encode, write
+from tests.support.importing import read_back, values_of
 from tests.support.processes import COMMAND, environment, run_cli
 
 COLOUR = {"train": random_split(10, (3, 32, 32)), "test": random_split(5, (3, 32, 32))}
@@ -221,7 +222,11 @@ for fatal in itertools.count():
 
 @pytest.mark.slow
 def test_sigkill_at_any_point_leaves_the_old_or_the_new(take_in, folder, tmp_path):
-    layouts.npz(folder, COLOUR)
+    masks = np.arange(12, dtype=np.uint8).reshape(3, 2, 2)
+    for number, mask in enumerate(masks):
+        write(folder / f"images/{number}.png", encode(~mask))
+        write(folder / f"images/{number}.txt", f"caption {number}")
+        write(folder / f"masks/{number}.png", encode(mask))
     source = shutil.make_archive(tmp_path / "data", "zip", folder)
     new, old = take_in(folder).fingerprint, put(tmp_path / "old", "mine", GREY)
     subprocess.run(
@@ -233,6 +238,10 @@ def test_sigkill_at_any_point_leaves_the_old_or_the_new(take_in, folder, tmp_pat
         assert np.array_equal(
             Store(home).open("mine", old).split("test").column("image").values, GREY["test"][0]
         )
+        if outcomes[-1] == new:
+            stored = read_back(home, "mine")
+            assert values_of(stored, "caption") == ["caption 0", "caption 1", "caption 2"]
+            assert np.array_equal(values_of(stored, "segmentation"), masks)
         put(home, "next", GREY)
         assert len(list(home.glob("datasets/mine/version-*"))) == len({old, outcomes[-1]})
         assert [path.name for path in (home / ".scratch").iterdir()] in ([], ["store.lock"])

@@ -29,11 +29,11 @@ TREES = [
         "--class-depth 3",
         "train:abbey train:alley/in train:barn",
     ),
-    ("images/0.png masks/0.png", "kinds of file", "--exclude masks --class-depth 0", "train: -"),
+    ("images/0.png gt/0.png", "kinds of file", "--exclude gt --class-depth 0", "train: -"),
     (
-        "JPEGImages/0.png SegmentationClass/0.png",
+        "JPEGImages/0.png SegmentationObject/0.png",
         "kinds of file",
-        "--exclude SegmentationClass --class-depth 0",
+        "--exclude SegmentationObject --class-depth 0",
         "train: -",
     ),
     (

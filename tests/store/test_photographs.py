@@ -311,10 +311,10 @@ def test_large_images_after_many_small_ones_come_in_order_and_in_bounded_runs(fo
     ]
     decoder = decoding.FileDecoder(decoding.Shaping(), decoding.PixelFlags(), False, 2)
     runs = list(decoder.runs(lambda: iter(encoded)))
-    assert [(file.label, each.levels.shape[1]) for run in runs for file, each in run] == list(
+    assert [(file.label, each.image.levels.shape[1]) for run in runs for file, each in run] == list(
         enumerate(sides)
     )
-    assert max(sum(each.levels.nbytes for _, each in run) for run in runs) < 32 << 20
+    assert max(sum(each.nbytes for _, each in run) for run in runs) < 32 << 20
 
 
 def test_a_list_is_checked_against_every_shape_of_the_selection(engine, tmp_path, folder):

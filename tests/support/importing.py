@@ -3,6 +3,7 @@
 import shlex
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from batchwell import InvalidInput
@@ -23,6 +24,22 @@ def read_back(home, name):
         for name, each in dataset.splits.items()
     }
     return SimpleNamespace(**splits, **vars(dataset.manifest.info(name)))
+
+
+def values_of(stored, name, split="train"):
+    """Return a column's checked values: text, or lists of it, masks, or rows of one size."""
+    column, kind = getattr(stored, split).column(name), stored.columns[name]
+    column.check(samples := np.arange(stored.splits[split]))
+    if kind.kind == "text":
+        spans = zip(*column.strings(samples), strict=True)
+        texts = [[column.joined(np.array([a + n])).decode() for n in range(b)] for a, b in spans]
+        return texts if kind.variants > 1 else [each for (each,) in texts]
+    if kind.kind != "mask":
+        return list(column.values)
+    masks = [np.empty(shape, np.int64) for shape in column.shapes(samples)]
+    for sample, mask in enumerate(masks):
+        column.decode(sample, mask.reshape(-1))
+    return masks
 
 
 def run_import(home, path, flags="", name="mine"):

@@ -54,6 +54,13 @@ def import_(
     image_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="The column, array or member of images.")
     ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=SUBPATH[:KIND]",
+            help="A column of each image's partner: an image, a mask or an array. Repeatable.",
+        ),
+    ] = None,
     exclude: Annotated[
         list[str] | None,
         typer.Option(metavar="PATTERN", help="Files or folders to leave out. Repeatable."),
@@ -103,6 +110,7 @@ def import_(
     options: dict[str, Any] = {
         "layout": layout,
         "splits": split or (),
+        "columns": column or (),
         "labels": labels or (),
         "label_column": label_column,
         "class_depth": class_depth,

@@ -12,7 +12,7 @@ from PIL import Image, ImageFile
 from batchwell.errors import InvalidInput
 from batchwell_service.decoders.bands import Bands
 from batchwell_service.decoders.jpeg_end import with_end_marker
-from batchwell_service.decoders.pillow import BadImage, blaming, decode_page, open_image
+from batchwell_service.decoders.pillow import BadImage, blaming, decode_page, open_image, orientation_of
 from batchwell_service.decoders.sixteen_bits import wide_bands
 from batchwell_service.decoders.tiff import TiffPage, tiff_pages
 
@@ -33,16 +33,17 @@ class Page(NamedTuple):
     file: str | bytes | None = None  # one that `pillow.decode` gives this image for
     highest: int | None = None  # its highest level, if it was taken for 16 bits on no one's word
     flags: tuple[str, ...] = ()  # the fields of `PixelFlags` that decided something
+    orientation: int = 1  # by which it was turned
 
 
 def read_pages(
     data: str | bytes, name: str, mode: str, flags: PixelFlags
 ) -> Generator[Page, None, None]:
     """Yield the images of a path, or of a file's bytes, as L or RGB."""
-    with blaming(name), _open(data) as file:
+    with blaming(name), open_data(data) as file:
         tiff = tiff_pages(file)
         image = None if tiff else open_image(file)
-        numbers = _frame_numbers(image) if image else list(range(len(tiff)))
+        numbers = frame_numbers(image) if image else list(range(len(tiff)))
         if len(numbers) > 1 and not flags.pages:
             raise InvalidInput(
                 f"{name} has {len(numbers):,} pages or frames: give --pages all to make each a "
@@ -59,13 +60,15 @@ def read_pages(
             elif image:
                 image.seek(number)
                 page = _frame(image, file, data, title, mode, flags)
+            turn = orientation_of(image) if image and not tiff else tiff[number].orientation
+            page = page._replace(orientation=turn)
             yield page._replace(file=None, flags=(*page.flags, "pages")) if several else page
 
 
 def has_colour(data: str | bytes, name: str, flags: PixelFlags) -> bool:
     """Whether the file is in colour and can be decoded. A grey one costs only its header."""
     with suppress(BadImage):
-        with blaming(name), _open(data) as file:
+        with blaming(name), open_data(data) as file:
             declared = _declares_colour(file, flags.pages == "all")
         if declared is not False:
             with closing(read_pages(data, name, "RGB", flags)) as pages:
@@ -81,7 +84,7 @@ def _declares_colour(file: BinaryIO, all_pages: bool) -> bool | None:
     if any(page.channels > 1 for page in pages):
         return True
     image = open_image(file)
-    if all_pages and (len(pages) > 1 or (image.format == "GIF" and _frame_numbers(image)[1:])):
+    if all_pages and (len(pages) > 1 or (image.format == "GIF" and frame_numbers(image)[1:])):
         return None
     if image.mode in ("P", "PA"):
         palette = image.getpalette() or []
@@ -90,11 +93,11 @@ def _declares_colour(file: BinaryIO, all_pages: bool) -> bool | None:
     return Image.getmodebase(image.mode) != "L" and all(t[3] != "LA;16B" for t in image.tile)
 
 
-def _open(data: str | bytes) -> BinaryIO:
+def open_data(data: str | bytes) -> BinaryIO:
     return io.BytesIO(data) if isinstance(data, bytes) else Path(data).open("rb")
 
 
-def _frame_numbers(image: Any) -> list[int]:
+def frame_numbers(image: Any) -> list[int]:
     if image.format != "MPO":
         return list(range(getattr(image, "n_frames", 1)))
     # A camera's JPEG may also hold previews, or maps of depth or gain. Stereo views are frames.

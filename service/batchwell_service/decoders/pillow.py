@@ -77,6 +77,14 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 
+def orientation_of(image: Image.Image) -> int:
+    """Return how EXIF says to turn an image, or 1."""
+    with suppress(Exception):
+        if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _TURNS:
+            return int(orientation)
+    return 1
+
+
 def as_levels(image: Image.Image) -> NDArray:
     """Return an L or RGB image as a CHW array."""
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)

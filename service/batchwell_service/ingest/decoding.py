@@ -1,49 +1,35 @@
 """Decodes image files on all cores, in order, with a bounded number under way."""
 
-import io
 import multiprocessing
 import os
 import signal
 import threading
 import warnings
-import zlib
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, suppress
 from itertools import groupby, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from batchwell._core.arrays import NDArray
-from batchwell.errors import BatchwellError, InvalidInput, TooLarge
-from batchwell_service.decoders.kept import choose_decoder
-from batchwell_service.decoders.pages import Page, PixelFlags, has_colour, read_pages
-from batchwell_service.decoders.pillow import BadImage, as_levels, blaming, ignore_warnings
+from batchwell._core.schema import IMAGE
+from batchwell.errors import BatchwellError, InvalidInput
+from batchwell_service.decoders.pages import PixelFlags, has_colour
+from batchwell_service.decoders.pillow import BadImage, ignore_warnings
+from batchwell_service.ingest.columns.rows import ImageValue
+from batchwell_service.ingest.samples import Decoded, Rules, decode_sample
 from batchwell_service.ingest.shaping import Shaping
-from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Encoded
-from batchwell_service.store.columns.image import KeptFile
+from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Encoded, Partner
 
 _TASK_IMAGES = 256
-_MAX_FILE_LEVELS = 1 << 30  # all the pages of a file are held at once
 
 
 class MixedSizes(InvalidInput):
-    """The images cannot go into one array."""
-
-
-class Decoded(NamedTuple):
-    """An image's CHW levels, and its file if that is to be kept."""
-
-    levels: NDArray
-    kept: KeptFile | None
-    size: tuple[int, int]  # its width and height before it was shaped
-    highest: int | None  # these two are its `Page`'s
-    flags: tuple[str, ...]
+    """The images of the column that it names cannot go into one array."""
 
 
 Result = list[Decoded] | BatchwellError  # of a file
@@ -53,12 +39,23 @@ Task = tuple[list[Encoded], Future[list[Result]]]
 class FileDecoder:
     """Decodes a source's image files, and notes those that it skips."""
 
-    def __init__(self, shaping: Shaping, flags: PixelFlags, skip_bad: bool, workers: int) -> None:
+    def __init__(
+        self,
+        shaping: Shaping,
+        flags: PixelFlags,
+        skip_bad: bool,
+        workers: int,
+        kept: Collection[str] = (),
+    ) -> None:
         self.shaping, self._flags, self._skip_bad, self._workers = shaping, flags, skip_bad, workers
+        self.kept, self._modes = kept, dict[str, str]()
         self.skipped: list[str] = []  # why, for each file
         self._applied = shaping  # with CelebA's defaults, if they were used
         self._used_flags: set[str] = set()
-        self._brightest: tuple[int, str] | None = None  # of the 16-bit files that declare no depth
+        # For each column, of the 16-bit files that declare no depth.
+        self._brightest: dict[str, tuple[int, str]] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}  # of each column of images
+        self._first_arrays: dict[tuple[str, str], tuple[str, str]] = {}  # by split and column
 
     def provenance(self) -> dict[str, object]:
         """Return the flags that changed the levels, after the files have been decoded."""
@@ -75,38 +72,61 @@ class FileDecoder:
         """Yield the good files' images in order, a few MiB at a time."""
         with warnings.catch_warnings():
             ignore_warnings()
-            colour = any(has_colour(file.data, file.name, self._flags) for file in images())
-            with closing(self._decode_all(images(), "RGB" if colour else "L")) as tasks:
+            with closing(self._decode_all(self._with_modes(images))) as tasks:
                 for files, results in tasks:
                     yield list(self._good(files, results))
         self._check_depth()
 
     def chunks(self, images: Callable[[], Iterator[Encoded]]) -> Generator[Chunk, None, None]:
         """Yield the images as arrays, or raise `MixedSizes`."""
-        shape = None
         with closing(self.runs(images)) as runs:
             for run in runs:
                 for split, pairs in groupby(run, lambda pair: pair[0].split):
                     files, decoded = zip(*pairs, strict=True)
-                    if shape is None:
-                        shape = decoded[0].levels.shape
-                        self._applied = self.shaping.fitted(*decoded[0].size)
-                    if any(each.levels.shape != shape for each in decoded):
-                        raise MixedSizes
                     labels = np.array([file.label for file in files])
-                    levels = np.stack([each.levels for each in decoded])
-                    yield Chunk(split, levels, labels, [file.others for file in files])
+                    levels = np.stack([each.image.levels for each in decoded])
+                    yield Chunk(split, levels, labels, list(map(row_of, files, decoded)))
+
+    def _with_modes(self, images: Callable[[], Iterator[Encoded]]) -> Iterator[Encoded]:
+        """Settle whether a column is grey or RGB before the first of its files passes."""
+        for file in images():
+            for column in _image_files(file).keys() - self._modes.keys():
+                own = filter(None, (_image_files(each).get(column) for each in images()))
+                colour = any(has_colour(each.data, each.name, self._flags) for each in own)
+                self._modes[column] = "RGB" if colour else "L"
+            yield file
+
+    def _admit(self, file: Encoded, sample: Decoded) -> None:
+        if not self._shapes:
+            self._applied = self.shaping.fitted(*sample.size)
+        for column, value in {IMAGE: sample.image, **sample.partners}.items():
+            source = file.others.get(column)
+            name = source.name if isinstance(source, Partner) else file.name
+            if isinstance(value, ImageValue):
+                self._used_flags.update(value.flags)
+                if value.highest is not None:
+                    brightest = self._brightest.get(column, (0, ""))
+                    self._brightest[column] = max(brightest, (value.highest, name))
+                differs = self._shapes.setdefault(column, value.levels.shape) != value.levels.shape
+                if differs and not (value.kept or self.shaping.ops):
+                    raise MixedSizes(column)
+            elif isinstance(value, np.ndarray):
+                kind = f"{value.dtype} {value.shape}"
+                first = self._first_arrays.setdefault((file.split, column), (kind, name))
+                if kind != first[0]:
+                    raise InvalidInput(
+                        f"{name} is {kind}, and {first[1]} is {first[0]}: give all of {column} one "
+                        "shape and dtype"
+                    )
 
     def _good(
         self, files: list[Encoded], results: list[Result]
     ) -> Iterator[tuple[Encoded, Decoded]]:
         for file, result in zip(files, results, strict=True):
             if isinstance(result, list):
-                for page in result:
-                    self._used_flags.update(page.flags)
-                    if page.highest is not None:
-                        self._brightest = max(self._brightest or (0, ""), (page.highest, file.name))
-                    yield file, page
+                for sample in result:
+                    self._admit(file, sample)
+                    yield file, sample
             elif not isinstance(result, BadImage):
                 raise result
             elif self._skip_bad:
@@ -116,21 +136,24 @@ class FileDecoder:
 
     def _check_depth(self) -> None:
         """A camera's 12 bits in 16-bit files would become the levels 0..15."""
-        if self._brightest and (bits := self._brightest[0].bit_length()) < 16:
-            highest, name = self._brightest
-            raise InvalidInput(
-                f"the 16-bit files declare no depth, and their highest level is only {highest:,}, "
-                f"in {name}: give --bits {max(bits, 8)} if the levels have that many bits, or "
-                "--bits 16 if the images are that dark"
-            )
+        for highest, name in self._brightest.values():
+            if (bits := highest.bit_length()) < 16:
+                raise InvalidInput(
+                    "the 16-bit files declare no depth, and their highest level is only "
+                    f"{highest:,}, in {name}: give --bits {max(bits, 8)} if the levels have that "
+                    "many bits, or --bits 16 if the images are that dark"
+                )
+
+    def _rules(self) -> Rules:
+        return Rules(self.shaping, self._flags, {**self._modes}, self.kept)
 
     def _decode_all(
-        self, files: Iterator[Encoded], mode: str
+        self, files: Iterator[Encoded]
     ) -> Generator[tuple[list[Encoded], list[Result]], None, None]:
         # The first are decoded here: they give the size of a task, and may be all that there is.
         per_task = 1
         for count, file in enumerate(files):
-            yield [file], (results := _decode_task([file], mode, self.shaping, self._flags))
+            yield [file], (results := _decode_task([file], self._rules()))
             if count >= _TASK_IMAGES:
                 per_task = _images_per_task(results)
                 break
@@ -140,7 +163,7 @@ class FileDecoder:
         under_way: deque[Task] = deque()
 
         def start(task: list[Encoded]) -> Task:
-            return task, pool.submit(_decode_task, task, mode, self.shaping, self._flags)
+            return task, pool.submit(_decode_task, list(map(_only_files, task)), self._rules())
 
         try:
             while (task := list(islice(files, per_task))) or under_way:
@@ -158,6 +181,24 @@ class FileDecoder:
             pool.shutdown(cancel_futures=True)
 
 
+def row_of(file: Encoded, decoded: Decoded) -> dict[str, Any]:
+    return {**file.others, **decoded.partners}
+
+
+def _image_files(file: Encoded) -> dict[str, Encoded | Partner]:
+    partners = _partners(file).items()
+    return {IMAGE: file, **{column: each for column, each in partners if each.kind == "image"}}
+
+
+def _partners(file: Encoded) -> dict[str, Partner]:
+    return {column: each for column, each in file.others.items() if isinstance(each, Partner)}
+
+
+def _only_files(file: Encoded) -> Encoded:
+    """Plain values need not travel to a worker."""
+    return file._replace(others=_partners(file)) if file.others else file
+
+
 def _images_per_task(results: list[Result]) -> int:
     return max(
         1, min(_TASK_IMAGES, len(results) * CHUNK_BYTES // (sum(map(_nbytes, results)) or 1))
@@ -165,54 +206,21 @@ def _images_per_task(results: list[Result]) -> int:
 
 
 def _nbytes(result: Result) -> int:
-    return sum(page.levels.nbytes for page in result) if isinstance(result, list) else 0
+    return sum(sample.nbytes for sample in result) if isinstance(result, list) else 0
 
 
-def _decode_task(
-    files: list[Encoded], mode: str, shaping: Shaping, flags: PixelFlags
-) -> list[Result]:
+def _decode_task(files: list[Encoded], rules: Rules) -> list[Result]:
     """Decode the files, or only the first of them if they prove far larger than those before."""
     results: list[Result] = []
     nbytes = 0
     for file in files:
         try:
-            results.append(_decode_file(file, mode, shaping, flags))
+            results.append(decode_sample(file, rules))
         except BatchwellError as error:
             results.append(error)
         if (nbytes := nbytes + _nbytes(results[-1])) > 3 * CHUNK_BYTES:
             break
     return results
-
-
-def _decode_file(file: Encoded, mode: str, shaping: Shaping, flags: PixelFlags) -> list[Decoded]:
-    data, decoded, nbytes = file.data, [], 0
-    if shaping.keep_files and isinstance(data, str):  # read once, so that what is kept was decoded
-        with blaming(file.name):
-            data = Path(data).read_bytes()
-    with closing(read_pages(data, file.name, mode, flags)) as pages:
-        for page in pages:
-            levels, kept = as_levels(page.image), None
-            if shaping.keep_files:
-                levels, kept = np.ascontiguousarray(levels), _kept(page, levels)
-            else:
-                levels = shaping.apply(levels, page.name)
-            decoded.append(Decoded(levels, kept, page.image.size, page.highest, page.flags))
-            if (nbytes := nbytes + levels.nbytes) > _MAX_FILE_LEVELS:
-                raise TooLarge(
-                    f"{file.name}'s pages are past the limit of 1 GiB of levels: split the file, "
-                    "or shrink them with --size"
-                )
-    return decoded
-
-
-def _kept(page: Page, levels: NDArray) -> KeptFile:
-    """Where the service would read the file otherwise, a PNG of the levels takes its place."""
-    pixels = np.ascontiguousarray(levels.transpose(1, 2, 0))
-    if not isinstance(data := page.file, bytes):
-        bare = Image.frombytes(page.image.mode, page.image.size, pixels.tobytes())  # no metadata
-        bare.save(png := io.BytesIO(), "PNG", compress_level=1)
-        data = png.getvalue()
-    return KeptFile(data, choose_decoder(data, levels), zlib.crc32(pixels.data))
 
 
 def _pool(workers: int) -> Executor:

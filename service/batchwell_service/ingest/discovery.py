@@ -15,6 +15,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from batchwell.errors import InvalidInput
+from batchwell_service.ingest.columns.partners import Partners
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX, Unpacker, without_archive_suffix
 from batchwell_service.ingest.layouts import LAST_RESORT, all_layouts, layouts_for
 from batchwell_service.ingest.published import CATALOGUE, owner_of
@@ -27,6 +28,7 @@ from batchwell_service.ingest.source.tree import (
     folder_of,
     folders_above,
     folders_holding,
+    name_of,
 )
 from batchwell_service.ingest.source.unused_files import first_few
 
@@ -59,12 +61,15 @@ def discover(
         tree, unpackers = replace(everything, files=files), dict[str, Unpacker]()
         others = set(everything.files).difference(files)
         for depth in range(_ARCHIVE_DEPTH + 1):
-            chosen, archives = _as_chosen(tree), list[str]()
+            partners = Partners(tree, chosen) if (chosen := _as_chosen(tree)) else None
+            packed, archives = _archives_of_columns(tree), list[str]()
             if depth < _ARCHIVE_DEPTH:
-                archives = _archives_to_unpack(chosen) if chosen else tree.find(_ARCHIVE)
-            if chosen and (read := _recognise(chosen, with_last_resort=not archives)):
+                archives = _archives_to_unpack(partners.tree) if partners else tree.find(_ARCHIVE)
+                archives = sorted({*archives, *packed})
+            waits = bool(flags.columns and archives)
+            if partners and not waits and (read := _recognise(partners.tree, not archives)):
                 exclusions.check_each_matched()
-                return *read, sorted([*tree.files, *others])
+                return partners.added_to(*read), read[1], sorted([*tree.files, *others])
             if not archives:
                 break
             tree = _with_archives_unpacked(tree, archives, unpackers, others)
@@ -169,6 +174,16 @@ def _archives_to_unpack(tree: FileTree) -> list[str]:
         # As in ImageNet's train/, which has a tar for each class.
         or (split_of_path(folder_of(archive)) and folder_of(archive) not in filled)
     ]
+
+
+def _archives_of_columns(tree: FileTree) -> list[str]:
+    """Return those that a subpath of `--column` names or leads through, unless they are unpacked."""
+    archives, packed = tree.find(_ARCHIVE) if tree.flags.columns else [], []
+    for flag in tree.flags.columns:
+        if (under := files_under(flag.subpath, tree.files)).keys() <= set(archives):
+            parts = set(map(without_archive_suffix, flag.subpath.split("/")))
+            packed += under or (a for a in archives if without_archive_suffix(name_of(a)) in parts)
+    return packed
 
 
 def _with_archives_unpacked(

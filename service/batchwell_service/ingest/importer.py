@@ -2,17 +2,19 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput
 from batchwell.version import __version__
 from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.decoders.pages import PixelFlags
 from batchwell_service.ingest.columns.rows import write_rows
-from batchwell_service.ingest.decoding import FileDecoder, MixedSizes
+from batchwell_service.ingest.decoding import FileDecoder, MixedSizes, row_of
 from batchwell_service.ingest.oddities import Tally, check_official
 from batchwell_service.ingest.published import canonical
 from batchwell_service.ingest.reading import as_text, read_source
@@ -81,10 +83,10 @@ def _build(
         if not (ops or keep_files):
             shaping = shaping._replace(celeba=name == "celeba" or contents.layout == "CelebA")
 
-        def build(shaping: Shaping) -> Built:
+        def build(shaping: Shaping, kept: set[str]) -> Built:
             bar.reset(contents.count)
             tally = Tally()
-            decoder = FileDecoder(shaping, pixels, skip_bad, workers or usable_cores())
+            decoder = FileDecoder(shaping, pixels, skip_bad, workers or usable_cores(), kept)
             writer = DatasetWriter(built, dry)
             for count in _write(contents, decoder, writer, tally):
                 bar.update(count)
@@ -103,11 +105,14 @@ def _build(
             check_official(name, path, manifest)
             return Built(manifest, tally)
 
-        try:
-            return build(shaping)
-        except MixedSizes:  # which usually shows within the first few files
-            shutil.rmtree(built)
-            return build(Shaping(keep_files=True))
+        kept = set[str]()
+        while True:
+            try:
+                return build(shaping, kept)
+            except MixedSizes as mixed:  # which usually shows within the first few files
+                shutil.rmtree(built)
+                kept.add(str(mixed))
+                shaping = Shaping(keep_files=True) if IMAGE in kept else shaping
 
 
 def _write(
@@ -119,15 +124,16 @@ def _write(
         raise InvalidInput(
             f"--keep-files: {contents.layout} holds arrays, not image files: leave it out"
         )
-    if shaping.keep_files and (fault := decoder_fault()):
+    if (shaping.keep_files or decoder.kept) and (fault := decoder_fault()):
         raise InvalidInput(f"the files cannot be kept, since {fault}")
     if contents.images and (shaping.ops or shaping.keep_files):
         for run in decoder.runs(contents.images):
-            for file, (levels, kept, *_) in run:
-                writer.add_image(file.split, levels, file.label, kept)
-                write_rows(writer, file.split, [file.others], contents.place_names)
+            for file, sample in run:
+                writer.add_image(file.split, sample.image.levels, file.label, sample.image.kept)
                 tally.add_labels(file.split, [file.label])
-                tally.add_levels(levels)
+                tally.add_levels(sample.image.levels)
+            for split, pairs in groupby(run, lambda pair: pair[0].split):
+                write_rows(writer, split, [row_of(*pair) for pair in pairs], contents.place_names)
             yield len(run)
         return
     first = None

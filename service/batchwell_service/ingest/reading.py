@@ -12,7 +12,7 @@ from batchwell_service.ingest.oddities import Labels, Tally, check_labels, check
 from batchwell_service.ingest.published import CATALOGUE, canonical
 from batchwell_service.ingest.source import unused_files
 from batchwell_service.ingest.source.contents import Contents
-from batchwell_service.ingest.source.flags import Flags, parse_splits
+from batchwell_service.ingest.source.flags import Flags, parse_column, parse_splits
 from batchwell_service.ingest.source.relabelling import (
     with_classes_of,
     with_classes_renamed,
@@ -44,6 +44,7 @@ class Reading:
         flags = self.tree.flags
         facts = {
             "labels": unused_files.first_few(self.contents.labelled_by),
+            "paired": "; ".join(self.contents.paired),
             "classes_from": flags.classes_from,
             "renamed": ", ".join(flags.rename_class),
             "excluded": ", ".join(flags.exclude),
@@ -75,10 +76,10 @@ class Reading:
 
 
 def read_source(
-    store: Store, name: str, path: Path, scratch: Path, splits: Sequence[str] = (), **others: Any
+    store: Store, name: str, path: Path, scratch: Path, splits: Sequence[str] = (), columns: Sequence[str] = (), **others: Any
 ) -> Reading:
-    """`splits` has each `--split` as it was typed, and `others` are fields of `Flags`."""
-    flags = Flags(*parse_splits(splits, path), **others)
+    """`splits` and `columns` have those flags as typed, and `others` are fields of `Flags`."""
+    flags = Flags(*parse_splits(splits, path), [parse_column(c, path) for c in columns], **others)
     other_classes = _classes_of(store, flags.classes_from) if flags.classes_from else None
     contents, tree, files = discover(name, path, scratch, flags)
     if flags.label_column and not contents.labelled_by and not flags.unlabelled:

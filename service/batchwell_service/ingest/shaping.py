@@ -1,5 +1,6 @@
 """`--crop`, `--size` and `--ops`. Every layout goes through the same calls, so they agree."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from batchwell_service.decoders.pillow import MAX_IMAGE_PIXELS, BadImage
 from batchwell_service.engine.kernels.images import SLACK, Images
 from batchwell_service.engine.ops.geometry.resize import resize
 from batchwell_service.engine.ops.pipeline import pipeline_for
+from batchwell_service.ingest.mask_shaping import moved, nearest
 
 _CELEBA_SIZE, _CELEBA_CROP, _CELEBA_SIDE = (178, 218), (40, 15, 148, 148), 64
 
@@ -22,6 +24,11 @@ class Shaping(NamedTuple):
     celeba: bool = False  # whether images of CelebA's size take its defaults
     ops: str | None = None
     keep_files: bool = False
+
+    @property
+    def counts_pixels(self) -> bool:
+        """Whether it may take other parts of two images that differ only in scale."""
+        return bool(self.crop or (self.ops and pipeline_for(self.ops).moves))
 
     def fitted(self, width: int, height: int) -> "Shaping":
         if self.celeba and (width, height) == _CELEBA_SIZE:
@@ -37,6 +44,17 @@ class Shaping(NamedTuple):
                 raise BadImage(f"{name}: --{error}") from None
             except InvalidInput as error:
                 raise InvalidInput(f"{name}: --{error}") from None
+        return self._cropped_and_sized(levels, name, _resized)
+
+    def apply_to_mask(self, ids: NDArray, name: str) -> NDArray:
+        """Return what becomes of an (H,W) mask, after its image has passed."""
+        for operation in pipeline_for(self.ops).operations:
+            ids = moved(ids, operation)
+        return np.asarray(self._cropped_and_sized(ids[None], name, nearest)[0])
+
+    def _cropped_and_sized(
+        self, levels: NDArray, name: str, resized: Callable[[NDArray, int, int], NDArray]
+    ) -> NDArray:
         _, rows, columns = levels.shape
         size, crop, *_ = self.fitted(columns, rows)
         if crop:
@@ -52,7 +70,7 @@ class Shaping(NamedTuple):
             if width * height > MAX_IMAGE_PIXELS:
                 raise TooLarge(f"--size {size} makes {name} {width}x{height}, past the pixel limit")
             left, top = round((width - size) / 2), round((height - size) / 2)
-            levels = _resized(levels, height, width)[:, top : top + size, left : left + size]
+            levels = resized(levels, height, width)[:, top : top + size, left : left + size]
         return levels.copy("K") if size or crop else levels  # a view would keep the whole image
 
     def apply_to_arrays(self, images: NDArray, name: str) -> NDArray:

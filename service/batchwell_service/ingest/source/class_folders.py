@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from itertools import combinations
 
+from batchwell._core.schema import DEFAULT_COLUMNS, SEGMENTATION, column_name
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.source.classes import are_sentences
+from batchwell_service.ingest.source.flags import ColumnFlag
 from batchwell_service.ingest.source.folders import Folder
 from batchwell_service.ingest.source.split_names import split_named, split_within, words_of
 from batchwell_service.ingest.source.tree import FileTree, name_of
@@ -53,9 +55,12 @@ def _other_reading(names: Sequence[str], folders: Sequence[Folder]) -> str | Non
     if 3 * sum(bool(split_within(name)) + bool(split_named(name)) for name in names) > len(names):
         return "splits: give --split NAME=SUBPATH for each"
     if kinds := [name for name in names if _KIND_OF_FILE(" ".join(words_of(name)))]:
-        return f"kinds of file, as images and masks are: {_leaving_out(kinds[-1])}"
+        name = max(reversed(kinds), key=lambda name: not name.lower().endswith(("images", "imgs")))
+        flag = ColumnFlag(SEGMENTATION, name, "mask")
+        return f"kinds of file, as images and masks are: {_pairing_or_leaving_out(flag)}"
     if _are_paired(names, folders):
-        return f"the halves of pairs, with the same file names: {_leaving_out(names[-1])}"
+        flag = ColumnFlag(column_name(names[-1].lower(), DEFAULT_COLUMNS), names[-1], "image")
+        return f"the halves of pairs, with the same file names: {_pairing_or_leaving_out(flag)}"
     if are_sentences(names):
         return "captions: --class-depth 0 gives no labels"
     if all(len(name) <= 2 for name in names) and all(map(_is_index_letter, folders)):
@@ -66,8 +71,11 @@ def _other_reading(names: Sequence[str], folders: Sequence[Folder]) -> str | Non
     return None
 
 
-def _leaving_out(name: str) -> str:
-    return f"leave out the unwanted ones, as with {excluding(name)}, and give --class-depth 0"
+def _pairing_or_leaving_out(flag: ColumnFlag) -> str:
+    return (
+        f"make a column of each but one, as with {flag}, or leave out the unwanted ones, as with "
+        f"{excluding(flag.subpath)}, and give --class-depth 0"
+    )
 
 
 def _is_index_letter(folder: Folder) -> bool:

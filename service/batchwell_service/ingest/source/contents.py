@@ -8,11 +8,13 @@ from batchwell._core.arrays import NDArray
 
 CHUNK_BYTES = 8 << 20
 
+PartnerKind = Literal["image", "mask", "array"]
+
 
 class Partner(NamedTuple):
     """A file that belongs to a sample, and has yet to be decoded."""
 
-    kind: Literal["image", "mask", "array"]
+    kind: PartnerKind
     name: str  # for messages
     data: str | bytes  # a path, or the file's bytes
 
@@ -51,6 +53,7 @@ class Contents:
     class_names: Sequence[str] = ()
     notes: Sequence[str] = ()  # each changes no result. A doubt is raised, as InvalidInput
     labelled_by: Sequence[str] = ()  # the tables or columns that were taken for the labels
+    paired: Sequence[str] = ()  # which files beside the images gave which column
     image_column: str | None = None  # `--image-column`, if the layout has followed it
     # With `images`, how many there are of each split and label, so that doubts precede decoding.
     label_counts: Mapping[tuple[str, int], int] | None = None

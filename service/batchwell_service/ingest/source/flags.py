@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.archives import without_archive_suffix
+from batchwell_service.ingest.source.contents import PartnerKind
 from batchwell_service.store.files import check_name
 
 _DEEPEST_WRAPPING = 16
@@ -23,12 +24,25 @@ class Choice(NamedTuple):
     root: str  # the folder that the flag's subpath led to
 
 
+class ColumnFlag(NamedTuple):
+    """One `--column`."""
+
+    name: str
+    subpath: str
+    kind: PartnerKind | None = None
+
+    def __str__(self) -> str:
+        kind = f":{self.kind}" if self.kind else ""
+        return f"--column {shlex.quote(f'{self.name}={self.subpath}{kind}')}"
+
+
 @dataclass(frozen=True)
 class Flags:
     """The flags of `batchwell import`. `--split` gives `only_split` or `subpaths`."""
 
     only_split: str | None = None
     subpaths: Sequence[tuple[str, str]] = ()  # pairs of a split and a subpath
+    columns: Sequence[ColumnFlag] = ()
     layout: str | None = None
     labels: Sequence[Path] = ()  # tables
     label_column: str | None = None
@@ -65,6 +79,18 @@ def parse_splits(flags: Sequence[str], path: Path) -> tuple[str | None, list[tup
             )
         subpaths.append((split, within(path, Path(subpath))))
     return None, subpaths
+
+
+def parse_column(flag: str, path: Path) -> ColumnFlag:
+    name, _, rest = flag.partition("=")
+    subpath, colon, word = rest.rpartition(":")
+    kind = next((each for each in get_args(PartnerKind) if colon and word == each), None)
+    subpath = subpath if kind else rest
+    if not (name and subpath) or (colon and not kind and word.isalpha()):
+        raise InvalidInput(
+            f"--column {flag}: give NAME=SUBPATH, and perhaps :image, :mask or :array after it"
+        )
+    return ColumnFlag(name, within(path, Path(subpath)), kind)
 
 
 def within(path: Path, subpath: Path) -> str:

@@ -60,11 +60,14 @@ def arrange(tree: FileTree, notes: list[str]) -> list[Folder]:
     classes = {root: _classes(root, held[root.path], depth, notes) for root in roots}
     in_train = {name for root in roots if root.split == "train" for name in classes[root]}
     real_classes = in_train if len(in_train) > 1 else set()
+    no_class = _NO_CLASS - real_classes
+    if tree.flags.columns and len(names := {name for each in classes.values() for name in each}) == 1:
+        no_class |= names  # the half of each pair that `--column` has left
     arranged = []
     for root, found in classes.items():
         if depth is None:
             _check_nesting(root.path, found)
-            if len(found) == 1 and found.keys() & _NO_CLASS - real_classes:
+            if len(found) == 1 and found.keys() & no_class:
                 found[""] = found.popitem()[1]
         for name in sorted(found):
             for folder in sorted(found[name], key=lambda folder: folder[:-1]):

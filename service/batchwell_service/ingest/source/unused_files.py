@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
+from batchwell._core.schema import SEGMENTATION
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX, without_archive_suffix
+from batchwell_service.ingest.source.flags import ColumnFlag
 from batchwell_service.ingest.source.peeking import first_members, image_format, mentions_labels
 from batchwell_service.ingest.source.split_names import split_within
 from batchwell_service.ingest.source.tree import (
@@ -104,9 +106,11 @@ def check_no_mask_is_an_image(images: Collection[str]) -> None:
     if masks := [found for found in map(_MASK.fullmatch, _that_may_be_masks(images)) if found]:
         stems = {image.rpartition(".")[0] for image in images}
         for mask in (mask for mask in masks if mask[1] in stems):
+            pattern = f"*{mask[2]}*"
+            flag = ColumnFlag(SEGMENTATION, "*/" * mask[0].count("/") + pattern, "mask")
             raise InvalidInput(
                 f"{mask[0]} looks like a mask of the image beside it, and would be a sample of its "
-                f"own: give {excluding(f'*{mask[2]}*')}"
+                f"own: give {flag}, or {excluding(pattern)}"
             )
 
 

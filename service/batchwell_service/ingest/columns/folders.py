@@ -1,0 +1,135 @@
+"""Columns from a second folder: those that `--column` names, and the usual folders of masks."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from batchwell._core.schema import SEGMENTATION
+from batchwell.errors import InvalidInput
+from batchwell_service.decoders.masks import NoMask, read_masks
+from batchwell_service.decoders.pages import PixelFlags
+from batchwell_service.decoders.pillow import BadImage
+from batchwell_service.ingest.columns.found import Found, Values
+from batchwell_service.ingest.columns.pairing import pair
+from batchwell_service.ingest.source.contents import Partner, PartnerKind
+from batchwell_service.ingest.source.flags import ColumnFlag, files_under
+from batchwell_service.ingest.source.split_names import words_of
+from batchwell_service.ingest.source.tree import (
+    FileTree,
+    folder_of,
+    folders_holding,
+    is_image,
+    name_of,
+)
+from batchwell_service.ingest.source.unused_files import excluding, first_few
+
+_SAYS_MASK = re.compile("(mask|seg|segmentation|trimap|annotation)s?").fullmatch
+# A folder of masks, and the folder of images that it must lie beside.
+_USUAL = [
+    (re.compile(r"(.*/|)(masks)/", re.I), r"\1images/"),
+    (re.compile(r"(.*/|)(masks)/", re.I), r"\1imgs/"),
+    (re.compile(r"(.*/|)(masks)/([^/]+)/", re.I), r"\1\3/"),  # masks/val2017/ beside val2017/
+    (re.compile(r"(.*/|)(annotations)/(training|validation)/"), r"\1images/\3/"),
+    (re.compile(r"(.*/|)(SegmentationClass)/"), r"\1JPEGImages/"),
+]
+_PEEKED = 8
+
+
+def flagged(tree: FileTree) -> Iterator[Found]:
+    """Several flags with one name add to one column, as those of `--split` do to a split."""
+    by_name = defaultdict(list)
+    for flag in tree.flags.columns:
+        by_name[flag.name].append(flag)
+    for name, flags in by_name.items():
+        under = {flag: list(files_under(flag.subpath, tree.files)) for flag in flags}
+        files = {file for each in under.values() for file in each}
+        yield Found(name, files, partial(_read_flagged, tree, under), f"no --column {name}")
+
+
+def usual_masks(tree: FileTree, images: Collection[str]) -> Iterator[Found]:
+    """`images` are those that `--split` has left."""
+    matches = [
+        (match, beside)
+        for folder in folders_holding(tree.images)
+        for pattern, beside in _USUAL
+        if (match := pattern.fullmatch(folder))
+    ]
+    held = {folder.lower() for folder in folders_holding(images)} if matches else ()
+    roots = {
+        f"{match[1]}{match[2]}/": match[2]
+        for match, beside in matches
+        if match.expand(beside).lower() in held
+    }
+    if not roots:
+        return
+    files = [file for file in tree.images if _lies_in(roots, folder_of(file))]
+    name = min(roots.values())
+
+    def read(images: Sequence[str]) -> Values:
+        return _paired(tree, images, files, "mask", f"{name}/")
+
+    yield Found(SEGMENTATION, files, read, excluding(name))
+
+
+def _lies_in(roots: Collection[str], folder: str) -> bool:
+    return any(folder[: end.end()] in roots for end in re.finditer("/", folder))
+
+
+def _read_flagged(
+    tree: FileTree, under: dict[ColumnFlag, list[str]], images: Sequence[str]
+) -> Values:
+    kinds, files = set[PartnerKind](), dict[str, None]()
+    for flag, found in under.items():
+        pictures = list(filter(is_image, found))
+        arrays = [file for file in found if file.lower().endswith(".npy")]
+        kinds.add(kind := flag.kind or _kind(tree, flag, pictures, arrays))
+        if not (taken := {"image": pictures, "array": arrays, "mask": pictures or arrays}[kind]):
+            wanted = ".npy file" if kind == "array" else "image or .npy file"
+            raise InvalidInput(
+                f"{flag} names no {'image' if kind == 'image' else wanted}: give a folder within "
+                f"the source, which has {first_few(found or tree.files)}"
+            )
+        files.update(dict.fromkeys(taken))
+    if len(kinds) > 1:
+        raise InvalidInput(f"--column {flag.name} is {' and '.join(sorted(kinds))}: give one KIND")
+    values = _paired(tree, images, list(files), kind, ", ".join(each.subpath for each in under))
+    if not values.by_image:
+        raise InvalidInput(
+            f"{flag}: no file, such as {next(iter(files))}, has the path or the number of an "
+            f"image file{f', such as {images[0]}' if images else ''}: name them alike"
+        )
+    return values
+
+
+def _kind(tree: FileTree, flag: ColumnFlag, pictures: list[str], arrays: list[str]) -> PartnerKind:
+    choices: tuple[PartnerKind, ...] = ("image", "mask", "array")
+    if not (pictures and arrays):
+        if any(map(_SAYS_MASK, words_of(f"{flag.name} {name_of(flag.subpath)}"))):
+            return "mask"
+        if not pictures:
+            return "array" if arrays else "mask"
+        if not all(_could_be_mask(tree, file) for file in pictures[:_PEEKED]):
+            return "image"
+        choices = choices[:2]
+    ways = " or ".join(str(flag._replace(kind=kind)) for kind in choices)
+    raise InvalidInput(f"{flag}: its files, such as {pictures[0]}, leave the kind open: give {ways}")
+
+
+def _could_be_mask(tree: FileTree, file: str) -> bool:
+    try:
+        with suppress(BadImage):
+            list(read_masks(tree.location(file), file, PixelFlags(pages="first")))
+    except NoMask:
+        return False
+    return True
+
+
+def _paired(
+    tree: FileTree, images: Sequence[str], files: Sequence[str], kind: PartnerKind, origin: str
+) -> Values:
+    pairs, rule = pair(images, files, "leave one out with --exclude PATTERN")
+    partners = {image: Partner(kind, file, tree.location(file)) for image, file in pairs.items()}
+    used = set(pairs.values())
+    return Values(partners, used, f"{origin} {rule}", [file for file in files if file not in used])
