@@ -91,7 +91,8 @@ def test_yolos_boxes_and_a_readme_are_no_captions(take_in, folder):
     (folder / "readme.txt").unlink()
     write(folder / "a.txt", "0 0.5 0.5 0.25 1\r\n12 .1 1e-05 0.2 0.2\r\n")
     write(folder / "b.txt", "")
-    assert "caption" not in (stored := take_in(folder)).columns
+    stored = take_in(folder)
+    assert "caption" not in stored.columns
     assert_notes(stored, "leaves out a.txt, b.txt")
 
 
@@ -163,13 +164,13 @@ def test_coco_serves_every_caption_of_each_photograph_and_only_its_own(real_data
                 own = {a["caption"] for a in fields["annotations"] if a["image_id"] == image["id"]}
                 expected[pixels.tobytes()] = own
             columns = ["image", "segmentation"]
-            items = client.dataset("coco", split, columns=columns, transform=PILToTensor())
+            items = client.dataset("coco", split=split, columns=columns, transform=PILToTensor())
             photographs = []
             for image, mask in (items[n] for n in range(len(items))):
                 photographs.append(image.numpy().tobytes())
                 assert np.array_equal(mask, masks[photographs[-1]])
             options = {"columns": ["caption"], "augment": True, "shuffle": True, "seed": 1}
-            loader = client.loader("coco", split, batch_size=6, drop_last=False, **options)
+            loader = client.loader("coco", split=split, batch_size=6, drop_last=False, **options)
             for batch in (batch for _ in range(50) for batch in loader):
                 for index, caption in zip(batch.indices, batch.caption, strict=True):
                     served.setdefault(photographs[index], set()).add(caption)
@@ -196,7 +197,8 @@ USUAL = [
 @pytest.mark.parametrize("files", USUAL)
 def test_the_usual_folders_give_segmentation(take_in, folder, tmp_path, files, packed):
     names = plant(folder, files)
-    stored = take_in(shutil.make_archive(tmp_path / "all", "zip", folder) if packed else folder)
+    shutil.make_archive(tmp_path / "all", "zip", folder)
+    stored = take_in(tmp_path / "all.zip" if packed else folder)
     assert couples(stored, names) == in_twos(names)
     assert stored.class_names == (["cat", "dog"] if "cat" in files else [])
     assert not stored.notes
@@ -255,7 +257,10 @@ def test_a_doubt_about_partners_names_the_flag(settle, folder, files, cause, way
 @pytest.mark.parametrize(
     ("files", "flags"),
     [
-        ("w/hr/0001.png w/lr/X2/0001x2.png w/hr/0002.png w/lr/X2/0002x2.png", "--column c=lr:image"),
+        (
+            "w/hr/0001.png w/lr/X2/0001x2.png w/hr/0002.png w/lr/X2/0002x2.png",
+            "--column c=lr:image",
+        ),
         ("a/0.png b/0.png", "--column c={folder}/b/:image"),
         ("a/cat/0.png b/0.png a/dog/1.png b/1.png", "--column c=b:mask"),
         ("train/a_1.png train_gt/a_1_gt.png", "--column c=train_gt:mask"),

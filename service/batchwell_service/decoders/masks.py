@@ -57,7 +57,9 @@ def read_masks(data: str | bytes, name: str, flags: PixelFlags) -> Generator[Mas
 def upright_ids(ids: NDArray, orientation: int) -> NDArray:
     """Turn an (H,W) array as `pillow.upright` turns an image."""
     ids = ids.T if orientation >= 5 else ids
-    return ids[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    return ids[
+        :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1
+    ]
 
 
 def _is_lossy(image: ImageFile.ImageFile, head: bytes) -> bool:
@@ -103,7 +105,9 @@ def _one_band(samples: NDArray, mode: str, name: str) -> NDArray:
 
 def _checked(ids: NDArray, name: str) -> NDArray:
     if ids.ndim != 2 or ids.dtype.kind not in "biu":
-        raise NoMask(f"{name} is {ids.dtype} {ids.shape}, not whole numbers with a height and width")
+        raise NoMask(
+            f"{name} is {ids.dtype} {ids.shape}, not whole numbers with a height and width"
+        )
     lowest, highest = int(ids.min()), int(ids.max())
     if lowest < 0 or highest > _HIGHEST_ID:
         raise NoMask(f"{name} has ids from {lowest:,} to {highest:,}, past 0 to {_HIGHEST_ID:,}")

@@ -18,7 +18,7 @@ from batchwell_service.ingest.source.relabelling import (
     with_classes_renamed,
     without_labels,
 )
-from batchwell_service.ingest.source.tree import FileTree, is_image
+from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.store.store import Store
 
 
@@ -76,7 +76,13 @@ class Reading:
 
 
 def read_source(
-    store: Store, name: str, path: Path, scratch: Path, splits: Sequence[str] = (), columns: Sequence[str] = (), **others: Any
+    store: Store,
+    name: str,
+    path: Path,
+    scratch: Path,
+    splits: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    **others: Any,
 ) -> Reading:
     """`splits` and `columns` have those flags as typed, and `others` are fields of `Flags`."""
     flags = Flags(*parse_splits(splits, path), [parse_column(c, path) for c in columns], **others)
@@ -93,7 +99,7 @@ def read_source(
             "choice: leave it out"
         )
     unused_files.check_no_image_is_lost(tree, contents.layout)
-    unused_files.check_no_mask_is_an_image(list(filter(is_image, tree.used)))
+    unused_files.check_no_mask_is_an_image(list(filter(tree.used.__contains__, tree.images)))
     if flags.unlabelled or flags.unlabelled_splits:
         contents = without_labels(contents, None if flags.unlabelled else flags.unlabelled_splits)
     if flags.rename_class:

@@ -103,7 +103,7 @@ def _add_partner(samples: list[Decoded], column: str, partner: Partner, rules: R
     except NoMask as error:
         raise InvalidInput(
             f"{error}. Save each mask as a palette or grey PNG of its ids, keep the files as they "
-            f"are with --column {column}=SUBPATH:image (or :array), or leave them out with --exclude"
+            "are with --column NAME=SUBPATH:image (or :array), or leave them out with --exclude"
         ) from None
 
 

@@ -30,7 +30,9 @@ def sidecars(tree: FileTree) -> Iterator[Found]:
     stems = ((image, image.rpartition(".")[0]) for image in (tree.images if texts else ()))
     files = {image: texts[stem] for image, stem in stems if stem in texts}
     if not all(is_noise(f) or _NAMES_A_TABLE(name_of(f)[:-4]) for f in files.values()):
-        yield Found(CAPTION, files.values(), partial(_read_sidecars, tree, files), _WITHOUT_SIDECARS)
+        yield Found(
+            CAPTION, files.values(), partial(_read_sidecars, tree, files), _WITHOUT_SIDECARS
+        )
 
 
 def _read_sidecars(tree: FileTree, files: Mapping[str, str], images: Sequence[str]) -> Values:

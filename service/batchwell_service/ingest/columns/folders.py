@@ -12,7 +12,7 @@ from batchwell_service.decoders.masks import NoMask, read_masks
 from batchwell_service.decoders.pages import PixelFlags
 from batchwell_service.decoders.pillow import BadImage
 from batchwell_service.ingest.columns.found import Found, Values
-from batchwell_service.ingest.columns.pairing import pair
+from batchwell_service.ingest.columns.pairing import one_to_one, pair
 from batchwell_service.ingest.source.contents import Partner, PartnerKind
 from batchwell_service.ingest.source.flags import ColumnFlag, files_under
 from batchwell_service.ingest.source.split_names import words_of
@@ -68,7 +68,8 @@ def usual_masks(tree: FileTree, images: Collection[str]) -> Iterator[Found]:
     name = min(roots.values())
 
     def read(images: Sequence[str]) -> Values:
-        return _paired(tree, images, files, "mask", f"{name}/")
+        pairs, rule = pair(images, files)
+        return _as_values(tree, pairs, files, "mask", f"{name}/ {rule}")
 
     yield Found(SEGMENTATION, files, read, excluding(name))
 
@@ -80,7 +81,7 @@ def _lies_in(roots: Collection[str], folder: str) -> bool:
 def _read_flagged(
     tree: FileTree, under: dict[ColumnFlag, list[str]], images: Sequence[str]
 ) -> Values:
-    kinds, files = set[PartnerKind](), dict[str, None]()
+    kinds, files, pairs, origins = set[PartnerKind](), list[str](), list[tuple[str, str]](), []
     for flag, found in under.items():
         pictures = list(filter(is_image, found))
         arrays = [file for file in found if file.lower().endswith(".npy")]
@@ -91,16 +92,18 @@ def _read_flagged(
                 f"{flag} names no {'image' if kind == 'image' else wanted}: give a folder within "
                 f"the source, which has {first_few(found or tree.files)}"
             )
-        files.update(dict.fromkeys(taken))
+        own, rule = pair(images, taken)
+        if not own:
+            raise InvalidInput(
+                f"{flag}: no file, such as {taken[0]}, has the path or the number of an image "
+                f"file{f', such as {images[0]}' if images else ''}: name them alike"
+            )
+        files += taken
+        pairs += own.items()
+        origins.append(f"{flag.subpath} {rule}")
     if len(kinds) > 1:
         raise InvalidInput(f"--column {flag.name} is {' and '.join(sorted(kinds))}: give one KIND")
-    values = _paired(tree, images, list(files), kind, ", ".join(each.subpath for each in under))
-    if not values.by_image:
-        raise InvalidInput(
-            f"{flag}: no file, such as {next(iter(files))}, has the path or the number of an "
-            f"image file{f', such as {images[0]}' if images else ''}: name them alike"
-        )
-    return values
+    return _as_values(tree, one_to_one(pairs), files, kind, ", ".join(origins))
 
 
 def _kind(tree: FileTree, flag: ColumnFlag, pictures: list[str], arrays: list[str]) -> PartnerKind:
@@ -114,7 +117,9 @@ def _kind(tree: FileTree, flag: ColumnFlag, pictures: list[str], arrays: list[st
             return "image"
         choices = choices[:2]
     ways = " or ".join(str(flag._replace(kind=kind)) for kind in choices)
-    raise InvalidInput(f"{flag}: its files, such as {pictures[0]}, leave the kind open: give {ways}")
+    raise InvalidInput(
+        f"{flag}: its files, such as {pictures[0]}, leave the kind open: give {ways}"
+    )
 
 
 def _could_be_mask(tree: FileTree, file: str) -> bool:
@@ -126,10 +131,9 @@ def _could_be_mask(tree: FileTree, file: str) -> bool:
     return True
 
 
-def _paired(
-    tree: FileTree, images: Sequence[str], files: Sequence[str], kind: PartnerKind, origin: str
+def _as_values(
+    tree: FileTree, pairs: dict[str, str], files: Sequence[str], kind: PartnerKind, origin: str
 ) -> Values:
-    pairs, rule = pair(images, files, "leave one out with --exclude PATTERN")
     partners = {image: Partner(kind, file, tree.location(file)) for image, file in pairs.items()}
     used = set(pairs.values())
-    return Values(partners, used, f"{origin} {rule}", [file for file in files if file not in used])
+    return Values(partners, used, origin, [file for file in files if file not in used])

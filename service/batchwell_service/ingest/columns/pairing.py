@@ -6,7 +6,7 @@ The first rule that pairs any files is the only one used, so that a looser one n
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.source.split_names import split_named, split_of_path, split_within
@@ -15,11 +15,12 @@ from batchwell_service.ingest.source.tree import folder_of, name_of
 _ENDING = re.compile(r"([-_.][A-Za-z][A-Za-z0-9]*|x\d)+$")  # as in _gtFine_labelIds, or DIV2K's x2
 _NUMBER = re.compile(r"0*([0-9]+)")
 _WRAPPERS = {"images", "imgs"}
+_WAY_OUT = "leave one out with --exclude PATTERN"
 
 Places = Mapping[str, Hashable]  # what must agree in two folders, by folder
 
 
-def pair(images: Sequence[str], files: Sequence[str], way_out: str) -> tuple[dict[str, str], str]:
+def pair(images: Sequence[str], files: Sequence[str]) -> tuple[dict[str, str], str]:
     """Return the file of each image that has one, and the rule that paired them."""
     sides = set(map(folder_of, images)), set(map(folder_of, files))
     top = len(folder_of(os.path.commonprefix([*sides[0], *sides[1]])))  # noqa: RUF071
@@ -36,7 +37,7 @@ def pair(images: Sequence[str], files: Sequence[str], way_out: str) -> tuple[dic
             # Classes may each number their files, so a name alone must leave no doubt.
             is_flat = len(sides[1]) == len({splits[folder] for folder in sides[1]})
             if pairs and (places is not anywhere or is_flat or len(pairs) == len(files)):
-                return _one_to_one(pairs, way_out), rule
+                return one_to_one(pairs), rule
     return {}, ""
 
 
@@ -77,11 +78,15 @@ def _joined(
             yield image, file
 
 
-def _one_to_one(pairs: Sequence[tuple[str, str]], way_out: str) -> dict[str, str]:
+def one_to_one(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     files, images = dict[str, str](), dict[str, str]()
     for image, file in pairs:
         if files.setdefault(image, file) != file:
-            raise InvalidInput(f"both {files[image]} and {file} could belong to {image}: {way_out}")
+            raise InvalidInput(
+                f"both {files[image]} and {file} could belong to {image}: {_WAY_OUT}"
+            )
         if images.setdefault(file, image) != image:
-            raise InvalidInput(f"{file} could belong to both {images[file]} and {image}: {way_out}")
+            raise InvalidInput(
+                f"{file} could belong to both {images[file]} and {image}: {_WAY_OUT}"
+            )
     return files

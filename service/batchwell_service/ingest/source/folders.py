@@ -61,7 +61,10 @@ def arrange(tree: FileTree, notes: list[str]) -> list[Folder]:
     in_train = {name for root in roots if root.split == "train" for name in classes[root]}
     real_classes = in_train if len(in_train) > 1 else set()
     no_class = _NO_CLASS - real_classes
-    if tree.flags.columns and len(names := {name for each in classes.values() for name in each}) == 1:
+    if (
+        tree.flags.columns
+        and len(names := {name for each in classes.values() for name in each}) == 1
+    ):
         no_class |= names  # the half of each pair that `--column` has left
     arranged = []
     for root, found in classes.items():
