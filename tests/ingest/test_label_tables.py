@@ -162,9 +162,10 @@ CASES = {
             "metadata.jsonl": '{"file_name": "1.png", "text": "a"}\n'
             '{"file_name": "2.png", "text": "b"}',
             "1.txt": "2",
+            "2.txt": "1",
         },
         "train: train:",
-        ["leaves out 1.txt, metadata.jsonl"],
+        ["leaves out metadata.jsonl"],
     ),
     "row counters are not the images' numbers": (
         "0.png 1.png 2.png",

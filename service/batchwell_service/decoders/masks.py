@@ -88,7 +88,7 @@ def _bands(image: ImageFile.ImageFile, file: BinaryIO) -> NDArray:
         highest = packing[-1]
     samples = np.atleast_3d(np.asarray(image))
     if samples.dtype == bool:
-        return (samples.view(np.uint8) != 0).view(np.uint8)  # Pillow's true is the byte 255
+        return np.asarray(samples.view(np.uint8) != 0, np.uint8)  # Pillow's true is the byte 255
     full = _HIGHEST_ID if image.mode == "I" else 255
     return np.rint(samples * (highest / full)).astype(np.uint16) if highest else samples
 

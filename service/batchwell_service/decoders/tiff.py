@@ -42,7 +42,7 @@ class TiffPage:
         self._photometric = tags.get(Tag.PhotometricInterpretation, _BLACK_IS_ZERO)
         self._bits = tags.get(Tag.BitsPerSample, (1,))[0]
         self.channels = _CHANNELS.get(self._photometric, 3)
-        self.orientation = turn if (turn := tags.get(Tag.Orientation)) in range(1, 9) else 1
+        self.orientation: int = turn if (turn := tags.get(Tag.Orientation, 1)) in range(1, 9) else 1
         self.band_count = tags.get(Tag.SamplesPerPixel, 1)
         extras = tags.get(Tag.ExtraSamples, ())[: self.band_count - self.channels]
         kinds = dict(enumerate(extras, self.channels))

@@ -6,7 +6,7 @@ import signal
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, suppress
@@ -83,22 +83,29 @@ class FileDecoder:
             for run in runs:
                 for split, pairs in groupby(run, lambda pair: pair[0].split):
                     files, decoded = zip(*pairs, strict=True)
+                    if IMAGE not in self._shapes:
+                        self._applied = self.shaping.fitted(*decoded[0].size)
+                    for each in decoded:
+                        self._check_shape(IMAGE, each.image)
                     labels = np.array([file.label for file in files])
                     levels = np.stack([each.image.levels for each in decoded])
                     yield Chunk(split, levels, labels, list(map(row_of, files, decoded)))
 
     def _with_modes(self, images: Callable[[], Iterator[Encoded]]) -> Iterator[Encoded]:
         """Settle whether a column is grey or RGB before the first of its files passes."""
+
+        def settle(column: str, files: Iterable[Encoded | Partner]) -> None:
+            colour = any(has_colour(each.data, each.name, self._flags) for each in files)
+            self._modes[column] = "RGB" if colour else "L"
+
+        settle(IMAGE, images())
         for file in images():
-            for column in _image_files(file).keys() - self._modes.keys():
-                own = filter(None, (_image_files(each).get(column) for each in images()))
-                colour = any(has_colour(each.data, each.name, self._flags) for each in own)
-                self._modes[column] = "RGB" if colour else "L"
+            for column, partner in _partners(file).items():
+                if partner.kind == "image" and column not in self._modes:
+                    settle(column, filter(None, (_partners(f).get(column) for f in images())))
             yield file
 
     def _admit(self, file: Encoded, sample: Decoded) -> None:
-        if not self._shapes:
-            self._applied = self.shaping.fitted(*sample.size)
         for column, value in {IMAGE: sample.image, **sample.partners}.items():
             source = file.others.get(column)
             name = source.name if isinstance(source, Partner) else file.name
@@ -107,9 +114,8 @@ class FileDecoder:
                 if value.highest is not None:
                     brightest = self._brightest.get(column, (0, ""))
                     self._brightest[column] = max(brightest, (value.highest, name))
-                differs = self._shapes.setdefault(column, value.levels.shape) != value.levels.shape
-                if differs and not (value.kept or self.shaping.ops):
-                    raise MixedSizes(column)
+                if column != IMAGE and not (value.kept or self.shaping.ops):
+                    self._check_shape(column, value)
             elif isinstance(value, np.ndarray):
                 kind = f"{value.dtype} {value.shape}"
                 first = self._first_arrays.setdefault((file.split, column), (kind, name))
@@ -118,6 +124,10 @@ class FileDecoder:
                         f"{name} is {kind}, and {first[1]} is {first[0]}: give all of {column} one "
                         "shape and dtype"
                     )
+
+    def _check_shape(self, column: str, image: ImageValue) -> None:
+        if self._shapes.setdefault(column, image.levels.shape) != image.levels.shape:
+            raise MixedSizes(column)
 
     def _good(
         self, files: list[Encoded], results: list[Result]
@@ -183,11 +193,6 @@ class FileDecoder:
 
 def row_of(file: Encoded, decoded: Decoded) -> dict[str, Any]:
     return {**file.others, **decoded.partners}
-
-
-def _image_files(file: Encoded) -> dict[str, Encoded | Partner]:
-    partners = _partners(file).items()
-    return {IMAGE: file, **{column: each for column, each in partners if each.kind == "image"}}
 
 
 def _partners(file: Encoded) -> dict[str, Partner]:

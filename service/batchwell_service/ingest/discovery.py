@@ -178,7 +178,7 @@ def _archives_to_unpack(tree: FileTree) -> list[str]:
 
 def _archives_of_columns(tree: FileTree) -> list[str]:
     """Return those that a subpath of `--column` names or leads through, unless unpacked."""
-    archives, packed = tree.find(_ARCHIVE) if tree.flags.columns else [], []
+    archives, packed = tree.find(_ARCHIVE) if tree.flags.columns else [], list[str]()
     for flag in tree.flags.columns:
         if (under := files_under(flag.subpath, tree.files)).keys() <= set(archives):
             parts = set(map(without_archive_suffix, flag.subpath.split("/")))

@@ -15,7 +15,7 @@ from batchwell._core.arrays import NDArray
 from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.decoders.kept import choose_decoder
-from batchwell_service.decoders.masks import NoMask, read_masks, upright_ids
+from batchwell_service.decoders.masks import MaskPage, NoMask, read_masks, upright_ids
 from batchwell_service.decoders.npy import read_array
 from batchwell_service.decoders.pages import Page, PixelFlags, read_pages
 from batchwell_service.decoders.pillow import BadImage, as_levels, blaming, upright
@@ -78,6 +78,7 @@ def decode_sample(file: Encoded, rules: Rules) -> list[Decoded]:
 
 def _add_partner(samples: list[Decoded], column: str, partner: Partner, rules: Rules) -> None:
     keep = rules.shaping.keep_files or column in rules.kept
+    parts: Generator[Page | MaskPage | NDArray, None, None]
     if partner.kind == "image":
         parts = _pages(partner, column, rules)
     elif partner.kind == "mask":
