@@ -28,6 +28,8 @@ def pair(images: Sequence[str], files: Sequence[str]) -> tuple[dict[str, str], s
     by_folders = [_places(sides, spelling) for spelling in (split_named, split_within)]
     anywhere = dict.fromkeys(splits, ())
     for (rule, ours), (_, theirs) in zip(_names(images), _names(files), strict=True):
+        if set(ours.values()).isdisjoint(theirs.values()):
+            continue
         for places in (*by_folders, anywhere):
             pairs = [
                 (image, file)
