@@ -61,12 +61,13 @@ def test_a_dry_run_writes_no_image(folder, tmp_path, monkeypatch):
     sizes = []
 
     def measure(*_):
-        sizes.extend(path.stat().st_size for path in tmp_path.glob("batchwell-*/built/*"))
+        (built,) = tmp_path.glob("batchwell-*/built")
+        sizes.append(sum(path.stat().st_size for path in built.iterdir()))
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(importer, "check_official", measure)
     importer.dry_run(Store(tmp_path / "home"), "mine", folder)
-    assert 0 < sum(sizes) < 300 * 300
+    assert sizes == [0]
 
 
 @needs_pillow_13

@@ -96,10 +96,10 @@ def _add_partner(samples: list[Decoded], column: str, partner: Partner, rules: R
                 shaping = rules.shaping.fitted(*sample.size)
                 if isinstance(part, Page):
                     value: Value = _image(_beside(sample, part, shaping), shaping, keep)
-                elif isinstance(part, np.ndarray):
-                    value = _array(sample, part, partner.name, shaping)
+                elif isinstance(part, MaskPage):
+                    value = _mask(sample, part.ids, part.orientation, partner.name, shaping)
                 else:
-                    value = _mask(sample, *part, partner.name, shaping)
+                    value = _array(sample, np.asarray(part), partner.name, shaping)
                 sample.partners[column] = value
     except NoMask as error:
         raise InvalidInput(
