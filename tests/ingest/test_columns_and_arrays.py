@@ -43,24 +43,25 @@ def write_npz(path, **arrays):
 
 
 @pytest.mark.parametrize("saved", ["to_parquet", "save_to_disk"])
-def test_several_columns_of_images(settle, folder, saved):
+def test_several_columns_of_images(take_in, folder, saved):
     edges = [{"bytes": png} for png in PNGS[::-1]]
     rows = hub_dataset({"edges": datasets.Image()}, edges=edges, label=LABELS)
     getattr(rows, saved)(folder / "train.parquet" if saved == "to_parquet" else folder)
-    stored = settle(folder, "several columns of images, image, edges", "--image-column edges")
-    assert_holds(stored.train, IMAGES[::-1], LABELS)
-    assert_notes(stored, "the columns image are left out")
+    assert_holds((stored := take_in(folder)).train, IMAGES, LABELS)
+    assert np.array_equal(stored.train.column("edges").values, IMAGES[::-1])
+    assert_holds((stored := take_in(folder, image_column="edges")).train, IMAGES[::-1], LABELS)
+    assert_notes(stored, "'image' is stored as image_2")
 
 
-def test_other_bytes_captions_and_sizes_are_only_a_note(take_in, settle, folder):
+def test_other_bytes_captions_and_sizes_are_no_images_or_labels(take_in, settle, folder):
     texts = [f"a photo of {n} cats" for n in range(6)]
     write_parquet(
         folder / "a.parquet", digest=[b"\xff"] * 6, text=texts, id=range(6), width=[8] * 6
     )
-    assert_notes(stored := take_in(folder), "digest, text, id, width are left out")
+    assert_notes(stored := take_in(folder), "digest are left out")
     assert_holds(stored.train, IMAGES, NO_LABELS)
-    write_parquet(folder / "a.parquet", second=PNGS[::-1])
-    assert_holds(settle(folder, "image, second", "--image-column image").train, IMAGES, NO_LABELS)
+    write_parquet(folder / "a.parquet", photo=PNGS[::-1])
+    assert_holds(settle(folder, "image, photo", "--image-column image").train, IMAGES, NO_LABELS)
 
 
 @pytest.mark.parametrize("feature", [datasets.ClassLabel(names=["c", "b", "a"]), None])

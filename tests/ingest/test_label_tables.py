@@ -55,11 +55,8 @@ def test_a_table_as_people_write_it(take_in, folder, text, name):
     plant(folder, PETS)
     write(folder / name, gzip.compress(text.encode()) if name.endswith("gz") else text)
     stored = take_in(folder)
-    assert (placed(stored, PETS), stored.class_names, stored.notes) == (
-        RIGHT,
-        ["cat", "dog"],
-        [],
-    )
+    assert (placed(stored, PETS), stored.class_names) == (RIGHT, ["cat", "dog"])
+    assert_notes(stored, *["'Width' of"] * ("1,5" in text))
     assert name in stored.provenance["labels"]
 
 
@@ -154,7 +151,7 @@ CASES = {
         "cat/1.png dog/2.png",
         {"credits.csv": "file,photographer\n1.png,X\n2.png,X\n"},
         "train:cat train:dog",
-        ["leaves out credits.csv"],
+        [],
     ),
     "captions": (
         "1.png 2.png",
@@ -164,7 +161,7 @@ CASES = {
             "1.txt": "2",
         },
         "train: train:",
-        ["leaves out 1.txt, metadata.jsonl"],
+        ["leaves out 1.txt"],
     ),
     "row counters are not the images' numbers": (
         "0.png 1.png 2.png",
@@ -209,7 +206,7 @@ CASES = {
         "a.png b.png c.png",
         {"metadata.csv": "file_name,caption_en\na.png,A boat\nb.png,A boat\nc.png,A lake\n"},
         "train: train: train:",
-        ["leaves out metadata.csv"],
+        [],
     ),
     "roboflow's one-hot tables, with a class that is named like a split": (
         "train/a.png train/b.png valid/c.png",
@@ -227,7 +224,7 @@ CASES = {
             "Metadata.csv": "image,age,sex\nISIC_01,55,male\nISIC_02,55,\n",
         },
         "train:NV train:MEL",
-        ["leaves out Metadata.csv"],
+        [],
     ),
     "one-hot columns that are numbered like the images": (
         "0.png 1.png",
@@ -243,9 +240,12 @@ CASES = {
     ),
     "imagenette's table of noisy labels": (
         "train/a/1.png train/b/2.png val/a/3.png",
-        {"noisy.csv": "path,noisy_5,is_valid\ntrain/a/1.png,b,False\nval/a/3.png,a,True\n"},
+        {
+            "noisy.csv": "path,noisy_5,is_valid\ntrain/a/1.png,b,False\ntrain/b/2.png,b,False\n"
+            "val/a/3.png,a,True\n"
+        },
         "train:a train:b val:a",
-        ["leaves out noisy.csv"],
+        [],
     ),
     "-1 is no label": (
         "a.png b.png c.png",
@@ -387,24 +387,10 @@ DOUBTS = {
         "--labels train.txt --labels val.txt",
         "train: train: val:",
     ),
-    "several ones in a row": (
-        ABC,
-        {"_classes.csv": "filename, ripe, rotten\na.png, 1, 0\nb.png, 1, 1\nc.png, 0, 1\n"},
-        "multi-label.*ripe, rotten",
-        "--label-column rotten",
-        "train:0 train:1 train:1",
-    ),
     "several labels in a cell": (
         "1.png 2.png",
         {"labels.csv": "id,label\n1,3 4\n2,1\n"},
         "'3 4' in label, which is multi-label",
-        "--class-depth 0",
-        "train: train:",
-    ),
-    "a list of labels in json": (
-        "a.png b.png",
-        {"m.jsonl": '{"file": "a.png", "labels": ["p"]}\n{"file": "b.png", "labels": ["p", "q"]}'},
-        "multi-label",
         "--class-depth 0",
         "train: train:",
     ),
@@ -472,7 +458,7 @@ DOUBTS = {
             ("utf-16 without a bom", "a.png,a\nb.png,b\n".encode("utf-16-le"), "not UTF-8"),
             ("a ragged row", "file,label\na.png,p\nb.png,q,r\n", "m.csv cannot be read.*b.png,q,r"),
             ("a json array", json.dumps([{"f": "a.png", "label": 1}], indent=1), "cannot be read"),
-            ("mixed types", '{"f": "a.png", "label": 1}\n{"f": "b.png", "label": "x"}', "label"),
+            ("a cut line", '{"f": "a.png", "label": 1}\n{"f": "b.png", "la', "line 2"),
         ]
     },
 }

@@ -19,7 +19,6 @@ WAYS_OUT = {
     "sun397": "--class-depth 2",
     "oxford_flowers": "--labels {table}",
     "twelve_bits": "--bits 12",
-    "medmnist_chest": "--class-depth 0",
     "tiff_stack": "--pages all",
     "png_fourteen_bits": "--bits 14",
     "tiff_infrared_band": "--drop-bands",

@@ -65,6 +65,8 @@ def test_labels_as_names_one_hot_rows_and_several_findings(take_in, folder):
         np.savez(folder / "a", images=IMAGES, labels=labels)
         assert_holds(take_in(folder).train, IMAGES, [*range(10), 3, 1])
     np.savez(folder / "a", images=IMAGES, labels=np.ones((12, 3)), age=LABELS)
+    assert take_in(folder).train.column("attributes").values.tolist() == [[1] * 3] * 12
+    np.savez(folder / "a", images=IMAGES, labels=np.full((12, 3), 2), age=LABELS)
     with pytest.raises(InvalidInput, match=r"multi-label.*--class-depth 0"):
         take_in(folder)
     assert_holds(take_in(folder, class_depth=0).train, IMAGES, [-1] * 12)

@@ -78,7 +78,7 @@ def test_several_images_in_a_sample(settle, folder, other, image, column):
     write_shards(folder, lambda n: {other: MASK, image: PNGS[n], "cls": LABELS[n]})
     stored = settle(folder, f"several images, .{other}, .{image}", f"--image-column {column}")
     assert_holds(stored.train, IMAGES, LABELS)
-    assert_notes(stored, f"6 .{other}")
+    assert len(stored.columns.keys() - {"image", "label", "path"}) == 1
 
 
 @pytest.mark.parametrize("others", [{}, {"mask.png": MASK}])
@@ -133,7 +133,7 @@ def test_img2datasets_captions_and_notes_are_no_labels(take_in, folder):
         return {"png": PNGS[n], "txt": "a cat", "json": {"caption": "a cat", **facts}}
 
     write_shards(folder, members, "%05d.tar")
-    assert_notes(stored := take_in(folder), "6 .json, 6 .txt")
+    assert_notes(stored := take_in(folder), "error_message are left out", "stored as caption_2")
     assert_holds(stored.train, IMAGES, [-1] * 6)
 
 

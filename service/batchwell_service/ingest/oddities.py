@@ -10,6 +10,7 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput
+from batchwell_service.ingest.arrays.attributes import TAKE_AS_ATTRIBUTES, joined_label
 from batchwell_service.ingest.published import CATALOGUE, owner_of
 from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, are_sentences, as_id
 from batchwell_service.ingest.source.contents import Contents
@@ -119,17 +120,10 @@ def _check_spellings(ids: Mapping[str, set[int]], names: Mapping[int, str]) -> N
 
 
 def _check_one_label_each(names: Iterable[str], contents: Contents) -> None:
-    """Catch `scab rust` beside `scab` and `rust`, and `haze road` among other sets of few words."""
-    words = {name: re.split(r"[ ,;+/&]+", name) for name in names}
-    composed = [name for name, parts in words.items() if len(parts) > 1]
-    vocabulary = {word for parts in words.values() for word in parts}
-    of_others = [name for name in composed if words.keys() >= set(words[name])]
-    lengths = {len(parts) for parts in words.values()}
-    # One class of that kind, such as `baseball bat`, occurs among many plain ones.
-    if 10 * len(of_others) > len(words) or (len(vocabulary) < len(words) and len(lengths) > 2):
+    if joined := joined_label(names):
         raise InvalidInput(
-            f"{(of_others or composed)[0]!r:.60} in {first_few(contents.labelled_by)} looks like "
-            f"several labels: {TAKE_THE_IMAGES_ALONE}. {_IF_DISTINCT}"
+            f"{joined!r:.60} in {first_few(contents.labelled_by)} looks like several labels: "
+            f"{TAKE_AS_ATTRIBUTES}. {_IF_DISTINCT}"
         )
 
 

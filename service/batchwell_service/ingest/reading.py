@@ -92,7 +92,7 @@ def read_source(
             "choice: leave it out"
         )
     unused_files.check_no_image_is_lost(tree, contents.layout)
-    unused_files.check_no_mask_is_an_image(list(filter(is_image, tree.used)))
+    unused_files.check_no_mask_is_an_image(list(filter(is_image, tree.used - tree.partners)))
     if flags.unlabelled or flags.unlabelled_splits:
         contents = without_labels(contents, None if flags.unlabelled else flags.unlabelled_splits)
     if flags.rename_class:

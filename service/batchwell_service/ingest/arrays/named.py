@@ -11,12 +11,18 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
+from batchwell_service.ingest.arrays.attributes import (
+    ATTRIBUTES,
+    attributes_in,
+    is_multi_hot,
+    note_on_attributes,
+)
 from batchwell_service.ingest.arrays.conversion import LevelScale
 from batchwell_service.ingest.arrays.mapping import ArrayHeader, checked_labels
 from batchwell_service.ingest.arrays.names import Part, Stored, into_parts
 from batchwell_service.ingest.arrays.roles import by_role, check_unread
 from batchwell_service.ingest.source.classes import numbered
-from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents
+from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents, Row
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.store.columns.classes import MAX_CLASSES
@@ -61,31 +67,66 @@ def read_arrays(
     others = tree.find_companions(rf"(.*[-_])?(labels?|y|targets?)([-_].*)?\.({suffixes})")
     beside = [each for file in others if file in tree.beside for each in arrays_of(file)]
     parts = into_parts(tree, images, labels, beside)
-    if tree.flags.unlabelled:
+    places, attributes_of = _attributes(parts, tree.flags.unlabelled)
+    if tree.flags.unlabelled and not places:
         parts = [part._replace(labels=None) for part in parts]
     given = {str(part.labels): part.labels for part in parts if part.labels}
     check_unread(unread, images, bool(given), tree.flags)
     tree.used.update(each.file for each in given.values())
-    ids, class_names = _ids_of_names(given.values())
+    ids, class_names = ({}, []) if places else _ids_of_names(given.values())
 
     def chunks() -> Iterator[Chunk]:
         wide = (each for each in images if each.header.dtype != np.uint8)
         blocks = partial(_blocks, drop_bands=tree.flags.drop_bands)
         scale = LevelScale(block for stored in wide for block in blocks(stored))
         for part in parts:
-            every_label, start = _labels(part, ids), 0
+            every_label, start = _labels(part._replace(labels=None) if places else part, ids), 0
+            cells = _read(part.labels) if places and part.labels else ()
             for stored in part.shards:
                 for block in blocks(stored):
                     levels = scale.convert(block, str(stored))
-                    yield Chunk(part.split, levels, every_label[start : start + len(block)])
-                    start += len(block)
+                    rows = slice(start, start := start + len(block))
+                    others: list[Row] = [{ATTRIBUTES: attributes_of(each)} for each in cells[rows]]
+                    yield Chunk(part.split, levels, every_label[rows], others)
 
     count = sum(each.rows for each in images)
     notes = [f"the arrays {first_few(list(map(str, unread)), 8)} are left out"] if unread else []
+    notes += [note_on_attributes(first_few(list(given)))] if places else []
     column = tree.flags.image_column
     return Contents(
-        layout, chunks(), None, count, class_names, notes, list(given), image_column=column
+        layout,
+        chunks(),
+        None,
+        count,
+        class_names,
+        notes,
+        list(given),
+        image_column=column,
+        place_names={ATTRIBUTES: places},
     )
+
+
+def _read(stored: Stored) -> NDArray:
+    """Labels that are text come as a string for each."""
+    with stored.opened() as array:
+        given = np.asarray(array)
+    return np.array(_texts(given), object) if given.dtype.kind in "SUO" else given
+
+
+def _attributes(parts: list[Part], unlabelled: bool) -> tuple[list[str], Callable[[Any], NDArray]]:
+    """Return the name of each place, if the labels are multi-label, and what makes a row's bits."""
+    labelled = [(each.labels, sum(s.rows for s in each.shards)) for each in parts if each.labels]
+    fit = all(stored.rows == rows for stored, rows in labelled)
+    shapes = {(each.header.shape[1:], each.header.dtype.kind in "SUO") for each, _ in labelled}
+    shape, is_text = shapes.pop() if fit and len(shapes) == 1 else ((), False)
+    if is_text and math.prod(shape) == 1:
+        if found := attributes_in((c for each, _ in labelled for c in _read(each)), unlabelled):
+            return found.names, found.of
+    elif not is_text and len(shape) == 1 and shape[0] > 1:
+        rows = np.concatenate([_read(each) for each, _ in labelled])
+        if is_multi_hot(rows, unlabelled):
+            return list(map(str, range(shape[0]))), lambda row: row.astype(np.uint8)
+    return [], np.asarray
 
 
 def _texts(labels: NDArray) -> list[str]:

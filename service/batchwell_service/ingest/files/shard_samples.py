@@ -7,11 +7,12 @@ break both rules: their members come in any order, and keys such as `cat.0` hold
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.archives import tar_members
 from batchwell_service.ingest.files.faults import check_unpacked, naming_damage
 
@@ -48,6 +49,19 @@ def members_of(
             read = entry.isreg() and wanted(place, name, entry.size)
             file = archive.extractfile(entry) if read else None
             yield Member(place, name, file.read() if file else None)
+
+
+def in_groups(path: Path, groups: Sequence[Collection[int]]) -> Iterator[list[Member]]:
+    """Yield the members at each group of places. One that comes early is held until its turn."""
+    wanted, held = {place for group in groups for place in group}, dict[int, Member]()
+    with closing(members_of(path, lambda place, *_: place in wanted)) as members:
+        for group in groups:
+            while not all(place in held for place in group):
+                if (member := next(members, None)) is None:
+                    raise InvalidInput(f"{path.name} changed while it was read: import it again")
+                if member.place in wanted:
+                    held[member.place] = member
+            yield list(map(held.pop, group))
 
 
 def into_samples(members: Sequence[Member]) -> list[Sample]:

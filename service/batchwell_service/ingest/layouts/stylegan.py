@@ -5,12 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from typing import Any
 
+from batchwell._core.schema import PATH
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.text import read_json
 from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
 from batchwell_service.ingest.source.contents import Contents, Encoded
 from batchwell_service.ingest.source.split_names import split_of_path
 from batchwell_service.ingest.source.tree import FileTree, folder_of, folders_above
+from batchwell_service.ingest.tables.values import path_of
 from batchwell_service.store.columns.classes import MAX_CLASSES
 
 EXPECTS = "an EDM or StyleGAN archive: 00000/img00000000.png and dataset.json"
@@ -54,7 +56,7 @@ def read(tree: FileTree) -> Contents | None:
 
     def images() -> Iterator[Encoded]:
         for file, split in splits.items():
-            yield Encoded(split, file, labels[file], tree.location(file))
+            yield Encoded(split, file, labels[file], tree.location(file), {PATH: path_of(file)})
 
     counts = Counter((split, labels[file]) for file, split in splits.items())
     return Contents("EDM or StyleGAN", images=images, count=len(splits), label_counts=counts)

@@ -1,21 +1,31 @@
-"""WebDataset's tar shards: for each sample an image, and perhaps a .cls or a .json."""
+"""WebDataset's tar shards: for each sample an image, and perhaps a .cls and other members."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import islice, pairwise
 
+from batchwell._core.schema import PATH
 from batchwell.errors import BatchwellError, InvalidInput
+from batchwell_service.ingest.arrays.attributes import ATTRIBUTES
 from batchwell_service.ingest.arrays.conversion import npy_as_png
-from batchwell_service.ingest.files.shard_samples import Sample, into_samples, members_of
+from batchwell_service.ingest.files.shard_samples import (
+    Member,
+    Sample,
+    in_groups,
+    into_samples,
+    members_of,
+)
 from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, numbered
 from batchwell_service.ingest.source.contents import Contents, Encoded
 from batchwell_service.ingest.source.shard_series import check_series
 from batchwell_service.ingest.source.split_names import natural_order, split_of_path
 from batchwell_service.ingest.source.tree import FileTree, folder_of, name_of
 from batchwell_service.ingest.source.unused_files import is_noise
-from batchwell_service.ingest.tables.shard_rows import Row, ShardSurvey, is_label, is_picture
+from batchwell_service.ingest.tables.shard_members import cells_in, is_label, is_picture
+from batchwell_service.ingest.tables.shard_rows import Row, ShardSurvey
+from batchwell_service.ingest.tables.values import Cells, Field, KeptColumns, path_of
 
 EXPECTS = "WebDataset shards: train-000000.tar, with an image and a .cls for each sample"
 RANK = 25
@@ -35,14 +45,40 @@ def read(tree: FileTree) -> Contents | None:
     tree.used.update(shards)
     check_series(tree, {file: tree.split_of(file, split_of_path(file)) for file in shards})
     survey = ShardSurvey(tree)
-    rows = survey.settled({file: list(survey.rows_of(file)) for file in shards})
+    rows = survey.settled({file: sorted(survey.rows_of(file)) for file in shards})
     every = [row for found in rows.values() for row in found]
-    ids, class_names = numbered(row.label for row in every if row.label)
+    attributes = survey.attributes
+    ids, class_names = numbered(row.label for row in every if row.label and not attributes)
+
+    def kept_members(row: Row) -> dict[str, int]:
+        pairs = zip(row.kinds, row.places, strict=True)
+        return {kind: place for kind, place in pairs if kind != survey.label_field}
+
+    def cells_of(file: str, row: Row, members: list[Member]) -> Cells:
+        cells = cells_in(zip(kept_members(row), members, strict=True), file, survey.label_field)
+        if attributes and row.label:
+            return {Field(ATTRIBUTES, "the labels"): attributes.of(row.label), **cells}
+        return cells
+
+    def samples() -> Iterator[tuple[str, str, Cells]]:
+        for file, found in rows.items():
+            groups = in_groups(tree.path(file), [[*kept_members(row).values()] for row in found])
+            for row, members in zip(found, groups, strict=True):
+                where = f"{members[0].name} in {file}" if members else file
+                yield row.split, where, cells_of(file, row, members)
+
+    kept = KeptColumns(samples(), [PATH], survey.notes)
 
     def images() -> Iterator[Encoded]:
         for file, found in rows.items():
-            for row, name, data in _images_of(tree, file, {row.place: row for row in found}):
-                yield Encoded(row.split, name, ids.get(row.label or "", -1), data)
+            groups = [[row.place, *kept_members(row).values()] for row in found]
+            for row, (image, *members) in zip(found, _read(tree, file, groups), strict=True):
+                name = f"{image.name} in {file}"
+                others = kept.row(row.split, name, cells_of(file, row, members))
+                others = {PATH: path_of(image.name), **others}
+                yield Encoded(
+                    row.split, name, ids.get(row.label or "", -1), _file(image, name), others
+                )
 
     return Contents(
         "WebDataset",
@@ -53,6 +89,7 @@ def read(tree: FileTree) -> Contents | None:
         labelled_by=list(survey.labelled_by),
         label_counts=Counter((row.split, ids.get(row.label or "", -1)) for row in every),
         image_column=tree.flags.image_column,
+        place_names={ATTRIBUTES: attributes.names} if attributes else {},
     )
 
 
@@ -96,12 +133,18 @@ def _check_no_loose_labels(tree: FileTree) -> None:
             )
 
 
-def _images_of(tree: FileTree, file: str, rows: dict[int, Row]) -> Iterator[tuple[Row, str, bytes]]:
-    for place, member, data in members_of(tree.path(file), lambda place, *_: place in rows):
-        if place in rows:
-            name = f"{member} in {file}"
-            if data is None:
-                raise InvalidInput(
-                    f"{name} is a link: pack the shard with tar --dereference --hard-dereference"
-                )
-            yield rows[place], name, npy_as_png(data, name) if member.endswith(".npy") else data
+def _read(tree: FileTree, file: str, groups: list[list[int]]) -> Iterator[list[Member]]:
+    """Each group's image is first. Where samples are mingled, images are read apart, not held."""
+    path = tree.path(file)
+    if all(max(before) < min(after) for before, after in pairwise(groups)):
+        return in_groups(path, groups)
+    images = in_groups(path, [group[:1] for group in groups])
+    return map(list.__add__, images, in_groups(path, [group[1:] for group in groups]))
+
+
+def _file(image: Member, name: str) -> bytes:
+    if image.data is None:
+        raise InvalidInput(
+            f"{name} is a link: pack the shard with tar --dereference --hard-dereference"
+        )
+    return npy_as_png(image.data, name) if image.name.endswith(".npy") else image.data

@@ -11,7 +11,7 @@ from batchwell.errors import InvalidInput
 from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.store.columns.classes import MAX_CLASSES
 
-TAKE_THE_IMAGES_ALONE = "give --class-depth 0 to take the images alone"
+TAKE_THE_IMAGES_ALONE = "give --class-depth 0 to go without labels"
 
 _WHOLE_NUMBER = re.compile(r"(-1|\d{1,18})(\.0*)?", re.ASCII).fullmatch
 _WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d", re.ASCII).fullmatch

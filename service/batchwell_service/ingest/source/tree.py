@@ -63,6 +63,7 @@ class FileTree:
     chosen: Mapping[str, Choice] = field(default_factory=dict)  # by `--split NAME=SUBPATH`
     beside: Sequence[str] = ()  # the files that those subpaths leave out, other than images
     used: set[str] = field(default_factory=set, init=False)
+    partners: set[str] = field(default_factory=set, init=False)  # used images that are no samples
     _locations: dict[str, str] = field(default_factory=dict, init=False)
 
     @cached_property

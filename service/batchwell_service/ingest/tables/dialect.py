@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from batchwell_service.ingest.source import headings
@@ -114,6 +114,11 @@ def _header_and_first_row(
     def known_headings(number: int) -> int:
         return sum(map(headings.is_known, rows[number].cells)) if could_head(rows[number]) else 0
 
+    # CelebA's list of attributes has a count, and then headings for all but the images' names.
+    for above, row in pairwise(rows[:3] if spaced else ()):
+        is_signs = len(signs := row.cells[1:]) > 1 and {*signs} <= {"1", "-1"}
+        if is_signs and len({*above.cells}) == len(above.cells) == len(signs):
+            return above._replace(cells=["image", *above.cells]), row
     first = next((number for number, row in enumerate(rows) if is_data(row)), len(rows) - 1)
     sample = rows[first]
     if first and known_headings(header := max(reversed(range(first)), key=known_headings)):

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from batchwell_service.ingest.tables.devkit import is_devkit, read_devkit
 from batchwell_service.ingest.tables.formats import read_table
 from batchwell_service.ingest.tables.index import ImageIndex
 from batchwell_service.ingest.tables.listing import Listing, as_listing
+from batchwell_service.ingest.tables.multi_label import MultiLabel, take_attributes
 from batchwell_service.ingest.tables.roles import is_named_for_labels
 
 _TABLE = r".*\.((csv|tsv|txt|jsonl|ndjson|lst)(\.gz)?|parquet)"
@@ -34,17 +35,31 @@ class Tables:
     # For those that name no image but seem to have labels or splits, the doubt if nothing else has.
     label_doubts: list[str]
     split_doubts: list[str]
+    attributes: MultiLabel | None = None
 
 
 def find_tables(tree: FileTree) -> Tables:
+    tables = _gathered(tree)
+    attributes = take_attributes(tables.listings, tree.flags)
+    for listing in tables.listings:
+        if listing.labels.cells:
+            listing.keep_all_but(listing.labels.numbers)
+        if tree.flags.labels and not (listing.is_used or split_within(name_of(listing.file))):
+            raise InvalidInput(
+                listing.labels.doubt
+                or f"{listing.file} has no labels: name their column with --label-column, or leave "
+                "out --labels"
+            )
+    return replace(tables, attributes=attributes)
+
+
+def _gathered(tree: FileTree) -> Tables:
     tables = Tables(index := ImageIndex(tree.images), [], [], [])
     if tree.flags.labels:
         tables.listings.extend(_asked_for(tree, index, table) for table in tree.flags.labels)
         return tables
     if tree.flags.class_depth is None and (devkit := read_devkit(tree)):
         tables.listings.append(devkit)
-    if tree.flags.class_depth is not None and tree.flags.gives_splits:
-        return tables
     for file in _candidates(tree, index):
         cause, headings = f"it names none of them, such as {tree.images[0]}", list[str]()
         try:
@@ -109,11 +124,6 @@ def _asked_for(tree: FileTree, index: ImageIndex, table: Path) -> Listing:
             f"{first_few(tree.images, 2)}. Give a CSV, TSV, JSON Lines, parquet or text file with "
             "an image's path or name in each row. If two folders have the same names, import one "
             "of them"
-        )
-    if not listing.is_used and not split_within(name_of(file)):
-        raise InvalidInput(
-            listing.labels.doubt
-            or f"{file} has no labels: name their column with --label-column, or leave out --labels"
         )
     return listing
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.json
 import pyarrow.parquet
 
 from batchwell.errors import InvalidInput
@@ -17,6 +16,7 @@ from batchwell_service.ingest.files.faults import check_unpacked
 from batchwell_service.ingest.files.text import read_text
 from batchwell_service.ingest.tables.dialect import SPACES, Dialect, find_dialect, words_in
 from batchwell_service.ingest.tables.index import ImageIndex
+from batchwell_service.ingest.tables.json_lines import read_json_lines
 from batchwell_service.ingest.tables.table import Table
 
 _JSON_START = re.compile(r'[\s\[]*\{\s*"').match
@@ -32,12 +32,12 @@ def read_table(path: Path, index: ImageIndex) -> Table:
         if path.suffix.lower() == ".parquet":
             cells = _parquet(path)
         elif _JSON_START(text := read_text(path)) or _JSON_NAME(path.name):
-            cells = _json_lines(text.encode())
+            cells = read_json_lines(text)
         else:
             dialect = find_dialect(text, index)
             body = text[dialect.start :]
             cells = _spaced(body, index) if dialect.mark == SPACES else _delimited(body, dialect)
-            return _under_header(cells, dialect.header)
+            return _under_header(cells, dialect.header, dialect.mark)
     except pa.ArrowException as error:
         raise InvalidInput(
             f"{path.name} cannot be read as a table ({error!s:.200}): mend it"
@@ -88,32 +88,10 @@ def _spaced(text: str, index: ImageIndex) -> pa.Table:
     return pa.table({str(number + 1): column for number, column in enumerate(columns)})
 
 
-def _under_header(cells: pa.Table, header: list[str]) -> Table:
+def _under_header(cells: pa.Table, header: list[str], mark: str) -> Table:
     headings = header and (header + [""] * cells.num_columns)[: cells.num_columns]
     names = list(map(Table(cells, headings).name, range(cells.num_columns)))
-    return Table(cells.rename_columns(names), headings)
-
-
-def _json_lines(data: bytes) -> pa.Table:
-    def parse(schema: pa.Schema | None) -> pa.Table:
-        return pyarrow.json.read_json(
-            pa.BufferReader(data),
-            pyarrow.json.ReadOptions(block_size=_BLOCK_BYTES, use_threads=False),
-            pyarrow.json.ParseOptions(explicit_schema=schema),
-        )
-
-    cells = parse(None)
-    schema = pa.schema(_without_times(pa.struct(cells.schema)))
-    return cells if schema == cells.schema else parse(schema)
-
-
-def _without_times(kind: pa.DataType) -> pa.DataType:
-    """pyarrow takes JSON's text for a time if it looks like one."""
-    if pa.types.is_struct(kind):
-        return pa.struct([(each.name, _without_times(each.type)) for each in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(_without_times(kind.value_type))
-    return pa.string() if pa.types.is_timestamp(kind) else kind
+    return Table(cells.rename_columns(names), headings, mark)
 
 
 def _parquet(path: Path) -> pa.Table:

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import compress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
-from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, as_id
+from batchwell_service.ingest.arrays.attributes import TAKE_AS_ATTRIBUTES
+from batchwell_service.ingest.source.classes import as_id
 from batchwell_service.ingest.source.folders import Folder
 from batchwell_service.ingest.source.tree import FileTree
-from batchwell_service.ingest.source.unused_files import first_few
+from batchwell_service.ingest.source.unused_files import excluding, first_few
+from batchwell_service.ingest.tables.beside import Beside
 from batchwell_service.ingest.tables.finding import Tables
 from batchwell_service.ingest.tables.listing import Listing
 from batchwell_service.ingest.tables.numbering import Group, number_classes
@@ -24,7 +25,7 @@ T = TypeVar("T")
 class Joined(NamedTuple):
     """The images that are taken, in order, with a split and a label for each."""
 
-    files: list[str]
+    places: NDArray  # in the tree's images
     splits: list[str]
     labels: list[int]
     label_counts: Counter[tuple[str, int]]
@@ -32,12 +33,15 @@ class Joined(NamedTuple):
     labelled_by: list[str]
 
 
-def join(tree: FileTree, folders: Sequence[Folder], tables: Tables, notes: list[str]) -> Joined:
+def join(
+    tree: FileTree, folders: Sequence[Folder], tables: Tables, beside: Beside, notes: list[str]
+) -> Joined:
     """Until the last step, each column here has a row for each of the tree's images."""
-    used = [listing for listing in tables.listings if listing.is_used]
+    used = [listing for listing in tables.listings if listing.is_used or listing.kept]
     tree.used.update(listing.file for listing in used)
     labels, listed_splits = _listed_labels(tree, used), _listed_splits(tree, used)
     order = tables.index.places_of([folder.files for folder in folders])
+    order = order[~beside.is_partner[order]]
     folder_of_image = np.full(len(tree.images), -1)
     folder_of_image[order] = np.repeat(range(len(folders)), [len(f.files) for f in folders])
     classes = Column.of([*(folder.class_name for folder in folders), ""], folder_of_image)
@@ -48,7 +52,7 @@ def join(tree: FileTree, folders: Sequence[Folder], tables: Tables, notes: list[
 
     splits = _splits(tree, folder_splits, listed_splits, used)
     kinds, kind_of_image = Column.combinations([c.take(order) for c in (splits, classes, labels)])
-    groups, sizes = [Group(*kind) for kind in kinds], np.bincount(kind_of_image).tolist()
+    groups = [Group(*kind) for kind in kinds]
     labelling = [each for each in used if each.labels.cells]
     ids, class_names = number_classes([g for g in groups if g.split], labelling, tree.flags, notes)
 
@@ -68,15 +72,21 @@ def join(tree: FileTree, folders: Sequence[Folder], tables: Tables, notes: list[
     if by_folder := images_where(lambda g: g.split in with_rows and not g.label and ids[g] >= 0):
         notes.append(f"{len(by_folder):,} image(s) have no row, and keep the class of their folder")
 
-    taken = [bool(group.split) and group not in bare for group in groups]
+    kept = np.array([bool(group.split) and group not in bare for group in groups])[kind_of_image]
+    taken = np.flatnonzero(kept)
+    for lacks, cause, table in beside.lacking(order[taken], splits.codes[order[taken]]):
+        if len(lacking := taken[lacks & kept[taken]]):
+            remedy = f"add what they lack, do without the table with {excluding(table)}"
+            _lack_partners(tree, _picked(tree.images, order[lacking]), cause, remedy, notes)
+            kept[lacking] = False
     counts = Counter[tuple[str, int]]()
-    for group, size in compress(zip(groups, sizes, strict=True), taken):
-        counts[group.split, ids[group]] += size
+    for group, size in zip(groups, np.bincount(kind_of_image[kept]).tolist(), strict=False):
+        if size:
+            counts[group.split, ids[group]] += size
     if not counts:
         raise InvalidInput(f"{tables_named} leaves no image: give another table with --labels")
-    kept = np.array(taken)[kind_of_image]
     return Joined(
-        _picked(tree.images, order[kept]),
+        order[kept],
         _picked([group.split for group in groups], kind_of_image[kept]),
         _picked([ids.get(group, -1) for group in groups], kind_of_image[kept]),
         counts,
@@ -109,6 +119,7 @@ def _check_rows(tree: FileTree, listing: Listing, notes: list[str]) -> None:
         if not (tree.flags.skip_bad or tree.chosen or tree.flags.exclude):
             raise InvalidInput(
                 f"{fact}: add the images, give their paths, or leave the rows out with --skip-bad"
+                + ("" if listing.is_used else f", or the table with {excluding(listing.file)}")
             )
         notes.append(f"{fact}, and were left out")
 
@@ -152,7 +163,7 @@ def _listed_labels(tree: FileTree, listings: list[Listing]) -> Column:
         )
     clash = (
         "{file} gives {image} the label {new:.40}, and it already has {old:.40}. Choose tables "
-        f"with --labels, or if it is multi-label, {TAKE_THE_IMAGES_ALONE}"
+        f"with --labels, or if it is multi-label, {TAKE_AS_ATTRIBUTES}"
     )
     return _merged(tree, columns, clash)
 

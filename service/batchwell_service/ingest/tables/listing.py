@@ -1,5 +1,6 @@
 """What one table says of which images."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,7 @@ from batchwell_service.ingest.source.flags import Flags
 from batchwell_service.ingest.source.split_names import split_named, split_within
 from batchwell_service.ingest.source.tree import folder_of, is_image, name_of
 from batchwell_service.ingest.tables import roles
+from batchwell_service.ingest.tables.dialect import SPACES
 from batchwell_service.ingest.tables.index import ImageIndex
 from batchwell_service.ingest.tables.table import Column, Table
 
@@ -28,6 +30,9 @@ class Listing:
     labels: roles.Labels = field(default_factory=roles.Labels)
     splits: Column | None = None
     split_doubt: str = ""  # why there are none, although a column is about them
+    source: Table | None = None  # from which `table` is
+    kept: dict[int, str] = field(default_factory=dict)  # the names of the columns to store
+    has_attributes: bool = False
 
     @property
     def found(self) -> NDArray:
@@ -35,7 +40,10 @@ class Listing:
 
     @property
     def is_used(self) -> bool:
-        return bool(self.labels.cells or self.splits)
+        return bool(self.labels.cells or self.splits or self.has_attributes)
+
+    def keep_all_but(self, numbers: Collection[int]) -> None:
+        self.kept = {number: name for number, name in self.kept.items() if number not in numbers}
 
 
 def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> Listing | None:
@@ -60,12 +68,16 @@ def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> List
         return None
     if not flags.labels and not _is_about_images(file, table, key, others, images, index):
         return None
-    listing = Listing(file, table.cells, key, images)
-    if flags.labels or flags.class_depth is None:
-        listing.labels = roles.find_labels(file, table, others, flags)
-        if table.cells.num_columns == 1 and roles.is_named_for_labels(file) and not own_split:
-            doubt = f"{file} has only the images' names: add labels, or {TAKE_THE_IMAGES_ALONE}"
-            listing.labels = roles.Labels(doubt=doubt)
+    listing = Listing(file, table.cells, key, images, source=table)
+    listing.labels = roles.find_labels(file, table, others, flags)
+    if table.cells.num_columns == 1 and roles.is_named_for_labels(file) and not own_split:
+        doubt = f"{file} has only the images' names: add labels, or {TAKE_THE_IMAGES_ALONE}"
+        listing.labels = roles.Labels(doubt=doubt)
+    if flags.class_depth is not None and not flags.labels:
+        listing.labels = roles.Labels(numbers=listing.labels.numbers)
+    listing.kept = _names_to_keep(file, table, others)
+    if flags.gives_splits and split_column is not None and table.heading(split_column):
+        listing.kept[split_column] = table.heading(split_column)
     if listing.labels.cells and len(lost := np.flatnonzero(images < 0)):
         labels = listing.labels.cells.take(lost)
         images[lost] = index.find(names.take(lost), scope, splits.take(lost), labels)
@@ -80,6 +92,21 @@ def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> List
             "test there, or put all images into one split with --split train"
         )
     return listing
+
+
+def _names_to_keep(file: str, table: Table, others: list[int]) -> dict[int, str]:
+    """A column without a heading is not kept, unless the file's name says that it has captions."""
+    if table.headings:
+        row_numbers = ("", "Unnamed: 0", "__index_level_0__")  # as pandas heads them
+        named = {n: table.heading(n) for n in others if table.heading(n) not in row_numbers}
+        return named | {n: f"column_{n + 1}" for n in others if n not in named and _says(table, n)}
+    are_captions = roles.is_prose(name_of(file)) and len(others) == 1 and table.mark != SPACES
+    return dict.fromkeys(others if are_captions else (), "caption")
+
+
+def _says(table: Table, number: int) -> bool:
+    """Whether a column holds more than blanks and row numbers."""
+    return not pc.all(pc.match_substring_regex(table.text(number), r"^\d*$")).as_py()
 
 
 def _is_about_images(

@@ -1,15 +1,21 @@
 """Which column of a table names the images, which has the splits, and which the labels."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
-from batchwell.errors import InvalidInput
+from batchwell._core.arrays import NDArray
+from batchwell_service.ingest.arrays.attributes import TAKE_AS_ATTRIBUTES
 from batchwell_service.ingest.source import headings
-from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, as_id, is_several_labels
+from batchwell_service.ingest.source.classes import (
+    TAKE_THE_IMAGES_ALONE,
+    are_sentences,
+    as_id,
+    is_several_labels,
+)
 from batchwell_service.ingest.source.flags import Flags
 from batchwell_service.ingest.source.split_names import (
     are_splits,
@@ -25,9 +31,11 @@ from batchwell_service.ingest.tables.index import ImageIndex
 from batchwell_service.ingest.tables.table import Column, Table
 
 _NO_VALUE = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL"}
-_FRACTION = re.compile(r"-?\d*[.,]\d+(e[-+]?\d+)?|-\d+", re.IGNORECASE).fullmatch
+_FRACTION = re.compile(r"-?\d*[.,]\d+(e[-+]?\d+)?|-\d+|-?\de-\d+", re.IGNORECASE).fullmatch
 _FURTHER_LABEL_HEADINGS = {"breed", "species", "diagnosis", "dx", "synset", "wnid"}
 _PROSE = {"caption", "captions", "text", "prompt", "prompts", "description", "descriptions"}
+_HINTS_AT_CLASSES = re.compile("label|class|categ|species", re.IGNORECASE).search
+_BITS = {"": 0, "false": 0, "true": 1}
 _SAMPLE = 2000  # rows, which show what kind of column it is
 _BOX = 4  # numbers
 _FEW_ROWS = 20  # so few may well each have a label of their own
@@ -41,6 +49,8 @@ class Labels(NamedTuple):
     names_of_ids: tuple[tuple[str, ...], ...] = ()
     doubt: str = ""  # why there are none, although some column may have them
     candidates: frozenset[str] = frozenset()  # the headings of those columns
+    numbers: tuple[int, ...] = ()  # the columns that have them, or may have several for a row
+    fault: str = ""  # why the import must stop, unless those columns give attributes
 
 
 def one_to_one(pairs: Collection[tuple[str, ...]]) -> bool:
@@ -49,6 +59,27 @@ def one_to_one(pairs: Collection[tuple[str, ...]]) -> bool:
 
 def is_named_for_labels(file: str) -> bool:
     return bool(re.search("label|class|truth|solution", name_of(file).lower()))
+
+
+def is_prose(name: str) -> bool:
+    return not _PROSE.isdisjoint(words_of(name))
+
+
+def in_doubt(candidates: Iterable[str], every: Iterable[str]) -> list[str]:
+    """Beside captions, a column is a fact about the image unless its name hints at classes."""
+    is_captioned = any(map(is_prose, every))
+    return [name for name in candidates if not is_captioned or _HINTS_AT_CLASSES(name)]
+
+
+def are_measurements(cells: Collection[str]) -> bool:
+    """Whether distinct cells are numbers or lists of them, and most are not class ids."""
+    numbers = {part for cell in cells for part in re.split(r"[][\s]+|, ", cell)} - _NO_VALUE
+    fractions = sum(as_id(each) is None for each in numbers)
+    return 2 * fractions > len(numbers) and all(map(_is_number, numbers))
+
+
+def unless_missing(cell: str) -> str:
+    return "" if cell in _NO_VALUE else cell
 
 
 def find_key(table: Table, index: ImageIndex) -> int:
@@ -101,10 +132,12 @@ def find_labels(file: str, table: Table, others: list[int], flags: Flags) -> Lab
     if flags.label_column:
         number = table.named(flags.label_column)
         return _labels_in(file, table, number, others) if number in others else Labels()
-    said = _headed_label(table, others)
+    headed = _headed_label(table, others)
+    said = [n for n in headed if not _is_target(table, n)]
+    others = [n for n in others if n in said or n not in headed]
     others = [n for n in others if n in said or pc.any(pc.not_equal(table.text(n), "")).as_py()]
     if not table.headings:
-        if _PROSE.intersection(words_of(name_of(file))):
+        if is_prose(name_of(file)):
             return Labels()
         candidates = _likely_labels(table, others) if len(others) > 1 else others
         is_said = is_named_for_labels(file) or bool(split_of_path(file)) or "annot" in file.lower()
@@ -115,14 +148,17 @@ def find_labels(file: str, table: Table, others: list[int], flags: Flags) -> Lab
     else:
         candidates = said or [n for n in others if _could_be_labels(table, n)]
         is_said = is_named_for_labels(file)
+        if not (said or is_said or flags.labels):
+            doubted = in_doubt(map(table.heading, candidates), table.headings)
+            candidates = [n for n in candidates if table.heading(n) in doubted]
     if len(candidates) == 1 and (is_said or flags.labels):
         cells = table.column(candidates[0])
-        counts_rows = not (table.headings or flags.labels) and _counts_rows(cells, 1)
+        is_counter = not (table.headings or flags.labels) and counts_rows(cells, 1)
         # Pascal VOC has a list for each class, with 1 if an image shows it and -1 if not.
         signs = {"1", "-1"} <= set(cells.values[:4]) <= {"1", "-1", "0"} and (
             not table.headings or "0" not in cells.values
         )
-        if not (counts_rows or signs):
+        if not (is_counter or signs):
             return _labels_in(file, table, candidates[0], others)
     if not (names := [table.name(n) for n in candidates if not _each_differs(table, n)]):
         return Labels()
@@ -131,7 +167,15 @@ def find_labels(file: str, table: Table, others: list[int], flags: Flags) -> Lab
         f"{first_few(names, 8)}. If it has none, choose other tables with --labels FILE, or "
         f"{TAKE_THE_IMAGES_ALONE}"
     )
-    return Labels(doubt=doubt, candidates=frozenset(names if table.headings else ()))
+    tags = tuple(n for n in candidates if headings.plain(table.heading(n)) in ("tag", "tags"))
+    candidates_named = frozenset(names if table.headings else ())
+    return Labels(doubt=doubt, candidates=candidates_named, numbers=tags[:1])
+
+
+def _is_target(table: Table, number: int) -> bool:
+    """A column named `label` or `target` may hold what a regression predicts, or masks."""
+    cells = [cell for cell in _sample(table, number) if cell]
+    return are_measurements(cells) or (bool(cells) and all(map(is_image, cells)))
 
 
 def _headed_label(table: Table, others: list[int]) -> list[int]:
@@ -144,10 +188,21 @@ def _could_be_labels(table: Table, number: int) -> bool:
     heading = table.heading(number)
     if headings.says_id(heading):  # which may be a whale's, and so its class
         return len(table.column(number).values) < int(table.cells.num_rows)
+    if _holds_no_classes(table, number):
+        return False
     if headings.plain(heading) in ("tag", "tags"):
         return True
-    described = headings.says_description(heading) or _PROSE.intersection(words_of(heading))
-    return not (described or is_about_splits(heading))
+    return not (headings.says_description(heading) or is_about_splits(heading))
+
+
+def _holds_no_classes(table: Table, number: int) -> bool:
+    """Captions, fractions, lists, records and other images cannot be taken for a class."""
+    cells = [cell for cell in _sample(table, number) if cell not in _NO_VALUE]
+    others = sum(is_image(cell) or cell[0] + cell[-1] in ("[]", "{}") for cell in cells)
+    has_fractions = all(map(_is_number, cells)) and None in map(as_id, cells)
+    is_text = is_prose(table.heading(number)) or are_sentences(cells)
+    is_said = is_text or has_fractions or 2 * others > len(cells)
+    return is_said and not (others and _HINTS_AT_CLASSES(table.heading(number)))
 
 
 def _likely_labels(table: Table, others: list[int]) -> list[int]:
@@ -158,66 +213,87 @@ def _likely_labels(table: Table, others: list[int]) -> list[int]:
         return words
     if len(words) == len(numbers) == 1 and one_to_one(_pairs(*map(table.column, others))):
         return numbers
-    return [n for n in others if not any(_counts_rows(table.column(n), first) for first in (0, 1))]
+    return [n for n in others if not any(counts_rows(table.column(n), first) for first in (0, 1))]
+
+
+def _bit(cell: str) -> int | None:
+    return _BITS.get(cell.lower(), as_id(cell))
+
+
+def _ones(table: Table, numbers: Sequence[int]) -> NDArray:
+    return np.stack([table.column(n).where(lambda cell: _bit(cell) == 1) for n in numbers], axis=1)
+
+
+def bits_in(table: Table, numbers: Sequence[int]) -> NDArray | None:
+    """Return None unless all say "no" in one way. Beside 0, a blank or -1 means "not known"."""
+    cells = {cell for n in numbers for cell in table.column(n).values}
+    ways = {cell and _bit(cell) for cell in cells} - {1}
+    return _ones(table, numbers).view(np.uint8) if ways in ({""}, {0}, {-1}, set()) else None
 
 
 def _one_hot(file: str, table: Table, others: list[int]) -> Labels | None:
-    """A column of 0 and 1 for each class, as Roboflow and ISIC write them."""
-    bits = {"": 0, "false": 0, "true": 1}
-
-    def bit(cell: str) -> int | None:
-        return bits.get(cell.lower(), as_id(cell))
-
+    """A column of 0 and 1 for each class, as Roboflow and ISIC write them, or of -1 and 1."""
     named = [n for n in others if headings.plain(table.heading(n)) not in ("", "unnamed0")]
-    binary = [n for n in named if set(map(bit, _sample(table, n))) <= {0, 1}]
-    binary = [n for n in binary if set(map(bit, table.column(n).values)) <= {0, 1}]
+
+    def holding(bits: set[int]) -> list[int]:
+        likely = (n for n in named if set(map(_bit, _sample(table, n))) <= bits)
+        return [n for n in likely if set(map(_bit, table.column(n).values)) <= bits]
+
+    binary = max(holding({0, 1}), holding({-1, 1}), key=len)
     names = [table.heading(n) for n in binary]
     if len(binary) < 2 or all(map(is_about_splits, names)):
         return None
-    rivals = [n for n in named if n not in binary and _could_be_labels(table, n)]
-    if rivals and not is_named_for_labels(file):
-        return None
-    ones = np.stack([table.column(n).where(bit) for n in binary], axis=1)
+    ones, rest = _ones(table, binary), [n for n in named if n not in binary]
+    if not is_named_for_labels(file):
+        # Beside captions or measurements, a few flags are only further facts.
+        are_facts = any(_holds_no_classes(table, n) for n in rest) and (ones.sum(axis=1) != 1).any()
+        if are_facts or any(_could_be_labels(table, n) for n in rest):
+            return None
     if (several := ones.sum(axis=1) > 1).any():
         both = [name for name, one in zip(names, ones[several.argmax()], strict=True) if one]
         doubt = (
             f"{file} is multi-label, since {several.sum():,} row(s) have several classes, such as "
             f"{first_few(both)}: take one column with --label-column, or {TAKE_THE_IMAGES_ALONE}"
         )
-        return Labels(doubt=doubt)
+        return Labels(doubt=doubt, numbers=tuple(binary))
     cells = Column.of([*names, ""], np.where(ones.any(axis=1), ones.argmax(axis=1), len(names)))
-    return Labels(cells, "one-hot")
+    return Labels(cells, "one-hot", numbers=tuple(binary))
 
 
 def _labels_in(file: str, table: Table, number: int, others: list[int]) -> Labels:
     column = table.heading(number) or f"column {number + 1}"
     has_boxes = headings.plain(column) == "predictionstring"  # a class and a box for each object
 
-    def label(cell: str) -> str:
-        cell = cell.partition(" ")[0] if has_boxes else cell
+    cells = table.column(number).map(lambda cell: cell.partition(" ")[0] if has_boxes else cell)
+    for cell in cells.values:
         if is_several_labels(cell):
-            fault = "multi-label"
+            fault, way_out = "multi-label", TAKE_AS_ATTRIBUTES
         elif re.search("[\0\n\x1b]", cell) or (as_id(cell) is None and _FRACTION(cell)):
-            fault = "no class"
+            fault, way_out = "no class", TAKE_THE_IMAGES_ALONE
         else:
-            return "" if cell in _NO_VALUE else " ".join(cell.split())  # non-breaking spaces too
-        raise InvalidInput(
+            continue
+        fault = (
             f"{file} has {cell!r:.40} in {column}, which is {fault}: name another column with "
-            f"--label-column, or {TAKE_THE_IMAGES_ALONE}"
+            f"--label-column, or {way_out}"
         )
-
-    cells = table.column(number).map(label)
+        return Labels(numbers=(number,), fault=fault)
+    cells = cells.map(
+        lambda cell: " ".join(unless_missing(cell).split())
+    )  # non-breaking spaces too
     if not any(cells.values):
         doubt = f"{file} has no labels in {column}: fill it in, or {TAKE_THE_IMAGES_ALONE}"
         return Labels(doubt=doubt, candidates=frozenset([column]))
+    labels = Labels(cells, column, numbers=(number,))
     if declared := table.class_names(number):
-        return Labels(cells, column, tuple((str(n), name) for n, name in enumerate(declared)))
+        return labels._replace(
+            names_of_ids=tuple((str(n), name) for n, name in enumerate(declared))
+        )
     for other in others:  # such as class_name beside label
         if other != number and (not table.headings or _headed_label(table, [other])):
             pairs = _pairs(cells, table.column(other))
             if one_to_one(pairs) and not any(_is_number(name) for _, name in pairs):
-                return Labels(cells, column, tuple(pairs))
-    return Labels(cells, column)
+                return labels._replace(names_of_ids=tuple(pairs))
+    return labels
 
 
 def _sample(table: Table, number: int) -> list[str]:
@@ -232,7 +308,7 @@ def _is_number(cell: str) -> bool:
     return as_id(cell) is not None or _FRACTION(cell) is not None
 
 
-def _counts_rows(cells: Column, first: int) -> bool:
+def counts_rows(cells: Column, first: int) -> bool:
     return len(cells.values) == len(cells.codes) > 1 and all(
         cell == str(number) for number, cell in enumerate(cells.values, first)
     )

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchwell._core.arrays import NDArray
+from batchwell_service.ingest.tables.json_lines import HOLDS_JSON, json_values
 
 
 class Column(NamedTuple):
@@ -62,6 +63,7 @@ class Table:
 
     cells: pa.Table
     headings: list[str]  # empty without a header
+    mark: str = ""  # between the cells of a text table
     _columns: dict[int, Column] = field(default_factory=dict, init=False)
 
     @property
@@ -83,20 +85,19 @@ class Table:
     def text(self, number: int, rows: int | None = None) -> pa.Array:
         """Return a column, or its first rows, as text without the spaces around it."""
         cells = self.cells.column(number).slice(0, rows)
+        if self.cells.field(number).metadata == HOLDS_JSON:
+            cells = pa.chunked_array([[*map(as_text, json_values(cells))]], pa.string())
         if pa.types.is_boolean(cells.type):
             cells = cells.cast(pa.int8())
         try:
             cells = cells.cast(pa.string()).combine_chunks()
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, records and bytes
-            cells = pa.array(map(_as_text, cells.to_pylist()), pa.string())
+            cells = pa.array(map(as_text, cells.to_pylist()), pa.string())
         return pc.utf8_trim_whitespace(cells.fill_null(""))
 
     def class_names(self, number: int) -> list[str]:
         """Return the names that Hugging Face's parquet declares for a column of class ids."""
-        with suppress(ValueError, KeyError, TypeError):
-            features = json.loads(self.cells.schema.metadata[b"huggingface"])["info"]["features"]
-            return list(map(str, features[self.heading(number)]["names"]))
-        return []
+        return class_lists(self.cells.schema).get(self.heading(number), [])
 
     def column(self, number: int) -> Column:
         if number not in self._columns:
@@ -104,7 +105,23 @@ class Table:
         return self._columns[number]
 
 
-def _as_text(value: Any) -> str:
+def class_lists(schema: pa.Schema) -> dict[str, list[str]]:
+    """Return the names that Hugging Face's metadata gives each column's ids, also in lists."""
+
+    def names(feature: Any) -> list[str]:
+        if isinstance(feature, list):
+            return names(feature[0])
+        if "feature" in feature:
+            return names(feature["feature"])
+        return list(map(str, feature["names"])) if isinstance(feature.get("names"), list) else []
+
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {column: found for column, each in features.items() if (found := names(each))}
+    return {}
+
+
+def as_text(value: Any) -> str:
     if isinstance(value, list) and len(value) < 2:
         value = value[0] if value else None
     return "" if value is None else str(value)
