@@ -2,7 +2,6 @@
 
 import io
 import logging
-import zipfile
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,8 +17,6 @@ from batchwell._http.response import Response
 from batchwell.errors import ProtocolError
 
 log = logging.getLogger("batchwell")
-
-_PNG_START, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
 
 
 class Postprocessed(NamedTuple):
@@ -39,9 +36,7 @@ def postprocess(
         )
         if not (clipped.isdecimal() and nan.isdecimal()):
             raise ProtocolError("the answer is from a proxy or another server, not from batchwell")
-        if not _is_whole(content := response.read()):  # a proxy may send it without a length
-            raise ProtocolError("the answer is cut short")
-        return Postprocessed(content, int(clipped), int(nan))
+        return Postprocessed(response.read(), int(clipped), int(nan))
 
     body = io.BytesIO()
     np.save(body, samples)
@@ -68,10 +63,3 @@ class Converters:
             lambda samples: convert(samples, "zip", axes),
         )
         self.of_levels = Converter(np.asarray, lambda levels: convert(levels, "zip", "NHWC"))
-
-
-def _is_whole(content: bytes) -> bool:
-    """It is a PNG, or else a zip, as an .npz is too. Both end in a mark."""
-    if content.startswith(_PNG_START):
-        return content.endswith(_PNG_END)
-    return zipfile.is_zipfile(io.BytesIO(content))
