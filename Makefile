@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start Python some hundred times, and bytecode is made only at a module's first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve kernels test test-quick floors test-floors lint bench bench-import bench-lab soak fuzz gpu-check
+.PHONY: serve kernels test test-quick floors test-floors lint bench bench-import bench-lab bench-writing soak fuzz gpu-check
 
 serve: $(VENV)/.service
 	$(BIN)/batchwell serve $(ARGS)
@@ -50,6 +50,9 @@ bench: $(VENV)/.bench .venv-peers/.installed
 bench-import: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.ingest $(ARGS)
 
+bench-writing: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.writing $(ARGS)
+
 bench-lab: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.lab $(ARGS)
 
@@ -58,14 +61,14 @@ soak: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet atheris
-	for target in headers frames idx ops; do \
+	for target in headers frames parts idx ops; do \
 		$(BIN)/python -m tests.fuzz $$target -max_total_time=$(or $(FUZZ_SECONDS),60) || exit; \
 	done
 
 # FFCV compiles against system libraries, and races only where that works.
 .venv-peers/.installed: Makefile
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install tensorflow-cpu nvidia-dali-cuda120 torchvision turboloader
+	.venv-peers/bin/pip install tensorflow-cpu nvidia-dali-cuda120 torchvision turboloader litdata grain pylance datasets
 	-pkg-config --exists opencv4 libturbojpeg && .venv-peers/bin/pip install ffcv
 	touch $@
 

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+import batchwell
 from benchmarks.contenders import LIKE_CIFAR10, Work
 from tests.support.processes import COMMAND, ServiceProcess, environment
 
@@ -65,6 +66,15 @@ def photos_service(photos: Path, name: str, side: int | None) -> Iterator[Servic
         import_into(home, name, photos, *(["--ops", f"Resize({side})"] if side else []))
         with ServiceProcess(home, COMMAND, cache_bytes=0) as service:
             yield service
+
+
+def store_latents(service: ServiceProcess) -> Work:
+    """Give a service 20,000 latents, and return the work of serving them."""
+    work, rng = Work("", 256, service.url, str(service.home), "latents"), np.random.default_rng(0)
+    latents = (rng.standard_normal(work.LATENT_SHAPE).astype(np.float16) for _ in range(20_000))
+    items = ({"z": z, "label": n % 1000} for n, z in enumerate(latents))
+    batchwell.Client(service.url).create(work.dataset, items, key="noise")
+    return work
 
 
 def family(pid: int) -> list[psutil.Process]:

@@ -15,7 +15,7 @@ import psutil
 
 import batchwell
 from benchmarks.contenders import LIKE_CIFAR10, Work, remote
-from benchmarks.harness import MIB, Trainer, alternate, private_bytes
+from benchmarks.harness import MIB, Trainer, alternate, private_bytes, store_latents
 from benchmarks.training import training
 from tests.support.data import put, random_split
 from tests.support.processes import COMMAND, ISOLATED, ServiceProcess
@@ -165,6 +165,10 @@ def _on_a_slow_link(home: Path) -> Rows:
                 alternate([trainer], 3, 4, service.process.pid)
             result = f"{trainer.median / _GIGABIT_RATE:.1%} of the link: {trainer.summary}"
             rows.append((f"1 Gbit/s, `{recipe}`", result))
+        with Trainer("latents_remote", work := store_latents(service)) as trainer:
+            alternate([trainer], 3, 4, service.process.pid)
+        share = trainer.median * work.latents()[0][0].nbytes * 8 / 1e9
+        rows.append(("1 Gbit/s, latents", f"{share:.1%} of the link: {trainer.summary}"))
     return rows
 
 

@@ -5,6 +5,7 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +20,10 @@ from benchmarks.harness import (
     cifar10_service,
     machine,
     photos_service,
+    store_latents,
     table,
 )
-from tests.support.processes import ISOLATED, ROOT, ServiceProcess
+from tests.support.processes import COMMAND, ISOLATED, ROOT, ServiceProcess
 
 _COLUMNS = ["images/s", "batchwell is", "best setting", "CPU, us/image", "peak MiB"]
 _RACES = {None: TRANSFORMS + PRESETS, "transforms": TRANSFORMS, "races": PRESETS}
@@ -103,16 +105,29 @@ def race_photos(photos: Path, peers: str | None) -> list[str]:
     return sections
 
 
+def race_latents(peers: str | None) -> str:
+    here = [sys.executable]
+    entries = {"batchwell": ("latents_remote", here), "DataLoader": ("latents_dataloader", here)}
+    entries["Hugging Face datasets"] = "latents_datasets", here
+    if peers:
+        entries |= {
+            name: (f"latents_{name.lower()}", [peers]) for name in ("LitData", "Grain", "Lance")
+        }
+    with tempfile.TemporaryDirectory() as home, ServiceProcess(Path(home), COMMAND) as service:
+        return report("Latents", race(service, store_latents(service), entries))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar10", type=Path, help="its files; else noise of its size")
     parser.add_argument("--photos", type=Path, help="an ImageFolder of JPEGs; else no photo races")
     parser.add_argument(
-        "--peers", help="a Python that has TensorFlow, DALI, TurboLoader, and perhaps FFCV"
+        "--peers",
+        help="a Python that has the other loaders, as `make bench` installs them",
     )
     parser.add_argument(
         "--only",
-        help="print just transforms, races (of presets), photos, or a function of scenarios.py",
+        help="print just transforms, races (of presets), photos, latents, or one of scenarios.py",
     )
     args = parser.parse_args()
     if args.photos and not args.photos.is_dir():
@@ -121,6 +136,9 @@ def main() -> None:
         if not args.photos:
             parser.error("--only photos needs --photos")
         race_photos(args.photos, args.peers)
+        return
+    if args.only == "latents":
+        race_latents(args.peers)
         return
     data = "the real CIFAR-10" if args.cifar10 else "noise of CIFAR-10's size"
     sections, rates = [f"Measured on {machine()}, with {data}.\n"], {}
@@ -138,6 +156,8 @@ def main() -> None:
         print(sections[-1])
     if args.photos and not args.only:
         sections += race_photos(args.photos, args.peers)
+    if not args.only:
+        sections.append(race_latents(args.peers))
     if args.peers and not args.only:
         (ROOT / "docs/throughput.svg").write_text(bar_chart(rates, "batchwell"))
         page, results = ROOT / "docs/performance.md", "\n".join(sections)

@@ -1,8 +1,11 @@
+import atexit
 import gc
 import os
 import platform
+import shutil
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -37,6 +40,8 @@ for name in [name for name in os.environ if name.startswith("BATCHWELL_")]:
     if not name.startswith("BATCHWELL_TEST_"):
         del os.environ[name]
 os.environ["BATCHWELL_OFFLINE"] = "1"
+os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="batchwell-state-")  # for services' tokens
+atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 os.environ["no_proxy"] = "127.0.0.1"
 
 # Triton reads this as it is imported, so one run cannot both interpret and compile.

@@ -12,16 +12,20 @@ import numpy as np
 with atheris.instrument_imports(
     include=[
         "batchwell._core.protocol.wire",
+        "batchwell._core.protocol.parts",
+        "batchwell_service.writing.checks",
         "batchwell_service.ingest.layouts.idx",
         "batchwell_service.engine.ops",
     ]
 ):
     from batchwell import BatchwellError
-    from batchwell._core.protocol import wire
+    from batchwell._core.protocol import parts, wire
     from batchwell._core.protocol.specs import class_specs, image_specs, text_specs
+    from batchwell._core.protocol.writes import About, Call, ColumnSpec
     from batchwell_service.engine.ops.pipeline import Pipeline
     from batchwell_service.engine.ops.shapes import Shapes
     from batchwell_service.ingest.layouts import idx
+    from batchwell_service.writing import checks
 
 HEADER = wire.batch_header(
     1,
@@ -45,6 +49,34 @@ def frames(data):
     assert b"".join(wire.pack_length(len(each)) + each.tobytes() for each in documents) == data
 
 
+def uploaded_parts(data):
+    """A part that passes the checks must be the same once it has been packed again."""
+    document = np.frombuffer(bytearray(data), np.uint8)
+    if len(data) >= 8:
+        wire.seal(document)
+    parts.count_values(document)
+    if (part := parts.unpack(document)).about.call:
+        checks.check_part(part, part.about.call)
+        checks.check_files(part)
+        again = parts.pack(part)
+        assert parts.pack(parts.unpack(np.frombuffer(again, np.uint8))) == again
+
+
+def sample_part():
+    columns = {
+        "image": [np.zeros((1, 2, 2), "u1"), b"P5 2 1 255 ab"],
+        "mask": [np.ones((1, 2), "u2")] * 2,
+        "class": [0, -1],
+        "text": [["a", ""], ["b"]],
+        "array": np.ones((2, 2), "f2"),
+    }
+    specs = {f"a_{kind}": ColumnSpec(kind=kind) for kind in columns}
+    specs["a_array"] = ColumnSpec(kind="array", dtype="float16", shape=(2,), variants=True)
+    about = About(split="a", specs=specs, call=Call(id="0" * 32, counts={"a": 9}))
+    rows = dict(zip(specs, columns.values(), strict=True))
+    return parts.pack(parts.Part(about, np.array([1, 4]), rows))
+
+
 def idx_files(data):
     (scratch / "images").write_bytes(data)
     chunks = idx.read_pair("train", scratch / "images", scratch / "labels")
@@ -66,6 +98,7 @@ TARGETS = {
     "ops": (ops, OPS),
     "headers": (headers, DOCUMENT),
     "frames": (frames, 2 * (wire.pack_length(len(DOCUMENT)) + DOCUMENT)),
+    "parts": (uploaded_parts, sample_part()),
     "idx": (idx_files, bytes([0, 0, 8, 3, 0, 0, 0, 2, 0, 0, 0, 1, 0, 0, 0, 2, 1, 2, 3, 4])),
 }
 

@@ -7,7 +7,7 @@ generator that makes shuffled float32 NCHW batches with labels, and yields the s
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +53,14 @@ class Work:
     choosing: str | None = None  # one of `remote.CHOICES`
     photos: str | None = None  # a folder of JPEG files for each class
     side: int | None = None  # if set, they are decoded and resized to it beforehand
+
+    LATENT_SHAPE: ClassVar = 8, 32, 32
+
+    def latents(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return float16 latents, mapped from the stored file, and their labels."""
+        (folder,) = Path(self.home).glob(f"datasets/{self.dataset}/version-*")
+        z = np.asarray(np.load(folder / "train@z.npy", mmap_mode="c"))
+        return z, np.load(folder / "train-labels.npy")
 
     def arrays(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the train split in memory: uint8 NHWC images, and labels."""

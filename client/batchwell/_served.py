@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from batchwell._core.numbered.provenance import checked_key
 from batchwell._core.protocol.plan import Plan
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE
@@ -16,7 +17,6 @@ from batchwell._generated.arrays import as_array
 from batchwell._generated.export import export, pieces_of
 from batchwell._generated.postprocess import Converters, postprocess
 from batchwell._generated.scoring.reference import Reference
-from batchwell._numbered.provenance import checked_key
 from batchwell._planning.planner import Planner
 from batchwell._planning.views import Views
 from batchwell._position.holdout import HoldoutGuard

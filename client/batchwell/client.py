@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from batchwell._core.numbered.provenance import checked_key
 from batchwell._core.parameters import refuse_unknown
 from batchwell._core.protocol.descriptions import MAX_JOB_CHARACTERS, DatasetInfo, JobInfo, Stats
 from batchwell._core.protocol.lists import pack_lists
@@ -19,7 +21,11 @@ from batchwell._http.fetcher import dataset_path
 from batchwell._http.replicas import Endpoints, Replicas
 from batchwell._http.response import read_tensors
 from batchwell._planning.planner import Planner, get_json, has_views, selection_of
-from batchwell._position.sharding import Sharding
+from batchwell._position.sharding import Sharding, rank_of_process
+from batchwell._writing.add_columns import add_columns, loader_options
+from batchwell._writing.create import create, open_sources
+from batchwell._writing.upload import Writes
+from batchwell.batch import Batch
 from batchwell.dataset import Dataset
 from batchwell.errors import InvalidInput
 from batchwell.loader import Loader
@@ -31,6 +37,7 @@ if TYPE_CHECKING:
     from batchwell._core.processor import Processor
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+_LEAST_PATIENCE = 60  # seconds, with other ranks that make no progress
 
 
 class Client:
@@ -55,7 +62,8 @@ class Client:
     ) -> None:
         url = url or os.environ.get("BATCHWELL_URL") or DEFAULT_URL
         urls = map(checked_url, url.split(",") if isinstance(url, str) else url)
-        token = (token or os.environ.get("BATCHWELL_TOKEN", "")).strip()
+        token = token or os.environ.get("BATCHWELL_TOKEN")
+        token = (token or os.environ.get("BATCHWELL_WRITE_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidInput("the token must be printable ASCII")
         if not (retry_for >= 0 and 0 < timeout < math.inf):
@@ -151,6 +159,71 @@ class Client:
 
         return Processor(recipe)
 
+    def create(
+        self,
+        name: str,
+        splits: Any,
+        *,
+        columns: Sequence[str] | None = None,
+        kinds: Mapping[str, str] | None = None,
+        variants: Collection[str] = (),
+        class_names: Sequence[str] | None = None,
+        replace: bool = False,
+        workers: int = 0,
+        key: str | int | os.PathLike[str] | None = None,
+    ) -> dict[str, Any]:
+        """Store a dataset, or a dict of them by split, and return its description.
+
+        An item is an image, `(image, label)`, a dict of columns, or a tuple that `columns` names.
+        After a kill, a call with an equal `key` goes on from where the first had come.
+        """
+        _check_switch("replace", replace)
+        if not isinstance(workers, int) or workers < 0:
+            raise InvalidInput(f"workers={workers!r:.80}: give a number of processes")
+        sources, named = open_sources(splits, columns, kinds or {}, variants), checked_key(key)
+        with closing(Writes(self._replicas, name)) as writes:
+            return create(writes, sources, class_names, replace, workers, named).model_dump()
+
+    def add_columns(
+        self,
+        name: str,
+        function: Callable[[Batch], Mapping[str, Any]],
+        *,
+        splits: Sequence[str] | None = None,
+        replace: bool = False,
+        key: str | int | os.PathLike[str] | None = None,
+        **options: Unpack[LoaderOptions],
+    ) -> dict[str, Any]:
+        """Store what a function makes of every sample's batch, and return the description.
+
+        Call it on every rank. After a kill, call it again. `key` names the model's weights.
+        Without one, a few rows are made again and compared.
+        """
+        _check_switch("replace", replace)
+        _check_options(options, LoaderOptions)
+        if isinstance(splits, str) or (splits is not None and not splits):
+            raise InvalidInput(f"splits={splits!r:.80}: give a list, such as ['train']")
+        seat = rank_of_process(options.get("rank"), options.get("world_size"))
+        named, given = checked_key(key), loader_options(options)
+        if not (splits := splits or list(self.describe(name)["splits"])):
+            self.labels(name, limit=1)  # which waits for a download, or says why there is none
+            splits = list(self.describe(name)["splits"])
+        loaders = {split: self.loader(name, **{**given, "split": split}) for split in splits}
+        patience = max(self._replicas.endpoints.retry_for, _LEAST_PATIENCE)
+        with closing(Writes(self._replicas, name)) as writes:
+            added = add_columns(writes, loaders, function, seat, replace, named, patience)
+        return added.model_dump()
+
+    def discard(self, name: str) -> None:
+        """Delete the rows of every unfinished `create` or `add_columns` of this dataset."""
+        with closing(Writes(self._replicas, name)) as writes:
+            writes.ask("discard", b"")
+
+
+def _check_switch(name: str, value: Any) -> None:
+    if value not in (None, True, False):
+        raise InvalidInput(f"{name}={value!r:.80}: give True or False")
+
 
 def _default_job() -> str:
     if number := os.environ.get("SLURM_JOB_ID"):
@@ -162,8 +235,7 @@ def _check_options(options: Mapping[str, Any], known: type) -> None:
     refuse_foreign(options, known.__annotations__)
     refuse_unknown(options, known.__annotations__)
     for name in ("advance", "distributed", "log_det"):
-        if options.get(name) not in (None, True, False):
-            raise InvalidInput(f"{name}={options[name]!r:.80}: give True or False")
+        _check_switch(name, options.get(name))
     if options.get("axes") not in (None, "NCHW", "NHWC"):
         raise InvalidInput(f"axes={options['axes']!r:.80}: use 'NCHW' or 'NHWC'")
     if (wire := options.get("wire") or "auto") not in ("auto", "values", "pixels"):

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.numbered.provenance import Provenance
+from batchwell._core.numbered.recheck import Recheck, in_batches
+from batchwell._core.numbered.runs import Seat, Writer
 from batchwell._core.tensors import is_tensor
 from batchwell._generated import files
 from batchwell._generated.export import pieces_of
 from batchwell._generated.parts import Parts
 from batchwell._generated.postprocess import Converters
-from batchwell._numbered.provenance import Provenance
-from batchwell._numbered.recheck import Recheck, in_batches
-from batchwell._numbered.runs import Seat, Writer
 from batchwell.errors import Incomplete, InvalidInput
 
 log = logging.getLogger("batchwell")

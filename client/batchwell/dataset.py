@@ -162,6 +162,8 @@ class Dataset(Served):
     @property
     def targets(self) -> Any:
         """Each sample's class, before `one_hot` and `target_transform`."""
+        if (kind := self._plan.columns.get(LABEL)) and kind.kind != "class":
+            raise InvalidInput(f"targets are classes, and this dataset's label is {kind.kind}")
         if self._targets is None:
             labels = self._members["labels"].tolist()
             self._targets = ReadOnlyList(labels) if self._of_loader else labels
@@ -226,7 +228,8 @@ class Dataset(Served):
     def _labels(self, view: View, batch: Batch, positions: tuple[int, ...]) -> Any:
         one_hot = view.fetcher.plan.recipe.one_hot
         if self._targets is None:
-            labels = batch.labels if one_hot else batch.labels.tolist()
+            is_id = view.fetcher.plan.columns[LABEL].kind == "class" and not one_hot
+            labels = batch.labels.tolist() if is_id else batch.labels
         else:
             self._check_length(self._targets)
             labels = [self._targets[position] for position in positions]

@@ -76,18 +76,23 @@ class ProtocolError(BatchwellError):
 class StateMismatch(BatchwellError, ValueError):
     """A loader state, another rank or collected samples belong to other settings or models."""
 
+    status = 412
+
 
 class AlreadyExists(InvalidInput, FileExistsError):
-    """An export would overwrite something."""
+    """An export or a write would overwrite something."""
+
+    status = 423
 
 
 class Incomplete(BatchwellError, TimeoutError):
-    """A rank left its share of a collection unfinished, or the whole was not there in time."""
+    """A rank left its share of samples unfinished, or the whole was not there in time."""
 
 
 def error_for(status: int, detail: str) -> BatchwellError:
     """Return the error that an HTTP status stands for."""
-    for kind in BatchwellError.__subclasses__():
+    kinds: list[type[BatchwellError]] = [*BatchwellError.__subclasses__(), AlreadyExists]
+    for kind in kinds:
         if kind.__module__ == __name__ and kind.status == status < 500:
             return kind(detail)
     return BatchwellError(f"HTTP {status}: {detail}")

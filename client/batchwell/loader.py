@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -234,6 +234,28 @@ class Loader(Served):
                 yield self._views.join([next(batches) for batches in views]), position
         if steps_left:  # a forked child, which has no prefetch thread and must not read the socket
             yield from self._run(sharded, position)
+
+    def _views_at(self, batches: Iterable[Any]) -> Generator[tuple[Any, list[Batch]], None, None]:
+        """Yield each array of positions with its batch in each view, apart from any pass."""
+        views, replicas = self._views.each, self._replicas.for_one_pass()
+        finishers = [view.destination.finisher(self._plan.selection.seed) for view in views]
+
+        def fetch(view: View, positions: Any) -> Any:
+            update = {"positions": tuple(positions.tolist())}
+            return view.fetcher.fetch(
+                replicas, view.fetcher.plan.selection.model_copy(update=update)
+            )
+
+        def fetched() -> Generator[tuple[Any, list[Any]], None, None]:
+            with closing(replicas):
+                for positions in batches:
+                    pairs = zip(views, finishers, strict=True)
+                    yield positions, [each.finish(fetch(view, positions)) for view, each in pairs]
+
+        with closing(prefetch(fetched(), self._depth, replicas.interrupt)) as ahead:
+            for positions, made in ahead:
+                pairs = zip(finishers, made, strict=True)
+                yield positions, [finisher.hand_over(each) for finisher, each in pairs]
 
     def _open_view(self, view: View, rest: Selection, stack: ExitStack) -> Iterator[Batch]:
         finisher, replicas = view.destination.finisher(rest.seed), self._replicas.for_one_pass()

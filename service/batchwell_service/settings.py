@@ -1,6 +1,5 @@
 """Every setting. A flag wins over the `BATCHWELL_*` variable. docs/operating.md explains each."""
 
-import ipaddress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,13 +27,6 @@ from batchwell_service.system.cores import usable_cores
 MIB = 1 << 20
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
 class Settings(BaseSettings):
     """The settings of one service or command."""
 
@@ -51,6 +43,7 @@ class Settings(BaseSettings):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     token: SecretStr | None = None
+    write_token: SecretStr | None = None
     tokens: Path | None = None
     no_auth: bool = False
     tls_cert: Path | None = None
@@ -86,7 +79,7 @@ class Settings(BaseSettings):
         """Kubernetes sets BATCHWELL_PORT=tcp://... beside a Service that is named batchwell."""
         return cls.model_fields["port"].default if str(port).startswith("tcp://") else port
 
-    @field_validator("token")
+    @field_validator("token", "write_token")
     @classmethod
     def _trim(cls, token: SecretStr | None) -> SecretStr | None:
         """A token that was read from a file ends in a newline, which no header can hold."""
@@ -99,10 +92,11 @@ class Settings(BaseSettings):
             settings = cls(**{name: value for name, value in flags.items() if value is not None})
         except ValidationError as error:
             raise InvalidInput(f"bad setting: {explain(error)}") from None
-        if settings.token is not None:  # checked apart, since pydantic's errors hold the value
-            token = settings.token.get_secret_value()
+        for name in ("token", "write_token"):  # apart, since pydantic's errors hold the value
+            secret = getattr(settings, name)
+            token = "unset" if secret is None else secret.get_secret_value()
             if not (token and token.isascii() and token.isprintable()):
-                raise InvalidInput("bad setting: BATCHWELL_TOKEN must be printable ASCII")
+                raise InvalidInput(f"bad setting: BATCHWELL_{name.upper()} must be printable ASCII")
         return settings
 
     @property

@@ -58,7 +58,7 @@ def test_every_routes_example_runs_and_sends_the_headers_that_it_lists(home, tmp
         variables = environment(url=service.url, token="a-token")
         variables["PATH"] = f"{sys.prefix}/bin:{variables['PATH']}"
         for methods in httpx.get(f"{service.url}/openapi.json").json()["paths"].values():
-            for operation in methods.values():
+            for operation in (each for each in methods.values() if "writes" not in each["tags"]):
                 command = ["sh", "-ec", operation["x-example"] + " --dump-header headers"]
                 subprocess.run(
                     command, env=variables, cwd=tmp_path, check=True, capture_output=True

@@ -27,6 +27,13 @@ def proxy_for(url: httpx.URL) -> str | None:
     return proxies.get(url.scheme) or proxies.get("all")
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 def transport_for(url: httpx.URL, verify: ssl.SSLContext | bool = True) -> httpx.HTTPTransport:
     """Return connections to the URL's host, through its proxy if it has one."""
     if not (address := proxy_for(url)):

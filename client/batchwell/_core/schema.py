@@ -80,6 +80,11 @@ class Text(_Kind):
 Kind = Annotated[Image | Mask | Class | Array | Text, Field(discriminator="kind")]
 
 
+def may_hold(column: str, kind: str) -> bool:
+    """`label` may be a regression target or a caption, as a pair's second part may."""
+    return kind in {IMAGE: ("image",), LABEL: ("class", "array", "text")}.get(column, kind)
+
+
 def is_column_name(name: str) -> bool:
     usable = name.isidentifier() and len(name) <= MAX_NAME_CHARACTERS
     return usable and name not in _TAKEN and not name.startswith("__")

@@ -10,18 +10,19 @@ from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.protocol.axes import Axes, channels_last
 from batchwell._core.protocol.plan import Plan
 from batchwell._core.protocol.specs import tensor_name
-from batchwell._core.schema import DEFAULT_COLUMNS, Image, Mask, Text
+from batchwell._core.schema import IMAGE, Image, Mask, Text
 
 # Gives what a batch holds for an array. It has the dtype's bits, or is a narrower whole number.
 Convert = Callable[[NDArray, str], Any]
 
 
 def take_others(plan: Plan, arrays: Arrays, convert: Convert, axes: Axes) -> dict[str, Any]:
-    """Remove and return every column but `image` and `label`."""
+    """Remove and return every column but `image`, by its tensor's name."""
     others: dict[str, Any] = {}
-    for name, kind in plan.columns.items():
-        if name in DEFAULT_COLUMNS:
+    for column, kind in plan.columns.items():
+        if column == IMAGE:
             continue
+        name = tensor_name(column)
         if isinstance(kind, Text):
             data, ends = arrays.pop(name).tobytes(), arrays.pop(tensor_name(name, "ends"))
             others[name] = [data[a:b].decode() for a, b in pairwise([0, *ends.tolist()])]

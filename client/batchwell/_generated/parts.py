@@ -24,11 +24,11 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.disk import sync
+from batchwell._core.numbered.provenance import Provenance
+from batchwell._core.numbered.recheck import too_many_differ
+from batchwell._core.numbered.runs import Seat, Writer, late_seats, next_seat, writer_of
 from batchwell._generated import files, records, seats
 from batchwell._generated.export import piece_size
-from batchwell._numbered.provenance import Provenance
-from batchwell._numbered.recheck import too_many_differ
-from batchwell._numbered.runs import Seat, Writer, late_seats, next_seat, writer_of
 from batchwell.errors import AlreadyExists, InvalidInput, StateMismatch
 
 

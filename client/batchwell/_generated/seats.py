@@ -4,8 +4,8 @@ import os
 import weakref
 from pathlib import Path
 
+from batchwell._core.numbered.runs import Seat
 from batchwell._generated import files
-from batchwell._numbered.runs import Seat
 
 
 class Occupant:

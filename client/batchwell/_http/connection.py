@@ -143,6 +143,8 @@ class Connection:
         try:
             with exchange as response:
                 yield response
+        except BatchwellError:  # some are OSErrors too
+            raise
         except httpx.InvalidURL as error:
             raise InvalidInput(f"the options do not fit in a URL: {error}") from None
         except (httpx.RequestError, HTTPException, OSError) as error:

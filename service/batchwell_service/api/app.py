@@ -11,11 +11,11 @@ from batchwell.version import __version__
 from batchwell_service.api import errors
 from batchwell_service.api.gate import Gate
 from batchwell_service.api.openapi import complete_openapi
-from batchwell_service.api.routes import batches, datasets, health, page, pictures
+from batchwell_service.api.routes import batches, datasets, health, page, pictures, writes
 from batchwell_service.api.service import Service
 from batchwell_service.settings import Settings
 
-_HOUSEKEEPING_SECONDS, _TOKENS_SECONDS = 10, 1
+_HOUSEKEEPING_SECONDS, _TOKENS_SECONDS, _SWEEPING_SECONDS = 10, 1, 60
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -33,7 +33,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.exception_handler(MemoryError)(errors.handle_no_memory)
     app.exception_handler(OSError)(errors.handle_system_error)
     app.add_middleware(Gate, service=app.state.service)
-    for routes in (batches, datasets, pictures, health, page):
+    for routes in (batches, datasets, pictures, writes, health, page):
         app.include_router(routes.router)
     complete_openapi(app, app.state.service.settings)
     return app
@@ -48,6 +48,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
     service: Service = app.state.service
     chores = [(service.library.store.opened.release_removed, _HOUSEKEEPING_SECONDS)]
+    chores.append((service.drafts.sweep, _SWEEPING_SECONDS))
     if token_file := service.access.token_file:
         chores.append((token_file.refresh, _TOKENS_SECONDS))
     tasks = [asyncio.create_task(repeat(*chore)) for chore in chores]

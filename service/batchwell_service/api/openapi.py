@@ -107,6 +107,8 @@ def _complete(path: str, method: str, operation: dict[str, Any], settings: Setti
 
 def _example(path: str, method: str, needs_token: bool) -> str:
     query, output = _EXAMPLES.get(path, (None, None))
+    if "/writes/" in path:
+        return "# batchwell's client calls this, in create, add_columns and discard"
     lines, words = [], ["curl -fsS"]
     if needs_token:
         words.append('-H "Authorization: Bearer $BATCHWELL_TOKEN"')

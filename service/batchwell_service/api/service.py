@@ -1,6 +1,7 @@
 """What the routes share."""
 
 import asyncio
+import errno
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from batchwell_service.api.admission.checks import Checks
 from batchwell_service.api.admission.limits import check_batch
 from batchwell_service.api.admission.uploads import read_body
 from batchwell_service.api.admission.work import Work
+from batchwell_service.api.commits import Commits
 from batchwell_service.api.metrics import Metrics
 from batchwell_service.api.query import Options
 from batchwell_service.api.trainers import Caller, TrainerTable
@@ -37,6 +39,8 @@ from batchwell_service.engine.served_columns import first_image
 from batchwell_service.settings import Settings
 from batchwell_service.store.pins import Needs
 from batchwell_service.store.version import StoredVersion
+from batchwell_service.system.full_disk import refusing_when_full
+from batchwell_service.writing.drafts import Drafts
 
 Result = TypeVar("Result")
 
@@ -73,7 +77,8 @@ class Service:
         self.metrics = Metrics(self.engine, self.budget)
         buffers.spare_bytes = lambda: self.budget.max_bytes - self.budget.used_bytes
         self.scheduler, self.jobs = Scheduler(settings.threads), TrainerTable()
-        self._checks = Checks()
+        self._checks, self.drafts = Checks(), Drafts(self.library.store)
+        self.commits = Commits(self.library.store, self.drafts, self.scheduler, self.budget)
 
     @staticmethod
     def of(request: Request) -> "Service":
@@ -83,6 +88,16 @@ class Service:
     async def check(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Run what is brief, or may end in a refusal. `Work` runs the rest."""
         return await self._checks.run(work, *arguments)
+
+    async def with_store(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Run what changes the store. It waits for locks and the disk, and so takes no turns."""
+        try:
+            with refusing_when_full():
+                return await asyncio.to_thread(work, *arguments)
+        except OSError as error:
+            if error.errno not in (errno.EROFS, errno.EACCES):
+                raise
+            raise InvalidInput("this service's store is read-only: write to another") from None
 
     def render(
         self, request: Request, job: Job, steps: Sequence[int], framed: bool = False

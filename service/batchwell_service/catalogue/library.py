@@ -3,9 +3,11 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from batchwell._core.protocol.descriptions import DatasetInfo, Progress
+from batchwell._core.schema import IMAGE
 from batchwell.errors import Busy, DatasetUnavailable, FingerprintMismatch, NotFound
 from batchwell_service.catalogue.download import Downloader
 from batchwell_service.catalogue.drawn_shapes import generate_shapes
@@ -14,8 +16,9 @@ from batchwell_service.ingest.published import CATALOGUE, canonical
 from batchwell_service.store.folder import NotAdopted
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.pins import Needs
-from batchwell_service.store.store import Store
+from batchwell_service.store.store import Store, Superseded
 from batchwell_service.store.version import StoredVersion
+from batchwell_service.store.writer import DatasetWriter
 from batchwell_service.system.progress import Report
 from batchwell_service.upkeep.adoption import Adoptions, adopt
 
@@ -118,6 +121,17 @@ class Library:
             self._check_known(name)
             self._downloader.pull(self.store, name, report)
         return self.get(name)
+
+    def make_stored(self, name: str) -> None:
+        """Put `shapes` into the store, where it can take columns. Any other dataset is there."""
+        if name == "shapes" and not self.store.versions(name):
+            shapes = generate_shapes()
+            with self.store.workspace() as scratch, suppress(Superseded):  # by another rank's
+                writer = DatasetWriter(scratch / "built")
+                for split in shapes.splits.values():
+                    writer.add(split.name, split.column(IMAGE).values, split.labels)
+                manifest = writer.finish(shapes.manifest.class_names, shapes.manifest.provenance)
+                self.store.append(name, [], writer.folder, manifest)
 
     def _prepare(self, name: str) -> Busy | DatasetUnavailable:
         with self._lock:

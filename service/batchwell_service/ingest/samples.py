@@ -120,13 +120,13 @@ def _pages(file: Encoded | Partner, column: str, rules: Rules) -> Generator[Page
 def _image(page: Page, shaping: Shaping, keep: bool) -> ImageValue:
     levels, kept = as_levels(page.image), None
     if keep:
-        levels, kept = np.ascontiguousarray(levels), _kept(page, levels)
+        levels, kept = np.ascontiguousarray(levels), kept_file(page, levels)
     else:
         levels = shaping.apply(levels, page.name)
     return ImageValue(levels, kept, page.highest, page.flags)
 
 
-def _kept(page: Page, levels: NDArray) -> KeptFile:
+def kept_file(page: Page, levels: NDArray) -> KeptFile:
     """Where the service would read the file otherwise, a PNG of the levels takes its place."""
     pixels = np.ascontiguousarray(levels.transpose(1, 2, 0))
     if not isinstance(data := page.file, bytes):

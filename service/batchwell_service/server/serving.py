@@ -12,13 +12,15 @@ from functools import partial
 
 import uvicorn
 
+from batchwell._core.proxies import is_loopback
 from batchwell.errors import InvalidInput
 from batchwell.version import __version__
 from batchwell_service.api.app import create_app
 from batchwell_service.server.connections import WatchedProtocol, make_room_for_connections
 from batchwell_service.server.logs import configure_logs
+from batchwell_service.server.own_token import own_token
 from batchwell_service.server.peers import owner_test
-from batchwell_service.settings import Settings, is_loopback
+from batchwell_service.settings import Settings
 
 log = logging.getLogger("batchwell")
 
@@ -59,8 +61,9 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"{'https' if config.ssl else 'http'}://{host}:{listener.getsockname()[1]}"
         log.info("version %s is ready on %s", __version__, app.state.service.engine.backend.name)
-        announce(url)
-        uvicorn.Server(config).run([listener])
+        with own_token(app.state.service.access, listener.getsockname()[1]):
+            announce(url)
+            uvicorn.Server(config).run([listener])
 
 
 def _return_freed_memory() -> None:

@@ -1,6 +1,6 @@
 """A version that is made from another, and uses its files where it has the same columns."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from batchwell._core.schema import IMAGE, LABEL
 from batchwell_service.store.fingerprint import fingerprint_of
@@ -10,7 +10,12 @@ from batchwell_service.store.manifest import FORMAT_VERSION, ColumnEntry, Manife
 from batchwell_service.store.writer import DatasetWriter
 
 
-def derive(base: VersionFolder, writer: DatasetWriter, without: Collection[str] = ()) -> Manifest:
+def derive(
+    base: VersionFolder,
+    writer: DatasetWriter,
+    without: Collection[str] = (),
+    notes: Sequence[str] = (),
+) -> Manifest:
     """Finish a version that has the writer's columns, in place of the base's or beside them."""
     before, added = base.require_ready().manifest, writer.finish_columns()
     splits = {}
@@ -29,6 +34,7 @@ def derive(base: VersionFolder, writer: DatasetWriter, without: Collection[str] 
         fingerprint=fingerprint_of(splits) if rewritten else before.fingerprint,
         class_names=writer.all_class_names(before.class_names),
         splits=splits,
+        notes=list(dict.fromkeys([*before.notes, *notes])),
     )
     writer.seal(manifest)
     return manifest

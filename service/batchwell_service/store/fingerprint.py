@@ -19,4 +19,6 @@ def _identity(split: SplitEntry) -> str:
         columns = sorted(split.columns.items())
         return " ".join([str(split.count), *(f"{name}={each.identity}" for name, each in columns)])
     shape = "x".join(map(str, (split.count, *(image.holds.shape or [image.holds.channels]))))
-    return " ".join(filter(None, (shape, image.hash, split.columns[LABEL].hash, image.sides_hash)))
+    label = split.columns[LABEL]
+    labels = label.hash if label.holds.kind == "class" else label.identity
+    return " ".join(filter(None, (shape, image.hash, labels, image.sides_hash)))

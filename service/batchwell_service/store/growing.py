@@ -2,6 +2,8 @@
 
 import math
 import os
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,12 @@ from batchwell._core.arrays import NDArray
 from batchwell_service.store.checksums import BLOCK_BYTES, BlockSums
 from batchwell_service.store.manifest import FileEntry
 
+_CHUNK_BYTES = 1 << 20
 _MAGIC = b"\x93NUMPY\x01\x00"
+
+
+def header_bytes(item_shape: tuple[int, ...]) -> int:
+    return 128 if len(item_shape) < 4 else 256
 
 
 class GrowingArray:
@@ -23,7 +30,7 @@ class GrowingArray:
     def __init__(self, path: Path | None, dtype: Any, item_shape: tuple[int, ...] = ()) -> None:
         self.path, self._dtype, self._item_shape = path, np.dtype(dtype), item_shape
         self.count, self.sums, self._pending = 0, BlockSums(), bytearray()
-        self._header_bytes = 128 if len(item_shape) < 4 else 256
+        self._header_bytes = header_bytes(item_shape)
         self._write(bytes(self._header_bytes), "wb")
 
     def append(self, items: Any) -> None:
@@ -35,6 +42,25 @@ class GrowingArray:
             self._pending += data
         else:
             self._write(data)
+
+    def take(self, other: Path, count: int, pause: Callable[[], None]) -> None:
+        """Become a second name for a file that has all the items, or else a copy of it."""
+        assert self.path
+        self.path.unlink()
+        other.chmod(other.stat().st_mode | 0o200)  # an earlier try may have protected it
+        try:
+            os.link(other, self.path)
+        except OSError:
+            shutil.copyfile(other, self.path)
+        nbytes = count * math.prod(self._item_shape) * self._dtype.itemsize
+        self.count, chunk = count, memoryview(bytearray(_CHUNK_BYTES))
+        with self.path.open("r+b") as file:
+            if os.fstat(file.fileno()).st_size > self._header_bytes + nbytes:
+                file.truncate(self._header_bytes + nbytes)
+            file.seek(self._header_bytes)
+            while length := file.readinto(chunk):
+                pause()
+                self.sums.add(chunk[:length])
 
     def regroup(self, item_shape: tuple[int, ...]) -> None:
         """Declare a flat array to be items of this shape."""

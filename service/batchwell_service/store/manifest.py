@@ -31,6 +31,7 @@ class ColumnEntry(BaseModel):
     sides_hash: str | None = None  # of images whose shapes differ
     stats: Stats | None = None  # of images
     draw: str | None = None  # columns that have the same one share the draw of their variants
+    source: str | None = None  # names the call that wrote it, if that had a key
 
     @cached_property
     def identity(self) -> str:
@@ -55,6 +56,10 @@ class Manifest(BaseModel):
     splits: dict[str, SplitEntry]
     provenance: dict[str, Any]
     notes: list[str] = []
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {split: entry.count for split, entry in self.splits.items()}
 
     def entries(self, column: str) -> dict[str, ColumnEntry]:
         """Return a column in each split that has it."""
@@ -99,7 +104,7 @@ class Manifest(BaseModel):
             state="ready",
             image_shape=self.image_shape,  # type: ignore[arg-type]
             channels=self.channels_of(IMAGE),
-            splits={split: entry.count for split, entry in self.splits.items()},
+            splits=self.counts,
             columns={column: _described(self.entries(column)) for column in names},
             **self.model_dump(exclude={"splits", "format_version"}),
         )

@@ -3,6 +3,7 @@
     datasets/NAME/versions.json        the versions that exist; the last is current
     datasets/NAME/version-ID/          manifest.json, checksums.bin and .npy files
     .scratch/work-ID/, work-ID.lock    a change under way, alive while its lock is held
+    .scratch/draft-ID/                 the rows that a client has sent so far
     .scratch/download-NAME/            what a download has fetched so far
 
 A version is built in scratch, moved into place, and only then listed. Only `remove` deletes one
@@ -199,6 +200,13 @@ class Store:
             if not (repeated and versions == before):
                 after = [*versions, version]
                 self._relist(name, versions, after, {version.folder: built}, built.parent)
+
+    def append(self, name: str, before: list[Version], built: Path, manifest: Manifest) -> None:
+        """As `commit`, for a version that is right only if the others are still these."""
+        version = self.new_version(manifest)
+        self.replace_versions(
+            name, before, [*before, version], {version.folder: built}, built.parent
+        )
 
     def replace_versions(
         self,

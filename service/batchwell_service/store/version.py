@@ -39,14 +39,18 @@ class Split:
     @property
     def labels(self) -> NDArray:
         """The class ids that a selection goes by."""
-        if LABEL not in self.entries:
+        if not self._has_classes:
             return np.broadcast_to(np.int64(-1), self.count)
         return cast(FixedColumn, self.column(LABEL)).checked()
 
     @property
     def labels_key(self) -> object:
         """Names `labels` in caches."""
-        return self.column(LABEL).key if LABEL in self.entries else None
+        return self.column(LABEL).key if self._has_classes else None
+
+    @property
+    def _has_classes(self) -> bool:
+        return LABEL in self.entries and self.entries[LABEL].holds.kind == "class"
 
     def stats(self, column: str = IMAGE) -> Stats:
         if not (stats := column in self.entries and self.entries[column].stats):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.disk import sync
-from batchwell._core.schema import IMAGE, LABEL, is_column_name
+from batchwell._core.schema import IMAGE, LABEL, is_column_name, may_hold
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.store.checksums import CHECKSUMS, seal_arrays, seal_json
 from batchwell_service.store.columns.classes import ClassWriter
@@ -30,9 +30,9 @@ class DatasetWriter:
     A `dry` one makes every check and the manifest, but writes nothing.
     """
 
-    def __init__(self, folder: Path, dry: bool = False) -> None:
+    def __init__(self, folder: Path, dry: bool = False, source: str | None = None) -> None:
         folder.mkdir()
-        self.folder, self._dry = folder, dry
+        self.folder, self._dry, self._source = folder, dry, source
         self._writers: dict[str, dict[str, ColumnWriter]] = {}
         self._stems: set[str] = set()
         self.sums: Arrays = {}  # by file, once they are finished
@@ -44,12 +44,19 @@ class DatasetWriter:
             if len(self._writers) == MAX_SPLITS:
                 raise TooLarge(f"the source has more than {MAX_SPLITS} splits")
         if name not in (columns := self._writers.setdefault(split, {})):
-            _check_column(name, kind, len(columns))
+            check_column(name, kind.kind)
+            if len(columns) == MAX_COLUMNS:
+                raise TooLarge(f"{split} has more than {MAX_COLUMNS} columns: leave some out")
             path_for = partial(self._path, self._stem(split, name))
             columns[name] = kind(f"{split}'s {name}", path_for, **options)
         writer = columns[name]
         assert isinstance(writer, kind)
         return writer
+
+    def put_in_order(self, split: str, names: list[str]) -> None:
+        """List a split's columns so, and not in the order of their first rows."""
+        columns = self._writers[split]
+        self._writers[split] = {name: columns[name] for name in (*names, *columns)}
 
     def add(self, split: str, images: NDArray, labels: NDArray) -> None:
         """Append uint8 NCHW images, and labels that are class ids or -1."""
@@ -110,6 +117,7 @@ class DatasetWriter:
         with_variants = [name for name, entry in entries.items() if entry.holds.variants > 1]
         for name, entry in entries.items():
             entry.draw = min(with_variants) if name in with_variants else None
+            entry.source = self._source
             for role, file in entry.files.items():
                 if role != KEPT:  # whose index has a CRC for each
                     self.sums[file.path] = writers[name].files[role].sums.result()
@@ -130,14 +138,11 @@ class DatasetWriter:
         return None if self._dry else self.folder / name
 
 
-def _check_column(name: str, kind: type[ColumnWriter], count: int) -> None:
+def check_column(name: str, kind: str) -> None:
     if not is_column_name(name):
         raise InvalidInput(f"{name!r:.80} cannot name a column: use another identifier")
-    if kind is not {IMAGE: ImageWriter, LABEL: ClassWriter}.get(name, kind):
-        holds = "pictures" if name == IMAGE else "class ids"
-        raise InvalidInput(f"the column {name} holds {holds}: give other values another name")
-    if count == MAX_COLUMNS:
-        raise TooLarge(f"a split has more than {MAX_COLUMNS} columns: leave some out")
+    if not may_hold(name, kind):
+        raise InvalidInput(f"the column {name} cannot be of the kind {kind}: use another name")
 
 
 def _check_alike(manifest: Manifest) -> None:

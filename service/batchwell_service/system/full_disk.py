@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from batchwell.errors import BatchwellError
+from batchwell.errors import BatchwellError, TooLarge
 
 _CAUSES = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
 
@@ -31,6 +31,19 @@ def naming_full_disk(place: str, way_out: str) -> Iterator[None]:
         if cause := _cause(error):
             raise DiskFull(f"{place} is full ({cause}): free some space, or {way_out}") from None
         raise
+
+
+@contextmanager
+def refusing_when_full() -> Iterator[None]:
+    """For a request, whose client would retry a failure, and must not learn a path."""
+    try:
+        yield
+    except (OSError, DiskFull) as error:
+        if not is_full_disk(error):
+            raise
+        raise TooLarge(
+            "the service's disk is full: free some space there, and call again"
+        ) from None
 
 
 @contextmanager

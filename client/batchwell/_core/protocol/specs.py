@@ -10,9 +10,10 @@ from batchwell._core.schema import IMAGE, LABEL, Array, Mask
 
 def tensor_name(column: str, part: str = "") -> str:
     """Return the name of a column's main tensor, or of another part of it."""
-    if column in (IMAGE, LABEL):
-        return part or f"{column}s"
-    return f"{column}.{part}" if part else column
+    if column == IMAGE:
+        return part or "images"
+    name = "labels" if column == LABEL else column
+    return f"{name}.{part}" if part else name
 
 
 def class_specs(column: str, count: int, one_hot_width: int | None) -> TensorSpecs:
@@ -20,11 +21,15 @@ def class_specs(column: str, count: int, one_hot_width: int | None) -> TensorSpe
 
 
 def array_specs(column: str, count: int, kind: Array) -> TensorSpecs:
-    return ((column, kind.dtype, (count, *kind.shape)),)
+    return ((tensor_name(column), kind.dtype, (count, *kind.shape)),)
 
 
 def text_specs(column: str, count: int, nbytes: int) -> TensorSpecs:
-    return (tensor_name(column, "ends"), "int64", (count,)), (column, "uint8", (nbytes,))
+    return (tensor_name(column, "ends"), "int64", (count,)), (
+        tensor_name(column),
+        "uint8",
+        (nbytes,),
+    )
 
 
 def mask_specs(column: str, count: int, kind: Mask, pixels: int) -> TensorSpecs:

@@ -22,7 +22,7 @@ from batchwell.errors import ProtocolError
 TensorSpecs = tuple[tuple[str, str, tuple[int, ...]], ...]  # each has a name, a dtype and a shape
 
 LENGTH_BYTES = 8
-_MAX_HEADER_BYTES = 1 << 16
+_MAX_HEADER_BYTES = 1 << 17
 _ALIGNMENT = 64
 _LEADING = ("labels", "indices")  # a URL's bytes never change, and they have these first
 
@@ -54,9 +54,17 @@ def batch_header(count: int, of_columns: TensorSpecs) -> Header:
     """Return a batch's header. The widest types come first, so that every tensor is aligned."""
     specs = [*of_columns, ("indices", "int64", (count,)), ("mask", "bool", (count,))]
     specs.sort(key=lambda spec: (spec[0] not in _LEADING, -DTYPES[spec[1]][1].itemsize))
-    specs.append((CHECKSUM, "uint8", (_CHECKSUM_BYTES,)))
+    return _laid_out(specs)
+
+
+def header_for(specs: TensorSpecs) -> Header:
+    """Return the header of any other document."""
+    return _laid_out(sorted(specs, key=lambda spec: -DTYPES[spec[1]][1].itemsize))
+
+
+def _laid_out(specs: list[tuple[str, str, tuple[int, ...]]]) -> Header:
     entries, end = {}, 0
-    for name, tensor_dtype, shape in specs:
+    for name, tensor_dtype, shape in (*specs, (CHECKSUM, "uint8", (_CHECKSUM_BYTES,))):
         tag, held_as = DTYPES[tensor_dtype]
         start, end = end, end + math.prod(shape) * held_as.itemsize
         entries[name] = {"dtype": tag, "shape": shape, "data_offsets": (start, end)}
@@ -92,11 +100,19 @@ def seal(document: Bytes) -> None:
     document.data[-_CHECKSUM_BYTES:] = _checksum(document)
 
 
+def sealed(pieces: list[Any]) -> bytes:
+    """Join a document's header and tensors, and add its checksum."""
+    checksum = xxhash.xxh3_64()
+    for piece in pieces:
+        checksum.update(piece)
+    return b"".join([*pieces, checksum.digest()])
+
+
 def _checksum(document: Bytes) -> bytes:
     return xxhash.xxh3_64_digest(document.data[:-_CHECKSUM_BYTES])
 
 
-def parse(document: Bytes) -> Arrays:
+def parse(document: Bytes, check: bool = True) -> Arrays:
     """Return a sealed document's tensors as views of it, if it is whole."""
     length = int.from_bytes(document[:LENGTH_BYTES].tobytes(), "little")
     if length > min(_MAX_HEADER_BYTES, len(document) - LENGTH_BYTES):
@@ -104,7 +120,7 @@ def parse(document: Bytes) -> Arrays:
     header = _parse_header(document[: LENGTH_BYTES + length].tobytes())
     if header.document_bytes != len(document):
         raise ProtocolError(f"a batch of {len(document)} bytes describes {header.document_bytes}")
-    if _checksum(document) != document.data[-_CHECKSUM_BYTES:].tobytes():
+    if check and _checksum(document) != document.data[-_CHECKSUM_BYTES:].tobytes():
         raise ProtocolError("a batch fails its checksum, and so was damaged on the way")
     tensors = header.views(document)
     tensors.pop(CHECKSUM, None)

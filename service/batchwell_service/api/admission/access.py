@@ -5,9 +5,10 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
+from batchwell._core.proxies import is_loopback
 from batchwell.errors import BatchwellError, Unauthorized
 from batchwell_service.api.admission.tokens import TokenFile, digest
-from batchwell_service.settings import Settings, is_loopback
+from batchwell_service.settings import Settings
 
 OPEN_PATHS = ("/", "/docs", "/openapi.json", "/health", "/ready")
 # The server puts a function here that says whether the connection is the owner's. It goes by the
@@ -16,7 +17,7 @@ IS_OWNER = "batchwell.is_owner"
 
 
 class Forbidden(BatchwellError):
-    """A service without a token was asked by another user, or by another machine's name."""
+    """A service without a token was asked by another user or name, or a reader tried to write."""
 
     status = 403
 
@@ -28,6 +29,27 @@ class Access:
         self._settings = settings
         self._shared = settings.token and digest(settings.token.get_secret_value())
         self.token_file = TokenFile(settings.tokens) if settings.tokens else None
+        self._writer = settings.write_token and digest(settings.write_token.get_secret_value())
+        self.has_tokens = bool(settings.needs_token or self._writer)
+
+    def let_write(self, token: str) -> None:
+        self._writer = digest(token)
+
+    def require_writer(self, headers: Headers) -> None:
+        """A web page cannot send a token that it does not know, so even the owner needs one."""
+        hashed = digest(given := _given(headers))
+        if hashed == self._writer or (self.token_file and self.token_file.may_write(hashed)):
+            return
+        if self._settings.needs_token:
+            raise Forbidden(
+                "this token may only read: writing needs the service's BATCHWELL_WRITE_TOKEN, or a "
+                "token with `write` after it in the service's file of tokens"
+            )
+        raise Unauthorized(
+            f"writing needs a token, and it is {'wrong' if given else 'missing'}: run the client "
+            "as the service's user with a loopback address, or give both the same "
+            "BATCHWELL_WRITE_TOKEN"
+        )
 
     def admit(self, scope: Scope, headers: Headers) -> str | None:
         """Return the user's name, if their token has one. Raise if they may not ask."""
@@ -51,15 +73,19 @@ class Access:
         return None
 
     def _bearer(self, headers: Headers) -> str | None:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        hashed = digest(given.strip() if scheme.lower() == "bearer" else "")
+        hashed = digest(given := _given(headers))
         user = self.token_file.user(hashed) if self.token_file else None
-        if user or hashed == self._shared:
+        if user or hashed in (self._shared, self._writer):
             return user
         raise Unauthorized(
             f"the token is {'wrong' if given else 'missing'}: set BATCHWELL_TOKEN for the "
             "client, or send it as `Authorization: Bearer TOKEN`"
         )
+
+
+def _given(headers: Headers) -> str:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
 
 
 def _names_loopback(host: str) -> bool:

@@ -1,4 +1,4 @@
-"""The file of `name token` lines, which may be edited while the service runs."""
+"""The file of `name token [write]` lines, which may be edited while the service runs."""
 
 import hashlib
 import logging
@@ -23,10 +23,17 @@ def digest(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
 
 
+class _User(NamedTuple):
+    """Whose a token is."""
+
+    name: str
+    may_write: bool
+
+
 class _Tokens(NamedTuple):
     """What the last look at the file showed, by the tokens' hashes."""
 
-    users: dict[bytes, str]
+    users: dict[bytes, _User]
     waiting: Collection[bytes] = ()  # added or removed by a change that may not be over
 
 
@@ -35,7 +42,7 @@ class TokenFile:
 
     _seen: str  # the text at the last look
     _taken: str  # the last text that two looks agreed on
-    _users: dict[bytes, str]  # of that text
+    _users: dict[bytes, _User]  # of that text
     _tokens: _Tokens | None  # None while the file cannot be read
 
     def __init__(self, path: Path) -> None:
@@ -47,7 +54,13 @@ class TokenFile:
             raise InvalidInput(f"BATCHWELL_TOKENS={path}: {error}") from None
 
     def user(self, hashed: bytes) -> str | None:
-        """Return a token's name. Raise `Busy`, which clients retry, while that cannot be told."""
+        return user.name if (user := self._find(hashed)) else None
+
+    def may_write(self, hashed: bytes) -> bool:
+        return bool((user := self._find(hashed)) and user.may_write)
+
+    def _find(self, hashed: bytes) -> _User | None:
+        """Raise `Busy`, which clients retry, while it cannot be told whose a token is."""
         if (tokens := self._tokens) is None:
             raise Busy("the service cannot read its file of tokens: its log says why")
         if hashed in tokens.waiting:
@@ -67,7 +80,7 @@ class TokenFile:
                 self._take(text, *_parse(text, self._users))
             else:
                 self._seen, (users, _) = text, _parse(text, self._users)
-                self._tokens = _Tokens(users, users.keys() ^ self._users.keys())
+                self._tokens = _Tokens(users, dict(_rights(users) ^ _rights(self._users)))
         except (OSError, ValueError) as error:
             self._tokens = None
             if self._complaint != str(error):
@@ -76,7 +89,7 @@ class TokenFile:
         else:
             self._complaint = ""
 
-    def _take(self, text: str, users: dict[bytes, str], faults: list[str]) -> None:
+    def _take(self, text: str, users: dict[bytes, _User], faults: list[str]) -> None:
         self._taken = self._seen = text
         self._users, self._tokens = users, _Tokens(users)
         for fault in faults[:_MAX_LOGGED_LINES]:
@@ -91,23 +104,30 @@ class TokenFile:
         return self._path.read_text("utf-8-sig", errors="replace")
 
 
-def _parse(text: str, known: Collection[bytes] | None) -> tuple[dict[bytes, str], list[str]]:
+def _rights(users: dict[bytes, _User]) -> set[tuple[bytes, bool]]:
+    return {(hashed, user.may_write) for hashed, user in users.items()}
+
+
+def _parse(text: str, known: Collection[bytes] | None) -> tuple[dict[bytes, _User], list[str]]:
     """Return the good lines' names by their tokens' hashes, and what is wrong with the others.
 
     `known` has the tokens that are in force, and is None as the service starts.
     """
-    users, faults, lines = dict[bytes, str](), [], text.split("\n")
+    users, faults, lines = dict[bytes, _User](), [], text.split("\n")
     for number, line in enumerate(lines, 1):
         if not (fields := list(takewhile(lambda field: field[0] != "#", line.split()))):
             continue
         try:
-            name, token = _name_and_token(fields)
+            may_write = fields[2:] == ["write"]
+            name, token = _name_and_token(fields[:2] if may_write else fields)
             # A file that was cut in a token would let the first few letters of it in.
             whole = len(token) >= _UNGUESSABLE if known is None else digest(token) in known
             if number == len(lines) and not whole:
                 raise ValueError("it may be half written: end it with a line break")
-            if users.setdefault(digest(token), name) != name:
+            if (first := users.setdefault(digest(token), _User(name, may_write))).name != name:
                 raise ValueError("it has the token of another name: give each their own")
+            if first.may_write != may_write:
+                raise ValueError("an earlier line has its token with other rights: keep one")
         except ValueError as error:
             faults.append(f"line {number}: {error}")
     if faults and not users:
@@ -119,7 +139,7 @@ def _name_and_token(fields: list[str]) -> tuple[str, str]:
     if any("\N{REPLACEMENT CHARACTER}" in field for field in fields):
         raise ValueError("it is not UTF-8 text: save the file as that")
     if len(fields) != 2:
-        raise ValueError("it is not a name and a token, with a space between them")
+        raise ValueError("it is not a name and a token, with a space between, and perhaps `write`")
     name, token = fields
     if not re.fullmatch(r"\w[\w.@+-]*", name):
         raise ValueError("a name has only letters, digits and . @ + - _")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.protocol.specs import array_specs
+from batchwell._core.protocol.specs import array_specs, tensor_name
 from batchwell._core.protocol.wire import TensorSpecs
 from batchwell._core.schema import Array
 from batchwell_service.engine.ops.draws import Draws
@@ -30,8 +30,7 @@ class ArrayProducer(ProducerOfVariants):
         values = self.column.values.reshape(-1, *self.kind.shape)
         places = run.indices * self.kind.variants + self.variants(run)
         for rows, out in parts:
-            for part in parts_in_turns(
-                len(target := out[self.name]), _TURN_BYTES // values[0].nbytes
-            ):
+            target = out[tensor_name(self.name)]
+            for part in parts_in_turns(len(target), _TURN_BYTES // values[0].nbytes):
                 # In its default mode, `take` would gather into a buffer first.
                 values.take(places[rows][part], 0, target[part], "clip")

@@ -38,7 +38,11 @@ class TextProducer(ProducerOfVariants):
             out[tensor_name(self.name, "ends")][:] = strings[rows]
 
     def complete(self, tensors: Arrays) -> None:
-        ends, data, done = tensors[tensor_name(self.name, "ends")], tensors[self.name].data, 0
+        ends, data, done = (
+            tensors[tensor_name(self.name, "ends")],
+            tensors[tensor_name(self.name)].data,
+            0,
+        )
         for part in parts_in_turns(len(ends), self._strings_in_a_turn):
             joined = self.column.joined(ends[part])
             data[done : (done := done + len(joined))] = joined

@@ -1,7 +1,8 @@
 """Writes a column of numbers. It is read as a `FixedColumn`, with any variants on its axis 1."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from batchwell._core.arrays import NDArray
@@ -9,7 +10,18 @@ from batchwell._core.dtypes import DTYPES
 from batchwell._core.schema import MAX_ARRAY_AXES, MAX_ROW_BYTES, Array
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.store.columns.column import ColumnWriter
+from batchwell_service.store.growing import GrowingArray
 from batchwell_service.store.manifest import ColumnEntry
+
+
+def array_kind(dtype: str, shape: tuple[int, ...], has_variants: bool, **fields: Any) -> Array:
+    """`shape` is a row's, with any variants first."""
+    variants, *of_value = shape if has_variants else (1, *shape)
+    return Array(dtype=dtype, shape=tuple(of_value), variants=variants, **fields)
+
+
+def row_shape(kind: Array) -> tuple[int, ...]:
+    return (kind.variants, *kind.shape) if kind.variants > 1 else kind.shape
 
 
 def check_array(where: str, kind: Array) -> None:
@@ -35,6 +47,8 @@ class ArrayWriter(ColumnWriter):
     With `variants`, the axis after the rows' holds those. `names` has one for each place.
     """
 
+    kind = "array"
+
     def __init__(
         self,
         *place: Any,
@@ -49,21 +63,27 @@ class ArrayWriter(ColumnWriter):
         self._kind: Array | None = None
 
     def add(self, rows: NDArray) -> None:
-        variants, *shape = rows.shape[1:] if self._has_variants else (1, *rows.shape[1:])
         dtype = self._dtype or rows.dtype.name
-        kind = Array(dtype=dtype, shape=tuple(shape), variants=variants, **self._fields)
+        kind = array_kind(dtype, rows.shape[1:], self._has_variants, **self._fields)
         if self._kind is None:
-            check_array(self.where, kind)
-            row_shape = (variants, *shape) if variants > 1 else kind.shape
-            self._open("values", DTYPES[dtype][1], row_shape)
-            self._kind, self._row_shape = kind, row_shape
+            self._begin(kind)
         if kind != self._kind or rows.dtype.name != DTYPES[dtype][1].name:
             raise InvalidInput(
                 f"{self.where} is {rows.dtype} {rows.shape[1:]} in sample {self.count}, and was "
-                f"{self._kind.dtype} {self._row_shape} before it: give all one shape and dtype"
+                f"otherwise before it: give all one shape and dtype"
             )
         self.files["values"].append(rows.reshape(-1, *self._row_shape))
         self.count += len(rows)
+
+    def take(self, path: Path, kind: Array, count: int, pause: Callable[[], None]) -> None:
+        """In place of `add`: take over a file that has all the rows, after room for a header."""
+        self._begin(kind).take(path, count, pause)
+        self.count = count
+
+    def _begin(self, kind: Array) -> GrowingArray:
+        check_array(self.where, kind)
+        self._kind, self._row_shape = kind, row_shape(kind)
+        return self._open("values", DTYPES[kind.dtype][1], self._row_shape)
 
     def finish(self) -> ColumnEntry:
         assert self._kind

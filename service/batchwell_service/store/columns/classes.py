@@ -21,6 +21,8 @@ def labels_hash(ids: Any) -> str:
 class ClassWriter(ColumnWriter):
     """`names` are for any column but `label`, whose names are the dataset's."""
 
+    kind = "class"
+
     def __init__(self, *place: Any, names: Sequence[str] = ()) -> None:
         super().__init__(*place)
         self._names, self._hash, self.largest = tuple(names), hashlib.sha256(), -1

@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.schema import Kind
@@ -46,6 +46,8 @@ class Column(ABC):
 
 class ColumnWriter(ABC):
     """Streams one split's values of one column into its files."""
+
+    kind: ClassVar[str]
 
     def __init__(self, where: str, path_for: Callable[[str], Path | None]) -> None:
         self.where, self._path_for = where, path_for  # the first names it in messages

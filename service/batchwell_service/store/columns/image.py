@@ -24,6 +24,8 @@ class KeptFile(NamedTuple):
 class ImageWriter(ColumnWriter):
     """Either all of a column's files are kept, or none."""
 
+    kind = "image"
+
     def __init__(self, *place: Any) -> None:
         super().__init__(*place)
         self._data = self._open("values", "u1")

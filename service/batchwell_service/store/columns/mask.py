@@ -47,6 +47,8 @@ class MaskColumn(Column):
 class MaskWriter(ColumnWriter):
     """Takes one (H,W) array of ids at a time."""
 
+    kind = "mask"
+
     def __init__(self, *place: Any) -> None:
         super().__init__(*place)
         self._runs, self._ends = self._open("values", _RUN), self._open("ends", "<i8")

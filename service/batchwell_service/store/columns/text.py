@@ -58,6 +58,8 @@ class TextColumn(Column):
 class TextWriter(ColumnWriter):
     """Takes a string for each sample, or a list of its variants."""
 
+    kind = "text"
+
     def __init__(self, *place: Any, from_views: bool = False) -> None:
         super().__init__(*place)
         self._values = self._open("values", "u1")

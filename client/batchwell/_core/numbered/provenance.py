@@ -12,6 +12,7 @@ from batchwell._core.messages import differences
 from batchwell.errors import InvalidInput, StateMismatch
 
 MAX_KEY_CHARACTERS = 1024
+ANOTHER_PATH = "pick another path, or delete that one"
 _OPTIONAL = ("fingerprint", "key")
 
 
@@ -32,15 +33,17 @@ class Provenance:
     def record(self) -> dict[str, Any]:
         return {**self.settings, "fingerprint": self.fingerprint, "key": self.key}
 
-    def joined(self, stored: "Provenance", where: object) -> "Provenance":
+    def joined(
+        self, stored: "Provenance", where: object, way_out: str = ANOTHER_PATH
+    ) -> "Provenance":
         """Return what is true of both sides' rows together, or refuse to join them."""
         known = {name: getattr(self, name) or getattr(stored, name) for name in _OPTIONAL}
         joint = replace(self, **known)
         theirs = {name: getattr(stored, name) or known[name] for name in _OPTIONAL}
         if changed := differences({**stored.settings, **theirs}, joint.record()):
             raise StateMismatch(
-                f"{where} holds samples that were made with {changed}: pick another path, or "
-                "delete that one. To go on with those samples, give every rank those values"
+                f"{where} holds samples that were made with {changed}: {way_out}. "
+                "To go on with those samples, give every rank those values"
             )
         return joint
 

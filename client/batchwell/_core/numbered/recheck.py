@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.numbered.provenance import ANOTHER_PATH
 from batchwell.errors import InvalidInput, StateMismatch
 
-_ROWS = 4
+ROWS = 4
 # In a sampler that makes discrete choices, one rounding now and then changes a whole sample.
 _MAY_DIFFER = 1 / 4
 
@@ -30,11 +31,12 @@ class Recheck:
         read: Callable[[int], Any],
         differ: Callable[[Any, Any], bool],
         where: object,
+        way_out: str = ANOTHER_PATH,
     ) -> None:
         self._suspect, self._certain, self._where = suspect, certain, where
-        self._read, self._differ = read, differ
+        self._read, self._differ, self._way_out = read, differ, way_out
         own = np.arange(len(suspect), dtype=np.int64)[share][suspect[share]]
-        self._wanted = (own if len(own) else np.flatnonzero(suspect).astype(np.int64))[:_ROWS]
+        self._wanted = (own if len(own) else np.flatnonzero(suspect).astype(np.int64))[:ROWS]
         self._remade: dict[int, Any] = {}
         self._differing: list[int] = []
         self._repeated: list[bool] = []
@@ -65,7 +67,7 @@ class Recheck:
         if counts and self._too_many_differ(len(self._remade if before_storing else self._wanted)):
             raise StateMismatch(
                 f"{self._where} holds samples of an earlier run, and numbers {self._differing} "
-                "came out differently this time: pick another path, or delete that one. If the "
+                f"came out differently this time: {self._way_out}. If the "
                 "model is the same and a sample depends on more than its number, start anew with "
                 "key= and a name for the weights, which is then compared in place of samples"
             )
