@@ -15,6 +15,7 @@ from batchwell._core.values.probes import agree
 from batchwell._delivery import gpu_stage
 from batchwell_service.engine import devices
 from batchwell_service.engine.cache import ByteCache
+from tests.support.columns import Values, bits, captioned, put_columns
 from tests.support.data import dataset_of, make_batch, make_job, random_split
 from tests.support.gpu import on_each_device, philox_in_numpy, triton_engine
 from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python, wait_until
@@ -263,3 +264,16 @@ def test_a_service_on_the_gpu_serves_and_inverts(home, http, stored):
         back = httpx.post(f"{service.url}/postprocess?{query}", content=batch.content, timeout=60)
     pixels = np.load(io.BytesIO(back.content))["arr_0"].transpose(0, 3, 1, 2)
     assert np.array_equal(pixels, stored["tiny"]["test"][0])
+
+
+@pytest.mark.gpu
+def test_every_kind_of_column_reaches_the_gpu(client, home):
+    z = Values("array", np.arange(24, dtype="u2").reshape(12, 2), {"dtype": "bfloat16"})
+    masks = Values("mask", np.arange(12 * 36).reshape(12, 6, 6))
+    put_columns(home, "on-a-gpu", {"train": captioned() | {"z": z, "segmentation": masks}})
+    for columns in (["image", "label", "caption", "z", "segmentation"], ["z"]):
+        (ours,), (expected,) = (
+            client.loader("on-a-gpu", columns=columns, device=each) for each in ("cuda", "cpu")
+        )
+        assert ours.z.is_cuda
+        assert list(map(bits, ours.to("cpu"))) == list(map(bits, expected))
