@@ -39,10 +39,13 @@ class Batch:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(Batch(**state)))  # an older pickle lacks the fields with defaults
+        self.others = dict(self.others)  # so that a copy has its own
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("others", ()):
-            raise AttributeError(f"this batch has no .{name}: its columns are {self.columns}")
+            hint = f"it is .{_FIELD_OF_COLUMN[name]}" if name in _FIELD_OF_COLUMN else ""
+            hint = hint or f"its columns are {self.columns}"
+            raise AttributeError(f"this batch has no .{name}: {hint}")
         return self.others[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -51,6 +54,9 @@ class Batch:
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, self.columns)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and (name in self.columns or name in self.as_dict())
 
     def __getitem__(self, index: int | slice | str) -> Any:
         if not isinstance(index, str):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from batchwell._core.numbered.provenance import checked_key
+from batchwell._core.numbered.provenance import key_of_write
 from batchwell._core.parameters import refuse_unknown
 from batchwell._core.protocol.descriptions import MAX_JOB_CHARACTERS, DatasetInfo, JobInfo, Stats
 from batchwell._core.protocol.lists import pack_lists
@@ -180,7 +180,7 @@ class Client:
         _check_switch("replace", replace)
         if not isinstance(workers, int) or workers < 0:
             raise InvalidInput(f"workers={workers!r:.80}: give a number of processes")
-        sources, named = open_sources(splits, columns, kinds or {}, variants), checked_key(key)
+        sources, named = open_sources(splits, columns, kinds or {}, variants), key_of_write(key)
         with closing(Writes(self._replicas, name)) as writes:
             return create(writes, sources, class_names, replace, workers, named).model_dump()
 
@@ -204,7 +204,7 @@ class Client:
         if isinstance(splits, str) or (splits is not None and not splits):
             raise InvalidInput(f"splits={splits!r:.80}: give a list, such as ['train']")
         seat = rank_of_process(options.get("rank"), options.get("world_size"))
-        named, given = checked_key(key), loader_options(options)
+        named, given = key_of_write(key), loader_options(options)
         if not (splits := splits or list(self.describe(name)["splits"])):
             self.labels(name, limit=1)  # which waits for a download, or says why there is none
             splits = list(self.describe(name)["splits"])

@@ -38,6 +38,8 @@ _REQUEST_ELEMENTS = 8 << 20
 _TYPICAL_PHOTOGRAPH = (3, 375, 500)
 _UNSHARDED = {"shuffle": False, "rank": 0, "world_size": 1, "offset": 0, "step": 0}
 
+_NO_LABEL = "it is for label alone, which is not served. Change other columns in a collate_fn"
+
 
 class _TheRecipe:
     """Stands for a recipe as `dataset.transform`, so that a script can put it back."""
@@ -80,7 +82,7 @@ class Dataset(Served):
         refused = REFUSED_BY_LOADERS_DATASET if of_loader else REFUSED_BY_DATASET
         check_assignment(name, refused)
         if name in ("targets", "target_transform") and value is not None:
-            check_assignment(name, {} if LABEL in self.columns else {name: "add label to columns"})
+            check_assignment(name, {} if LABEL in self.columns else {name: _NO_LABEL})
         super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from batchwell._core.protocol.selection import Selection
@@ -235,13 +236,17 @@ class Loader(Served):
         if steps_left:  # a forked child, which has no prefetch thread and must not read the socket
             yield from self._run(sharded, position)
 
-    def _views_at(self, batches: Iterable[Any]) -> Generator[tuple[Any, list[Batch]], None, None]:
-        """Yield each array of positions with its batch in each view, apart from any pass."""
+    def _views_at(
+        self, batches: Iterable[Any], variants: Iterable[int]
+    ) -> Generator[tuple[Any, list[Batch]], None, None]:
+        """Yield each array of positions with its batch in each view and variant, in no pass."""
         views, replicas = self._views.each, self._replicas.for_one_pass()
         finishers = [view.destination.finisher(self._plan.selection.seed) for view in views]
 
-        def fetch(view: View, positions: Any) -> Any:
-            update = {"positions": tuple(positions.tolist())}
+        ways = list(product(zip(views, finishers, strict=True), variants))
+
+        def fetch(view: View, variant: int, positions: Any) -> Any:
+            update = {"positions": tuple(positions.tolist()), "variant": variant}
             return view.fetcher.fetch(
                 replicas, view.fetcher.plan.selection.model_copy(update=update)
             )
@@ -249,13 +254,12 @@ class Loader(Served):
         def fetched() -> Generator[tuple[Any, list[Any]], None, None]:
             with closing(replicas):
                 for positions in batches:
-                    pairs = zip(views, finishers, strict=True)
-                    yield positions, [each.finish(fetch(view, positions)) for view, each in pairs]
+                    yield positions, [each.finish(fetch(v, k, positions)) for (v, each), k in ways]
 
         with closing(prefetch(fetched(), self._depth, replicas.interrupt)) as ahead:
             for positions, made in ahead:
-                pairs = zip(finishers, made, strict=True)
-                yield positions, [finisher.hand_over(each) for finisher, each in pairs]
+                pairs = zip(ways, made, strict=True)
+                yield positions, [finisher.hand_over(each) for ((_, finisher), _), each in pairs]
 
     def _open_view(self, view: View, rest: Selection, stack: ExitStack) -> Iterator[Batch]:
         finisher, replicas = view.destination.finisher(rest.seed), self._replicas.for_one_pass()

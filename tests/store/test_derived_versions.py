@@ -117,7 +117,7 @@ for fatal in itertools.count():
                 os.kill(os.getpid(), 9)
         sys.addaudithook(audit)
         removing.remove_column(store, "data", "caption", print)
-        removing.remove_old_versions(store, "data")
+        removing.remove_old_versions(store, "data", lambda *_: None)
         os._exit(0)
     if os.waitpid(child, 0)[1] != 9:
         break

@@ -103,7 +103,9 @@ def test_each_file_of_each_format(originals, tmp_path, running):
             refused |= {path.name} if None in served else set()
         assert "Traceback" not in service.log
     # The names are not asked for. The other flips that pass fell on padding, or on unused words.
-    assert {path.name for *_, path in cases if "names" not in path.name} <= refused
+    # A running service has read the checksums already, and goes on serving the right bytes.
+    unread = {"checksums.bin"} if running else set()
+    assert {path.name for *_, path in cases if "names" not in path.name} - unread <= refused
 
 
 @pytest.mark.slow

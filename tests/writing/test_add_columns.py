@@ -211,7 +211,53 @@ def test_a_key_vouches_for_rows_that_cannot_be_made_again(client, service, name)
     assert client.add_columns(name, noise(), key="v1") == described
     with pytest.raises(AlreadyExists):
         client.add_columns(name, noise(), key="v1", low=-1)
-    assert on_threads(service, name, [noise()] * 2, replace=True) == [described] * 2
+    assert on_threads(service, name, [noise()] * 2, replace=True, key="v2") == [described] * 2
+
+
+def test_a_rank_that_takes_a_dead_runs_free_seat_cannot_join_it_with_other_weights(client, name):
+    def sampled(weight):
+        return lambda batch: {
+            "z": weight + torch.rand(len(batch.indices), 4) / (32 not in batch.indices)
+        }
+
+    with pytest.raises(InvalidInput, match="infinity"):
+        client.add_columns(name, sampled(1), batch_size=4, rank=0, world_size=2)
+    with pytest.raises(StateMismatch, match=r"another rank or an earlier run.*eval.*key="):
+        client.add_columns(name, sampled(5), batch_size=4, rank=1, world_size=2)
+
+
+def test_single_numbers_are_shared_by_ranks_and_splits_by_jobs(client, service, name):
+    with pytest.raises(RuntimeError):
+        client.add_columns(name, scaled(2, fails_at=30), batch_size=6, splits=["train"])
+    for split in ("test", "train"):
+        client.add_columns(name, scaled(2), splits=[split])
+    assert_scaled(client, name, 2)
+    results = on_threads(service, name, [lambda batch: {"n": batch.indices.float()}] * 2)
+    assert results == [client.describe(name)] * 2
+
+
+def test_a_folder_as_key_stands_for_its_files(client, name, tmp_path):
+    (tmp_path / "weights").write_text("2")
+    with pytest.raises(RuntimeError):
+        client.add_columns(name, scaled(2, fails_at=30), batch_size=6, key=tmp_path)
+    (tmp_path / "weights").write_text("3")
+    with pytest.raises(StateMismatch, match="key="):
+        client.add_columns(name, scaled(3), key=tmp_path)
+
+
+def test_a_new_key_is_recorded_with_the_same_rows(client, name):
+    client.add_columns(name, scaled(2))
+    described = client.add_columns(name, scaled(2), key="k", replace=True)
+    assert client.add_columns(name, scaled(2), key="k") == described
+
+
+def test_an_array_of_the_images_size_is_not_served_beside_flips(client, name):
+    client.add_columns(
+        name, lambda b: {"depth": b.images[:, 0], "mask": b.images[:, 0].numpy() > 0}
+    )
+    assert client.describe(name)["columns"]["segmentation"]["kind"] == "mask"
+    with pytest.raises(InvalidInput, match="depth has the image's height and width"):
+        client.loader(name, columns=["image", "depth"], flip=True)
 
 
 def test_discarding_lets_other_weights_start_anew(client, name):

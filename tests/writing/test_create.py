@@ -303,3 +303,15 @@ def test_it_goes_on_only_under_an_equal_key(client, name, keys, goes_on):
     client.create(name, Failing(2), key=keys[1])
     expected = [[1 if goes_on and n < 32 else 2, n] for n in range(40)]
     assert served(client, name, "z")[0].tolist() == expected
+
+
+def test_splits_of_other_kinds_and_joined_datasets_of_other_classes_are_refused(client, name):
+    with pytest.raises(InvalidInput, match=r"x is uint8 \(8, 8\) in train, and image in test"):
+        levels = np.zeros((8, 8), np.uint8)
+        client.create(name, {"train": [{"x": levels}], "test": [{"x": Image.fromarray(levels)}]})
+    halves = [TensorDataset(torch.zeros(1, 8, 8).byte(), torch.tensor([n])) for n in range(2)]
+    halves[0].classes, halves[1].classes = ["cat", "dog"], ["dog", "cat"]
+    with pytest.raises(InvalidInput, match="the same classes"):
+        client.create(name, halves[0] + halves[1])
+    halves[1].classes = halves[0].classes
+    assert client.create(name, halves[0] + halves[1])["class_names"] == ["cat", "dog"]

@@ -6,6 +6,8 @@ from typing import Any
 from batchwell._planning.views import View
 from batchwell.errors import InvalidInput
 
+_VALUE_STEPS = "ToTensor", "PILToTensor", "ToImage", "ToDtype", "ConvertImageDtype", "Normalize"
+
 
 def checked_columns(given: Any) -> tuple[str, ...]:
     """A set has no order to unpack in, and a string would be taken for its letters."""
@@ -22,10 +24,16 @@ def refuse_unpaired_steps(view: View) -> None:
     plan = view.fetcher.plan
     made_from_views = [name for name, kind in plan.columns.items() if kind.from_views]
     paired = [*plan.of_kind("image", "mask"), *made_from_views]
-    if view.local and view.local.steps and len(paired) > 1:
-        step = view.local.steps[0]
+    steps = view.local.steps if view.local else ()
+    if len(paired) > 1 and not all(map(_changes_only_values, steps)):
+        step = steps[0]
         raise InvalidInput(
             f"transform: from {getattr(step, '__name__', type(step).__name__)} on it would run "
             f"here, on one image at a time, and {paired[1]} might no longer match {paired[0]}: "
             "leave those steps out, and apply them to the items"
         )
+
+
+def _changes_only_values(step: Any) -> bool:
+    kind = type(step)
+    return kind.__module__.startswith("torchvision.") and kind.__name__ in _VALUE_STEPS

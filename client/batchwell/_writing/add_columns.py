@@ -18,6 +18,7 @@ from batchwell._core.protocol.descriptions import DatasetInfo
 from batchwell._core.protocol.parts import Part
 from batchwell._core.protocol.selection import MAX_POSITIONS
 from batchwell._core.protocol.writes import Call, Commit
+from batchwell._core.schema import column_name
 from batchwell._core.tensors import is_tensor
 from batchwell._writing import values
 from batchwell._writing.table import Row, Table
@@ -60,7 +61,7 @@ def loader_options(given: Mapping[str, Any]) -> dict[str, Any]:
         options["augment"] = written or not isinstance(options.get("recipe") or "", str)
         if options["augment"]:
             of_a_preset = _SHIFTS if isinstance(options.get("recipe"), str) else {}
-            options = {"variant": 0, **of_a_preset, **options}
+            options = {**of_a_preset, **options}
     return options
 
 
@@ -72,9 +73,22 @@ class _Maker:
     def __init__(self, split: str, loader: Loader, function: Callable[[Batch], Any]) -> None:
         self._split, self._loader, self._function = split, loader, function
         self.count, self.batch_size = loader._plan.samples, min(loader.batch_size, MAX_POSITIONS)
+        inputs = {name: kind for name, kind in loader._plan.columns.items() if kind.variants > 1}
+        fewest = min(
+            (getattr(k, "fewest_variants", k.variants) for k in inputs.values()), default=1
+        )
+        given, has_views = loader._plan.selection.variant, len(loader._views.each) > 1
+        self.variants = [given or 0] if given is not None or has_views else list(range(fewest))
+        self._from_views = has_views or any(kind.from_views for kind in inputs.values())
+        self.notes = [
+            f"{name} has up to {kind.variants} variants in {split}, and the new columns are made "
+            f"of the first {len(self.variants)}"
+            for name, kind in inputs.items()
+            if given is None and kind.variants > len(self.variants)
+        ]
 
     def rows(self, batches: Iterable[NDArray]) -> Iterator[tuple[int, Row]]:
-        with closing(self._loader._views_at(batches)) as fetched:
+        with closing(self._loader._views_at(batches, self.variants)) as fetched:
             for numbers, views in fetched:
                 # Each view's are copied out at once, since a model may reuse its output's memory.
                 results = [self._items(self._function(view), len(numbers)) for view in views]
@@ -93,8 +107,11 @@ class _Maker:
     def _row(self, number: int, items: list[dict[Any, Any]]) -> Row:
         item = items[0] if len(items) == 1 else _as_variants(items)
         if not hasattr(self, "table"):
-            kinds = {name: values.kind_of(str(name), value) for name, value in items[0].items()}
-            self.table = Table(self._split, item, kinds, from_views=len(items) > 1)
+            kinds = {n: values.kind_of(column_name(str(n)), v) for n, v in items[0].items()}
+            variants = item if len(items) > 1 else ()
+            self.table = Table(
+                self._split, item, kinds, variants, self._from_views and bool(variants)
+            )
         row = self.table.row(number, item)
         for name, spec in self.table.specs.items():
             if spec.kind == "array" and not values.is_finite(row[name], spec.dtype):
@@ -141,14 +158,17 @@ def add_columns(
     split, maker = next(iter(makers.items()))
     numbers = shares[split][: maker.batch_size] if len(shares[split]) else np.zeros(1, np.int64)
     first = dict(maker.rows([numbers]))
-    for note in maker.table.notes:
+    notes = [*maker.table.notes, *(note for each in makers.values() for note in each.notes)]
+    for note in notes:
         log.warning("%s", note)
-    upload = Upload(writes, _call(loaders, list(maker.table.specs), seat, replace, key))
+    call = _call(loaders, list(maker.table.specs), seat, replace, key)
+    call.variants = {name: each.variants for name, each in makers.items()}
+    upload = Upload(writes, call)
     if upload.begun.dataset:
         upload.leave()
         return upload.begun.dataset
-    if whose := upload.send(maker.table, first).must_recheck:
-        _recheck(writes.first_rows(upload.call), makers, whose == "earlier run", writes.name)
+    if upload.send(maker.table, first).must_recheck:
+        _recheck(writes.first_rows(upload.call), makers, writes.name)
         upload.has_rechecked = True
         upload.send(maker.table, first)
     for name, each in makers.items():
@@ -162,9 +182,7 @@ def add_columns(
             shown = tqdm(chain([head], rows), f"{writes.name}/{name}", unit=" samples", **bar)
             upload.send_all(each.table, shown)
     counts = {name: each.count for name, each in makers.items()}
-    return _finish(
-        upload, Commit(call=upload.call, counts=counts, notes=maker.table.notes), patience
-    )
+    return _finish(upload, Commit(call=upload.call, counts=counts, notes=notes), patience)
 
 
 def _call(
@@ -195,12 +213,14 @@ def _call(
     )
 
 
-def _recheck(theirs: Part, makers: Mapping[str, _Maker], certain: bool, name: str) -> None:
-    """Make the write's first rows again, by the rule that `collect` goes by."""
+def _recheck(theirs: Part, makers: Mapping[str, _Maker], name: str) -> None:
+    """Make the write's first rows again. A peer's must match too, since it may be a dead one."""
     maker, numbers = makers[theirs.about.split], theirs.numbers.tolist()
     suspect = np.zeros(maker.count, bool)
     suspect[numbers] = True
-    way_out = f"to start anew, call client.discard({name!r})"
+    way_out = (
+        f"to start anew, call client.discard({name!r}), and see that the model is in eval mode"
+    )
 
     def differ(stored: Row, ours: Row) -> bool:
         return theirs.about.specs != maker.table.specs or maker.table.differ(ours, stored)
@@ -208,7 +228,8 @@ def _recheck(theirs: Part, makers: Mapping[str, _Maker], certain: bool, name: st
     recheck = Recheck(
         suspect,
         slice(None),
-        certain=certain,
+        certain=True,
+        whose="another rank or an earlier run",
         read=lambda number: {n: c[numbers.index(number)] for n, c in theirs.columns.items()},
         differ=differ,
         where=f"the write of {', '.join(theirs.about.specs)} to {name}",

@@ -1,5 +1,7 @@
 """`Client.create`."""
 
+import hashlib
+import json
 import logging
 import uuid
 from collections.abc import Collection, Mapping, Sequence
@@ -8,12 +10,12 @@ from typing import Any
 from tqdm import tqdm
 
 from batchwell._core.protocol.descriptions import DatasetInfo
-from batchwell._core.protocol.writes import Call, Commit
+from batchwell._core.protocol.writes import Call, Commit, check_alike
 from batchwell._core.schema import LABEL
 from batchwell._writing.sources import Source
 from batchwell._writing.upload import Upload, Writes
 from batchwell._writing.values import KINDS
-from batchwell.errors import InvalidInput, Unreachable
+from batchwell.errors import InvalidInput
 
 log = logging.getLogger("batchwell")
 
@@ -38,6 +40,7 @@ def open_sources(
     }
     for name in sorted({*kinds, *variants} - known):
         raise InvalidInput(f"kinds or variants names {name!r:.80}, and the items have {known}")
+    check_alike({split: source.table.specs for split, source in sources.items()})
     for source in sources.values():
         source.refuse_random()
     return sources
@@ -62,7 +65,10 @@ def create(
         replace=replace,
         key=key,
         counts={split: source.count for split, source in sources.items()},
-        settings={"columns": str([each.table.specs for each in sources.values()])[: 1 << 16]},
+        settings={
+            "columns": str([each.table.specs for each in sources.values()])[: 1 << 16],
+            "class_names": hashlib.sha256(json.dumps(names).encode()).hexdigest()[:16],
+        },
     )
     upload, counts = Upload(writes, call), {}
     if upload.begun.dataset:
@@ -72,9 +78,9 @@ def create(
         for split, source in sources.items():
             counts[split] = _send(upload, source, workers, f"{writes.name}/{split}")
         receipt = upload.commit(Commit(call=call, counts=counts, class_names=names, notes=notes))
-    except BaseException as error:
-        if not (key or isinstance(error, Unreachable)):  # nothing can go on with its rows
-            upload.leave()
+    except BaseException:
+        if not key:  # nothing can go on with its rows
+            upload.leave(patient=False)
         raise
     assert receipt.dataset
     return receipt.dataset

@@ -50,11 +50,9 @@ class Source:
 
     def class_names(self) -> dict[str, list[str]]:
         """Return the names that the dataset has for each column of classes."""
-        dataset, names = self._dataset, {}
-        while not hasattr(dataset, "classes") and hasattr(dataset, "indices"):  # torch's Subset
-            dataset = getattr(dataset, "dataset", None)
+        names = {}
         for given, name in self.table.names.items():
-            own = getattr(dataset, "classes", None) if name == LABEL else None
+            own = _classes_of(self._dataset) if name == LABEL else None
             found = getattr(self._features.get(given), "names", own)
             if self.table.specs[name].kind == "class" and isinstance(found, Sequence | np.ndarray):
                 names[name] = list(map(str, found))
@@ -123,6 +121,22 @@ class Source:
         return value
 
 
+def _classes_of(dataset: Any) -> Any:
+    """Look through torch's Subset and ConcatDataset."""
+    if hasattr(dataset, "classes"):
+        return dataset.classes
+    if hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
+        return _classes_of(dataset.dataset)
+    parts = map(_classes_of, dataset.datasets if hasattr(dataset, "cumulative_sizes") else ())
+    named = [list(each) for each in parts if isinstance(each, Sequence | np.ndarray)]
+    for other in (each for each in named if each != named[0]):
+        raise InvalidInput(
+            f"the datasets that are joined number their classes as {named[0]!s:.100} and as "
+            f"{other!s:.100}: give them the same classes"
+        )
+    return next(iter(named), None)
+
+
 def _usual_names(parts: list[Any]) -> list[str]:
     kind = values.kind_of(LABEL, parts[1]) if len(parts) == 2 else None
     if len(parts) > 2 or not parts or kind == "image":
@@ -136,6 +150,10 @@ def _usual_names(parts: list[Any]) -> list[str]:
 def _refuse_batches(dataset: Any) -> None:
     if hasattr(dataset, "batch_sampler") and hasattr(dataset, "dataset"):
         raise InvalidInput("a loader gives batches, and create takes samples: give its .dataset")
+    if type(dataset).__name__ == "DataFrame":
+        raise InvalidInput(
+            "a DataFrame is indexed by its columns: give its rows, as a list of dicts"
+        )
 
 
 def _count(split: str, dataset: Any) -> int | None:

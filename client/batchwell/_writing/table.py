@@ -40,7 +40,7 @@ class Table:
                 kind = kinds.get(given) or kinds.get(name) or values.kind_of(name, first[given])
                 if not may_hold(name, kind):
                     raise InvalidInput(f"it cannot be of the kind {kind}: give it another name")
-                if from_views or given in variants or name in variants:
+                if given in variants or name in variants:
                     if kind not in ("array", "text"):
                         raise InvalidInput(f"only arrays and text have variants, and no {kind}")
                     self._variants.add(name)

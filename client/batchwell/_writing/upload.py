@@ -42,6 +42,15 @@ class Writes:
     def close(self) -> None:
         self._replicas.close()
 
+    def interrupt(self) -> None:
+        self._replicas.interrupt()
+
+    def give_up_waiting(self) -> None:
+        """From now on, try each request only once."""
+        self.close()
+        self._endpoints = replace(self._endpoints, retry_for=0)
+        self._replicas = self._connect()
+
     def ask(self, step: str, body: BaseModel | bytes) -> Receipt:
         data = body if isinstance(body, bytes) else body.model_dump_json().encode()
         path = dataset_path(self.name, f"writes/{step}")
@@ -104,12 +113,16 @@ class Upload:
         """Return how many there were. If making a row fails, those before it are still stored."""
         with ThreadPoolExecutor(1, "batchwell-upload") as thread:
             sending, count = None, 0
-            for part in _in_parts(rows):
+            try:
+                for part in _in_parts(rows):
+                    if sending:
+                        sending.result()
+                    sending, count = thread.submit(self.send, table, part), count + len(part)
                 if sending:
                     sending.result()
-                sending, count = thread.submit(self.send, table, part), count + len(part)
-            if sending:
-                sending.result()
+            except KeyboardInterrupt:
+                self._writes.interrupt()
+                raise
         return count
 
     def commit(self, commit: Commit) -> Receipt:
@@ -117,8 +130,10 @@ class Upload:
             self.leave()
         return receipt
 
-    def leave(self) -> None:
+    def leave(self, patient: bool = True) -> None:
         """Say that this call has ended, so that no later one takes it to have been killed."""
+        if not patient:
+            self._writes.give_up_waiting()
         with suppress(BatchwellError):
             self._writes.ask("leave", self.call)
 

@@ -42,6 +42,8 @@ def kind_of(column: str, value: Any) -> str:
         return "image"
     if isinstance(value[0] if isinstance(value, list | tuple) and value else value, str):
         return "text"
+    if column == SEGMENTATION and as_array(value)[0].ndim > 1:
+        return "mask"
     if column == LABEL and (array := as_array(value)[0]).ndim == 0 and array.dtype.kind in "iu":
         return "class"
     return "array"
@@ -182,13 +184,14 @@ def _mask(value: Any) -> NDArray:
     if not (is_ids and ids.min() >= 0 and ids.max() < 1 << 16):
         raise InvalidInput(
             f"it is {ids.dtype} {ids.shape}: a mask has a height and a width, and whole numbers "
-            "from 0 to 65,535"
+            "from 0 to 65,535. Convert it, or give it another name"
         )
     return ids.astype(np.uint16)
 
 
 def differ(spec: ColumnSpec, ours: Any, theirs: Any) -> bool:
     """Whether two rows differ by more than a model's rounding from one run to the next."""
+    ours, theirs = (np.asarray(x) if isinstance(x, np.generic) else x for x in (ours, theirs))
     if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
         return type(ours) is not type(theirs) or bool(ours != theirs)
     if ours.shape != theirs.shape or not (tolerance := _TOLERANCES.get(spec.dtype)):

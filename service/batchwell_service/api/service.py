@@ -180,7 +180,7 @@ def _least_classes(given: Mapping[str, str]) -> int:
     ids = [each for each in classes or () if isinstance(each, int)]
     if ids and len(ids) == len(classes or ()):
         return 1 + max(ids)
-    return 1 if "class_count" in given else 0
+    return int(given.get("class_count", "0") != "0")
 
 
 def recipe_for(

@@ -173,11 +173,11 @@ def remove(
     if sys.stdin.isatty() and not yes:
         question = f"Delete {what} from {store.home}, with any kept files?"
         typer.confirm(printable(question), abort=True, err=True)
-    if column is not None:
-        with _progress(name) as report:
+    with _progress(name) as report:
+        if column is not None:
             removing.remove_column(store, name, column, report)
-    if old_versions:
-        removing.remove_old_versions(store, name)
+        if old_versions:
+            removing.remove_old_versions(store, name, report)
     if not parts:
         store.remove(name)
     print(printable(f"removed {what if parts else name}"))

@@ -9,6 +9,7 @@ from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE, LABEL, RENAMED, VARIA
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.producers.producer import Context
+from batchwell_service.store.derived import is_current
 from batchwell_service.store.version import Split, StoredVersion
 
 _MAX_SERVED = 64  # so that a frame's header stays small
@@ -57,6 +58,12 @@ def check_together(columns: Sequence[str], context: Context) -> None:
         raise InvalidInput(
             f"variant={selection.variant}: none of {', '.join(columns)} has variants; leave it out"
         )
+    entries = {name: split.entries[name] for name in kinds}
+    for name in (name for name, entry in entries.items() if not is_current(entry, entries)):
+        raise InvalidInput(
+            f"{name} was made from other values of {', '.join(entries[name].inputs or ())} than "
+            "these: add it again with replace=True, or serve it without them"
+        )
     if not (images := of_kind(split, columns, "image")):
         return _check_no_recipe(columns, context)
     if context.wire == "pixels" and images != [IMAGE]:
@@ -69,12 +76,23 @@ def check_together(columns: Sequence[str], context: Context) -> None:
             f"the recipe moves the image's pixels ({at_random or context.recipe.ops or 'size'}), "
             f"and the masks of {masks[0]} are served as stored: leave those steps out"
         )
+    sides = (kinds[images[0]].shape or ())[1:]
     for name, kind in kinds.items():
         if kind.from_views and kind.variants > 1 and at_random:
             raise InvalidInput(
                 f"{name}'s variants were made from views, and would not match an image with random "
                 f"geometry ({at_random}): leave that out, and use the column {VARIANT} to do to "
                 "each image what its view did"
+            )
+        if (
+            at_random
+            and kind.kind == "array"
+            and sides
+            and sides in (kind.shape[-2:], kind.shape[:2])
+        ):
+            raise InvalidInput(
+                f"{name} has the image's height and width, and would not be moved with it "
+                f"({at_random}): leave that out, or give {name} a loader of its own, with one seed"
             )
 
 

@@ -20,6 +20,7 @@ from batchwell_service.ingest.published import canonical
 from batchwell_service.ingest.reading import as_text, read_source
 from batchwell_service.ingest.shaping import Shaping, checked_shaping
 from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents
+from batchwell_service.store.derived import carry_added_columns
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
@@ -41,7 +42,10 @@ def import_dataset(
     store.check_importable(name := canonical(name), replace)
     with store.workspace() as scratch:
         manifest = _build(store, name, path, scratch, dry=False, **options).manifest
+        before = store.versions(name)
         store.commit(name, scratch / "built", manifest, replace)
+    if before:
+        carry_added_columns(store, name, before[-1])
     return manifest
 
 

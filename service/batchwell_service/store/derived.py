@@ -1,12 +1,20 @@
 """A version that is made from another, and uses its files where it has the same columns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from batchwell._core.schema import IMAGE, LABEL
+from batchwell.errors import DatasetUnavailable
 from batchwell_service.store.fingerprint import fingerprint_of
 from batchwell_service.store.folder import HELD, VersionFolder
 from batchwell_service.store.growing import GrowingArray
-from batchwell_service.store.manifest import FORMAT_VERSION, ColumnEntry, Manifest, SplitEntry
+from batchwell_service.store.manifest import (
+    FORMAT_VERSION,
+    ColumnEntry,
+    Manifest,
+    SplitEntry,
+    Version,
+)
+from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
 
 
@@ -15,9 +23,13 @@ def derive(
     writer: DatasetWriter,
     without: Collection[str] = (),
     notes: Sequence[str] = (),
+    added: Mapping[str, SplitEntry] | None = None,
 ) -> Manifest:
-    """Finish a version that has the writer's columns, in place of the base's or beside them."""
-    before, added = base.require_ready().manifest, writer.finish_columns()
+    """Finish a version that has the writer's columns, in place of the base's or beside them.
+
+    `added` has those, if they are finished already.
+    """
+    before, added = base.require_ready().manifest, added or writer.finish_columns()
     splits = {}
     for name, split in before.splits.items():
         new = added[name].columns if name in added else {}
@@ -38,6 +50,53 @@ def derive(
     )
     writer.seal(manifest)
     return manifest
+
+
+def note_inputs(
+    added: SplitEntry, base: SplitEntry, hashes: Mapping[str, str], variants: Sequence[int]
+) -> None:
+    """Record what new columns were made from, so that they are served with just that."""
+    follows: dict[str, tuple[int, ...]] = {}
+    inputs = dict(hashes)
+    for entry in (base.columns[name] for name in hashes if name in base.columns):
+        inputs = (entry.inputs or {}) | inputs
+        follows |= {entry.draw: tuple(variants)} if entry.draw else {}
+        follows |= {d: of if len(of) == 1 else tuple(variants) for d, of in entry.follows.items()}
+    for entry in added.columns.values():
+        entry.inputs = {n: h for n, h in inputs.items() if n != LABEL and n not in added.columns}
+        entry.follows = follows
+        if follows and len(variants) > 1:
+            entry.draw = min(draw for draw, of in follows.items() if len(of) > 1)
+        while len(variants) == 1 and entry.draw in follows:  # views, in the place of their input
+            entry.draw += "+"
+
+
+def carry_added_columns(store: Store, name: str, before: Version) -> None:
+    """Give a version that was imported again the columns that were added to the one before it."""
+    versions = store.versions(name)
+    try:
+        old, new = (store.folder(name, version) for version in (before, versions[-1]))
+    except DatasetUnavailable:  # which the import was to mend
+        return
+    if before.fingerprint != new.manifest.fingerprint or not (old.is_ready and new.is_ready):
+        return
+    with store.workspace() as scratch:
+        writer, added = DatasetWriter(scratch / "built"), {}
+        for split, theirs in old.manifest.splits.items():
+            ours = dict(new.manifest.splits[split].columns)
+            carried = {}
+            for column, entry in theirs.columns.items():  # each comes after its inputs
+                if entry.inputs is not None and column not in ours and is_current(entry, ours):
+                    ours[column] = carried[column] = _borrowed(old, entry, writer)
+            added |= {split: SplitEntry(count=theirs.count, columns=carried)} if carried else {}
+        if added:
+            store.append(name, versions, writer.folder, derive(new, writer, added=added))
+
+
+def is_current(entry: ColumnEntry, beside: Mapping[str, ColumnEntry]) -> bool:
+    """Whether those of its inputs that are among these columns are as they were."""
+    inputs = (entry.inputs or {}).items()
+    return all(beside[name].identity == digest for name, digest in inputs if name in beside)
 
 
 def _borrowed(base: VersionFolder, entry: ColumnEntry, writer: DatasetWriter) -> ColumnEntry:

@@ -32,12 +32,14 @@ class ColumnEntry(BaseModel):
     stats: Stats | None = None  # of images
     draw: str | None = None  # columns that have the same one share the draw of their variants
     source: str | None = None  # names the call that wrote it, if that had a key
+    inputs: dict[str, str] | None = None  # if it was added: the hashes of what it was made from
+    follows: dict[str, tuple[int, ...]] = {}  # for each draw of those, the variants that it is of
 
     @cached_property
     def identity(self) -> str:
         """Equal for two entries that serve the same, in whatever files."""
         facts = self.holds.model_dump(exclude_defaults=True), self.hash, self.sides_hash, self.draw
-        return _short_hash(facts)
+        return _short_hash((*facts, self.follows) if self.follows else facts)
 
 
 class SplitEntry(BaseModel):

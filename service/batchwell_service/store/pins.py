@@ -1,6 +1,6 @@
 """Which version a request with a fingerprint gets, and from whose files."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from batchwell._core.schema import IMAGE, LABEL, VARIANT
@@ -42,17 +42,19 @@ def choose(
 
     With hashes, all that have it serve the same, and the newest is the likeliest to be open.
     """
-
-    def readable() -> Iterator[VersionFolder]:
-        for version in reversed(versions) if needs.hashes else versions:
-            try:
-                yield open_folder(version)
-            except (FileNotFoundError, ValueError):  # a fault that may pass is raised
-                # A later import mends a version, but its other columns may be others.
-                if not needs.hashes and needs.stored_columns - {IMAGE}:
-                    raise
-
-    return next(filter(needs.are_met_by, readable()), None)
+    damage = None
+    for version in reversed(versions) if needs.hashes else versions:
+        try:
+            if needs.are_met_by(folder := open_folder(version)):
+                return folder
+        except (FileNotFoundError, ValueError) as error:  # a fault that may pass is raised
+            damage = error
+            if not needs.hashes and needs.stored_columns - {IMAGE}:
+                break
+    # A later import mends a version, but its other columns may be others.
+    if damage and needs.stored_columns - {IMAGE}:
+        raise damage
+    return None
 
 
 def overlay(newest: Manifest, chosen: Manifest, needs: Needs) -> tuple[Manifest, set[str]]:

@@ -9,6 +9,7 @@ from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
 from batchwell_service.system.progress import Report
 from batchwell_service.upkeep.adoption import adopt
+from batchwell_service.upkeep.verifying import verify_version
 
 
 def check_removable(store: Store, name: str, column: str) -> None:
@@ -45,9 +46,9 @@ def remove_column(store: Store, name: str, column: str, report: Report) -> None:
         store.replace_versions(name, before, after, built, scratch)
 
 
-def remove_old_versions(store: Store, name: str) -> None:
-    before = store.versions(name)
-    store.folder(name, before[-1])  # a damaged one may need the others to be mended from
+def remove_old_versions(store: Store, name: str, report: Report) -> None:
+    if len(before := store.versions(name)) > 1:  # the others may be the only whole copy
+        verify_version(store, name, before[-1], set(), report)
     with store.workspace() as scratch:
         store.replace_versions(name, before, before[-1:], {}, scratch)
 

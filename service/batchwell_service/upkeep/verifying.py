@@ -1,5 +1,6 @@
 """`batchwell verify`: checks every byte of each version of a dataset."""
 
+import filecmp
 from collections import deque
 
 from batchwell.errors import Busy, DatasetUnavailable
@@ -21,19 +22,30 @@ def verify_versions(store: Store, name: str, report: Report) -> list[str | Datas
         return [damage]
     findings: list[str | DatasetUnavailable] = []
     whole: set[str] = set()  # the files that were read, which several versions may share
-    for version in versions:
+    newest: dict[str, Version | None] = {}  # of each fingerprint, if that is whole
+    for version in reversed(versions):
         try:
-            if (folder := store.folder(name, version)).is_ready:
-                _verify(folder, whole, report)
-            else:
-                adopt(store, folder, report)
+            verify_version(store, name, version, whole, report)
             findings.append(f"{version.fingerprint} is whole")
+            newest.setdefault(version.fingerprint, version)
         except (DatasetUnavailable, Busy) as damage:
-            later = [each for each in versions if each.fingerprint == version.fingerprint][-1]
-            mended = f"{version.folder} is damaged, and {later.folder} is served in its place"
-            is_mended = _stands_in(store, name, later, version)
-            findings.append(mended if is_mended else DatasetUnavailable(str(damage)))
-    return findings
+            later = newest.setdefault(version.fingerprint, None)
+            if later and _stands_in(store, name, later, version):
+                findings.append(
+                    f"{version.folder} is damaged, and {later.folder} is served in its place"
+                )
+            else:
+                findings.append(DatasetUnavailable(str(damage)))
+    return findings[::-1]
+
+
+def verify_version(
+    store: Store, name: str, version: Version, whole: set[str], report: Report
+) -> None:
+    if (folder := store.folder(name, version)).is_ready:
+        _verify(folder, whole, report)
+    else:
+        adopt(store, folder, report)
 
 
 def _verify(folder: VersionFolder, whole: set[str], report: Report) -> None:
@@ -49,13 +61,16 @@ def _verify(folder: VersionFolder, whole: set[str], report: Report) -> None:
 
 
 def _stands_in(store: Store, name: str, later: Version, damaged: Version) -> bool:
-    """Whether a later version has all of a damaged one's columns, in files of its own."""
-    if later == damaged or {damaged.folder, *damaged.uses} & {*later.uses}:
-        return False
+    """Whether a later version, which is whole, has all of a damaged one's columns."""
+    new = (folder := store.folder(name, later)).manifest
     try:
-        old, new = (store.folder(name, each).manifest for each in (damaged, later))
-    except DatasetUnavailable:  # so it is never chosen
-        return True
+        old = store.folder(name, damaged).manifest
+    except DatasetUnavailable:  # its files must then tell. Only other columns' names have an @
+        places = {place.name: place for place in map(folder.place_of, new.files())}
+        return all(
+            path.name in places and filecmp.cmp(path, places[path.name], shallow=False)
+            for path in folder.path.with_name(damaged.folder).glob("*@*")
+        )
     pairs = ((split, column) for split, each in old.splits.items() for column in each.columns)
     is_old_format = old.format_version < new.format_version
     return is_old_format or all(old.hash_of(*pair) == new.hash_of(*pair) for pair in pairs)

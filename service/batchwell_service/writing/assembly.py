@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchwell._core.protocol.writes import ColumnSpec, Commit
+from batchwell._core.protocol.writes import Call, ColumnSpec, Commit
 from batchwell._core.schema import IMAGE, LABEL
 from batchwell.errors import InvalidInput
 from batchwell.version import __version__
@@ -21,7 +21,7 @@ from batchwell_service.store.columns.classes import ClassWriter
 from batchwell_service.store.columns.image import ImageWriter
 from batchwell_service.store.columns.mask import MaskWriter
 from batchwell_service.store.columns.text import TextWriter
-from batchwell_service.store.derived import derive
+from batchwell_service.store.derived import derive, note_inputs
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store, Superseded
 from batchwell_service.store.writer import DatasetWriter
@@ -72,12 +72,15 @@ def _assemble(
     _write(writer, draft, commit, needs_labels, report)
     if call.adds_columns:
         assert base
-        manifest = derive(base, writer, notes=commit.notes)
+        for split, entry in (added := writer.finish_columns()).items():
+            inputs = call.inputs.get(split, {}), call.variants.get(split, [0])
+            note_inputs(entry, base.manifest.splits[split], *inputs)
+        manifest = derive(base, writer, notes=commit.notes, added=added)
     else:
         provenance = {"layout": "written from Python", "batchwell": __version__}
         manifest = writer.finish(commit.class_names.get(LABEL, ()), provenance, commit.notes)
         target.check_catalogue_name(name, dict(commit.counts), manifest)
-    if base and _content(manifest) == _content(base.manifest):
+    if base and _content(manifest, call) == _content(base.manifest, call):
         return
     if call.adds_columns:
         target.check_base(name, call, current)
@@ -86,10 +89,13 @@ def _assemble(
     store.append(name, before, writer.folder, manifest)
 
 
-def _content(manifest: Manifest) -> Any:
+def _content(manifest: Manifest, call: Call) -> Any:
+    """A new key alone is worth a version only where the call may replace."""
     splits = manifest.splits.items()
     columns = {
-        (s, name): each.identity for s, split in splits for name, each in split.columns.items()
+        (s, name): (each.identity, call.replace and each.source)
+        for s, split in splits
+        for name, each in split.columns.items()
     }
     return manifest.class_names, columns
 

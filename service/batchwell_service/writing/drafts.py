@@ -22,10 +22,10 @@ from pydantic import BaseModel
 from batchwell._core.disk import sync
 from batchwell._core.dtypes import DTYPES
 from batchwell._core.numbered.recheck import ROWS
-from batchwell._core.numbered.runs import Seat, Writer, next_seat, writer_of
+from batchwell._core.numbered.runs import Seat, next_seat
 from batchwell._core.protocol import parts
 from batchwell._core.protocol.parts import Part
-from batchwell._core.protocol.writes import Call, Receipt
+from batchwell._core.protocol.writes import Call, Receipt, check_alike
 from batchwell.errors import Busy, InvalidInput, NotFound, TooLarge
 from batchwell_service.store.files import check_name, delete_file, delete_folder, write_durably
 from batchwell_service.store.store import Store
@@ -67,8 +67,9 @@ class Drafts:
         self._locks = {digit: threading.Lock() for digit in "0123456789abcdef"}
 
     def folder_of(self, name: str, call: Call) -> Path:
-        """Calls that add the same columns share one, and so do `create`s with the same key."""
-        which = call.columns if call.adds_columns else {"key": call.key} if call.key else call.id
+        """Calls share one if they add the same columns to the same splits, or create by one key."""
+        added = [call.columns, sorted(call.counts)]
+        which = added if call.adds_columns else {"key": call.key} if call.key else call.id
         digest = hashlib.sha256(json.dumps([name, which]).encode()).hexdigest()
         return self._folder / f"draft-{digest[:32]}"
 
@@ -113,9 +114,7 @@ class Drafts:
             first = state.first or call
             vouched_for = first.id == call.id or (call.key and call.key == first.key)
             if not (vouched_for or part.about.has_rechecked or call.id in state.earlier):
-                whose = writer_of(state.seats[first.id], state.seats[call.id], lambda _: False)
-                is_earlier = whose is Writer.EARLIER_RUN or first.key != call.key or state.finished
-                return Receipt(must_recheck="earlier run" if is_earlier else "perhaps a peer")
+                return Receipt(must_recheck=True)
             if state.finished or call.id in state.earlier:
                 return Receipt()
             draft = self._draft(folder, state)
@@ -256,6 +255,7 @@ def _check_fit(draft: Draft, call: Call, part: Part) -> int:
             ", ".join(f"{n} {s}" for n, s in each.items()) for each in (rows.specs, specs)
         )
         raise InvalidInput(f"{split}'s first rows had {theirs:.300}, and these have {ours:.300}")
+    check_alike({name: each.specs for name, each in draft.splits.items()} | {split: specs})
     stored = rows.count if rows else 0
     if not call.adds_columns and (part.numbers[0] > stored or (np.diff(part.numbers) > 1).any()):
         raise InvalidInput(f"{split} has {stored:,} rows: send the next ones, in order")

@@ -1,5 +1,6 @@
 """What stored rows record about how they were made."""
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass, replace
@@ -61,3 +62,13 @@ def checked_key(key: Any) -> str | None:
     if isinstance(key, str | os.PathLike) and os.path.isfile(key):  # noqa: PTH113
         return f"{key} ({file_digest(Path(key), 'sha256')[:16]})"  # last.pt changes
     return str(key)
+
+
+def key_of_write(key: Any) -> str | None:
+    """Here a folder's files count too. That of `collect` may hold its own output."""
+    text = checked_key(key)
+    if not (isinstance(key, str | os.PathLike) and os.path.isdir(key)):  # noqa: PTH112
+        return text
+    files = sorted(path for path in Path(key).rglob("*") if path.is_file())
+    digests = [(path.relative_to(key).as_posix(), file_digest(path, "sha256")) for path in files]
+    return f"{text} ({hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:16]})"

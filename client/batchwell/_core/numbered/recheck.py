@@ -32,9 +32,10 @@ class Recheck:
         differ: Callable[[Any, Any], bool],
         where: object,
         way_out: str = ANOTHER_PATH,
+        whose: str = "an earlier run",
     ) -> None:
         self._suspect, self._certain, self._where = suspect, certain, where
-        self._read, self._differ, self._way_out = read, differ, way_out
+        self._read, self._differ, self._way_out, self._whose = read, differ, way_out, whose
         own = np.arange(len(suspect), dtype=np.int64)[share][suspect[share]]
         self._wanted = (own if len(own) else np.flatnonzero(suspect).astype(np.int64))[:ROWS]
         self._remade: dict[int, Any] = {}
@@ -66,7 +67,7 @@ class Recheck:
         counts = self._certain or (self._repeated and all(self._repeated))
         if counts and self._too_many_differ(len(self._remade if before_storing else self._wanted)):
             raise StateMismatch(
-                f"{self._where} holds samples of an earlier run, and numbers {self._differing} "
+                f"{self._where} holds samples of {self._whose}, and numbers {self._differing} "
                 f"came out differently this time: {self._way_out}. If the "
                 "model is the same and a sample depends on more than its number, start anew with "
                 "key= and a name for the weights, which is then compared in place of samples"

@@ -1,11 +1,13 @@
 """What a writer and the service say to each other. Every request may be repeated."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from batchwell._core.numbered.provenance import Provenance
 from batchwell._core.protocol.descriptions import DatasetInfo
+from batchwell.errors import InvalidInput
 
 MAX_ROWS = 100_000_000  # in a split
 
@@ -26,6 +28,9 @@ class Call(BaseModel):
     fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
     columns: list[Name] = Field(default=[], max_length=256)  # that are to be added
     inputs: dict[Name, dict[Name, Name]] = {}  # for each split, the hashes of what they are made of
+    variants: dict[
+        Name, Annotated[list[Count], Field(min_length=1)]
+    ] = {}  # of the inputs, likewise
     rank: int = Field(default=0, ge=0, lt=1 << 16)
     world_size: int = Field(default=1, ge=1, le=1 << 16)
 
@@ -54,7 +59,7 @@ class Receipt(BaseModel):
     stored: dict[str, int] = {}  # how many rows each split has
     which: dict[str, str] = {}  # at the beginning: a bit for each row, in base64
     # The rows were not taken, since another call's came first. The writer must make those again.
-    must_recheck: Literal["earlier run", "perhaps a peer"] | None = None
+    must_recheck: bool = False
     dataset: DatasetInfo | None = None  # once the write is finished
 
 
@@ -71,6 +76,19 @@ class ColumnSpec(BaseModel):
 
     def __str__(self) -> str:
         return f"{self.dtype} {self.shape}" if self.kind == "array" else self.kind
+
+
+def check_alike(splits: Mapping[str, Mapping[str, ColumnSpec]]) -> None:
+    """A column has one meaning in all splits, though its shape may differ."""
+    seen: dict[str, tuple[str, ColumnSpec]] = {}
+    for split, specs in splits.items():
+        for name, spec in specs.items():
+            other, first = seen.setdefault(name, (split, spec))
+            if (first.kind, first.dtype) != (spec.kind, spec.dtype):
+                raise InvalidInput(
+                    f"the column {name} is {first} in {other}, and {spec} in {split}: "
+                    "make them alike"
+                )
 
 
 class About(BaseModel):

@@ -39,9 +39,13 @@ def producers_for(columns: Sequence[str], context: Context) -> list[Producer]:
         for name in columns
         if name != VARIANT
     }
-    with_variants = (
+    with_variants = [
         each
         for each in stored.values()
         if isinstance(each, ProducerOfVariants) and each.kind.variants > 1
-    )
-    return [stored.get(name) or VariantProducer(next(with_variants, None)) for name in columns]
+    ]
+    for each in with_variants:
+        each.keep_beside({name: entries[name] for name in stored})
+    return [
+        stored.get(name) or VariantProducer(next(iter(with_variants), None)) for name in columns
+    ]
