@@ -1,6 +1,7 @@
 """Doubts about folders, unused files and the finished result. Each has a way out that works."""
 
 import dataclasses
+import re
 import shutil
 import subprocess
 
@@ -144,6 +145,9 @@ def test_an_archive_of_other_images_is_a_doubt_and_a_packed_copy_is_none(settle,
         ("sheet.xlsx", "PK", "hold labels", "--exclude sheet.xlsx"),
         ("data.json", '[{"id": 7, "label": 1}]', "hold labels", "--class-depth 0"),
         ("train_test_split.txt", "1 0\n2 1\n", "names none", "--exclude train_test_split.txt"),
+        ("data.json", '{"x.png": "cat", "y.png": "dog"}', "hold labels", "--class-depth 0"),
+        ("train.json", '[{"id": "x", "is": 1}, {"id": "y"}]', "hold labels", "--class-depth 0"),
+        ("x.json", '{"label": "cat"}', "hold labels", "--exclude '*.json'"),
         ("val.json", "[]", "a split", "--exclude val.json"),
     ],
 )
@@ -151,6 +155,126 @@ def test_a_table_that_was_not_read(settle, folder, name, text, cause, way_out):
     names = plant(folder, "x.png y.png")
     write(folder / name, text)
     assert placed(settle(folder, f"{name} seems to .*{cause}", way_out), names) == "train: train:"
+
+
+HALF = "train/a/0.png train/a/1.png train/b/0.png train/b/1.png test/b/1.png"
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_an_archive_that_is_unpacked_only_in_part(settle, take_in, folder, kind, monkeypatch):
+    monkeypatch.setattr("batchwell_service.ingest.source.peeking._MEMBERS", 4)
+    names, whole = plant(folder, HALF), "train:a train:a train:b train:b test:b"
+    shutil.make_archive(folder / "train", kind, folder, "train")
+    assert placed(take_in(folder), names) == whole
+    assert placed(take_in(folder, exclude=["a/0.png"]), names) == whole.replace("train:a", "-", 1)
+    (folder / names[3]).unlink()
+    way_out = f"--split train=train.{kind} --split test=test"
+    assert placed(settle(folder, f"train.{kind} holds images", way_out), names) == whole
+
+
+def test_a_class_that_is_still_packed(settle, folder):
+    names = plant(folder, "cat/0.png dog/1.png fox/2.png")
+    shutil.make_archive(folder / "fox", "zip", folder, "fox")
+    shutil.rmtree(folder / "fox")
+    named = "--split train=cat --split train=dog --split train=fox.zip"
+    for stored in (
+        settle(folder, "fox.zip holds", f"{named} --class-depth 1"),
+        settle(folder, "one of several folders", "--class-depth 1", named),
+    ):
+        assert placed(stored, names) == "train:cat train:dog train:fox"
+
+
+@pytest.mark.parametrize("name", ["train_2.7z", "more.part1.rar", "all.zip.001", "all.tar.zst"])
+def test_an_archive_that_cannot_be_opened(settle, folder, name):
+    plant(folder, "train/a/0.png train/b/1.png")
+    write(folder / "train.7z", "unpacked already")
+    write(folder / name, "sealed")
+    assert_notes(settle(folder, f"{name} may hold images", f"--exclude {name}"), "train.7z")
+
+
+# The files, the very flags that the message names, and where each file then is.
+@pytest.mark.parametrize(
+    ("files", "way_out", "expected"),
+    [
+        ("a/1.png a/masks/1.png b/2.png b/masks/2.png", "--exclude masks", "train:a - train:b -"),
+        (
+            "a/1.png a/gt/1_gt.png b/2.png b/gt/2_gt.png",
+            "--column segmentation=gt:mask",
+            "train:a - train:b -",
+        ),
+        ("t_1.png t_1_anno.png t_2.png t_3.png", "--exclude '*_anno*'", "train: - train: train:"),
+        ("1.png 1_depth.png 2.png 2_depth.png", "--exclude '*_depth*'", "train: - train: -"),
+        (
+            "a/1.png a/1_flip.png b/2.png b/2_flip.png",
+            "--class-depth 1",
+            "train:a train:a train:b train:b",
+        ),
+        ("xray/1.png xray/2.png mask/1_mask.png", "--exclude mask", "train: train: -"),
+        ("rain/1.png norain/1.png", "--column rain=rain:image", "- train:"),
+        (
+            "images/1.png annotations/trimaps/1.png",
+            "--column segmentation=trimaps:mask",
+            "train: -",
+        ),
+        (
+            ["cat/1.png", "cat (1)/1.png", "dog/1.png"],
+            "--exclude 'cat (1)'",
+            "train:cat - train:dog",
+        ),
+        ("x/train/1.png x/test/2.png x/x/train/1.png", "--exclude x/x", "train: test: -"),
+        ("train/a/1.png test/a/2.png a/3.png", "--exclude ./a", "train:a test:a -"),
+        ("a/0.png b/1.png 0.png", "--exclude ./0.png", "train:a train:b -"),
+        (
+            "train/a/0.png train/b/1.png test/stuff/2.png",
+            "--unlabelled test",
+            "train:a train:b test:",
+        ),
+        (
+            "train/0.png query/1.png gallery/2.png",
+            "--class-depth 1",
+            "train:train train:query train:gallery",
+        ),
+        ("train/a/0.png x/1.png y/2.png", "--class-depth 1", "train:train train:x train:y"),
+    ],
+)
+def test_the_flag_as_the_message_spells_it(settle, folder, files, way_out, expected):
+    names = plant(folder, files)
+    stored = settle(folder, re.escape(way_out), way_out)
+    assert placed(stored, names) == expected
+    assert {*stored.class_names} == {each.partition(":")[2] for each in expected.split()} - {""}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("bus/0.png car/1.png train/2.png", "train:bus train:car train:train"),
+        ("train/a/0.png train/b/1.png test/test_images/2.png", "train:a train:b test:"),
+        ("train/data/0.png test/data/1.png", "train: test:"),
+        ("mask/0.png no_mask/1.png", "train:mask train:no_mask"),
+    ],
+)
+def test_trees_that_leave_no_doubt(take_in, folder, files, expected):
+    names = plant(folder, files)
+    assert placed(take_in(folder), names) == expected
+
+
+def test_gtsrbs_pictures_of_its_classes_are_left_out(take_in, folder):
+    names = plant(folder, "Train/0/a.png Train/1/b.png Test/c.png Meta/0.png")
+    for name, ids in {"Train": {0: 0, 1: 1}, "Test": {2: 1}, "Meta": {3: 0}}.items():
+        rows = "".join(f"{label},{names[n]}\n" for n, label in ids.items())
+        write(folder / f"{name}.csv", f"ClassId,Path\n{rows}")
+    stored = take_in(folder)
+    assert placed(stored, names) == "train:0 train:1 test:1 -"
+    assert_notes(stored, "Meta/0.png")
+
+
+@pytest.mark.parametrize("name", ["y_train.csv", "train.tsv", "y.txt"])
+def test_a_table_beside_arrays_without_labels(settle, take_in, folder, name):
+    np.save(folder / "x_train.npy", IMAGES)
+    write(folder / name, "\n".join(map(str, LABELS)))
+    assert not settle(folder, f"{name} seems .* y_train.npy", "--class-depth 0").class_names
+    np.save(folder / "y_train.npy", LABELS)
+    assert np.array_equal(take_in(folder).train.labels, LABELS)
 
 
 def test_a_split_that_is_still_packed(settle, folder):

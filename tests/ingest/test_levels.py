@@ -58,9 +58,41 @@ def test_twelve_bits_in_sixteen_need_the_flag(settle, take_in, folder, writer, m
     assert np.array_equal(pixels_of(stored)[0], samples >> 4)
     assert stored.provenance["bits"] == 12
     write(folder / "y.png", save(full := noise(bands, 16)))
-    assert np.array_equal(pixels_of(take_in(folder)), [samples >> 8, full >> 8])
-    with pytest.raises(InvalidInput, match=r"y\.png has the level 65,535, which is past --bits 12"):
+    stored = settle(folder, r"within 4,095, as x\.png does", "--bits 16")
+    assert np.array_equal(pixels_of(stored), [samples >> 8, full >> 8])
+    with pytest.raises(InvalidInput, match=r"y\.png has the level 65,\d+, which is past --bits 12"):
         take_in(folder, pixels=PixelFlags(bits=12), skip_bad=True)
+
+
+def test_a_hot_pixel_says_nothing_of_the_depth(settle, folder):
+    samples = noise(1, 12)
+    samples[5, 5] = 65535
+    write(folder / "x.png", png(samples))
+    stored = settle(folder, "only 4,095", "--bits 12")
+    assert np.array_equal(pixels_of(stored)[0], np.minimum(samples >> 4, 255))
+
+
+def test_one_dark_file_among_many_and_a_burnt_out_one_are_no_doubt(take_in, folder):
+    images = [noise(1, 12), *[noise(1, 12) | (noise(1) > 200) * np.uint16(65535)] * 4]
+    for number, samples in enumerate(images):
+        write(folder / f"{number}.png", png(samples))
+    assert np.array_equal(pixels_of(take_in(folder)), np.stack(images) >> 8)
+
+
+@pytest.mark.parametrize(
+    ("save", "bands", "bits"),
+    [
+        (lambda samples: encode(samples, "PPM"), 3, 8),
+        (pillows("PPM"), 1, 16),
+        (ppm, 3, 16),
+        (lambda samples: encode(Image.fromarray(samples[..., 0] > 0), "PPM"), 1, 1),
+    ],
+)
+def test_ppm_images_end_to_end_are_pages(settle, folder, save, bands, bits):
+    pages = np.stack([np.roll(noise(bands, bits), shift, 1) for shift in range(3)])
+    write(folder / "x.ppm", save(pages[0]) + save(pages[1]) + b"\n" + save(pages[2]) + b"\n")
+    stored = settle(folder, "3 pages", "--pages all")
+    assert np.array_equal(pixels_of(stored), pages * 255 if bits == 1 else pages >> (bits - 8))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What import reads from an image file. It refuses to drop pages, bands or bits unasked."""
 
 import io
+import re
 from collections.abc import Generator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -21,6 +22,8 @@ from batchwell_service.decoders.pillow import (
 )
 from batchwell_service.decoders.sixteen_bits import wide_bands
 from batchwell_service.decoders.tiff import TiffPage, tiff_pages
+
+_MOST_MARKED = 0.02  # of an image's levels
 
 
 class PixelFlags(NamedTuple):
@@ -49,7 +52,8 @@ def read_pages(
     with blaming(name), open_data(data) as file:
         tiff = tiff_pages(file)
         image = None if tiff else open_image(file)
-        numbers = frame_numbers(image) if image else list(range(len(tiff)))
+        joined = joined_images(image, file) if image else []
+        numbers = frame_numbers(image) if image and not joined else [*range(len(tiff or joined))]
         if len(numbers) > 1 and not flags.pages:
             raise InvalidInput(
                 f"{name} has {len(numbers):,} pages or frames: give --pages all to make each a "
@@ -63,6 +67,10 @@ def read_pages(
             elif tiff:
                 image = image or open_image(file)
                 page = _tiff_page(image, tiff[number], data, title, mode, flags)
+            elif joined:
+                file.seek(joined[number].start)
+                part = io.BytesIO(file.read(len(joined[number])))
+                page = _frame(image := open_image(part), part, data, title, mode, flags)
             elif image:
                 image.seek(number)
                 page = _frame(image, file, data, title, mode, flags)
@@ -92,6 +100,8 @@ def _declares_colour(file: BinaryIO, all_pages: bool) -> bool | None:
     image = open_image(file)
     if all_pages and (len(pages) > 1 or (image.format == "GIF" and frame_numbers(image)[1:])):
         return None
+    if all_pages and joined_images(image, file):
+        return None
     if image.mode in ("P", "PA"):
         palette = image.getpalette() or []
         return not palette[0::3] == palette[1::3] == palette[2::3]
@@ -109,6 +119,20 @@ def frame_numbers(image: Any) -> list[int]:
     # A camera's JPEG may also hold previews, or maps of depth or gain. Stereo views are frames.
     kinds = [entry["Attribute"]["MPType"] for entry in image.mpinfo[0xB002]]
     return [n for n, kind in enumerate(kinds) if n == 0 or kind.startswith("Multi-Frame")]
+
+
+def joined_images(image: Any, file: BinaryIO) -> list[range]:
+    """Return the bytes of each image of a binary PPM, PGM or PBM that has several, end to end."""
+    spans, start = list[range](), 0
+    while image.format == "PPM" and image.tile[0][0] != "ppm_plain":
+        wide = image.mode == "I" or (image.tile[0][0] == "ppm" and image.tile[0][3][-1] > 255)
+        row = -(-image.width // 8) if image.mode == "1" else image.width * len(image.getbands())
+        spans.append(range(start, end := start + image.tile[0][2] + image.height * (row << wide)))
+        file.seek(end)
+        if not (magic := re.search(rb"^\s*(P[4-6]\s)", head := file.read(4096))):
+            break
+        start, image = end + magic.start(1), open_image(io.BytesIO(head[magic.start(1) :]))
+    return spans if len(spans) > 1 else []
 
 
 def _frame(
@@ -170,7 +194,9 @@ def _check_dropping(page: TiffPage, name: str, flags: PixelFlags) -> None:
 def _narrowed(bands: Bands, name: str, mode: str, bits: int | None) -> Page:
     if bands.bits:
         return Page(bands.as_image(bands.bits, mode), name)
-    highest = int(bands.colour.max())
+    # A camera marks a few hot or dead pixels with 65,535, whatever its depth.
+    marked = bands.colour == 0xFFFF
+    highest = int(bands.colour.max(where=~marked | (marked.mean() > _MOST_MARKED), initial=0))
     if not bits:
         return Page(bands.as_image(16, mode), name, highest=highest)
     if highest >> bits:
@@ -178,4 +204,5 @@ def _narrowed(bands: Bands, name: str, mode: str, bits: int | None) -> Page:
             f"{name} has the level {highest:,}, which is past --bits {bits}: give --bits "
             f"{highest.bit_length()} or more"
         )
-    return Page(bands.as_image(bits, mode), name, flags=("bits",))
+    clipped = bands._replace(colour=np.minimum(bands.colour, (1 << bits) - 1))
+    return Page(clipped.as_image(bits, mode), name, flags=("bits",))

@@ -22,13 +22,15 @@ PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 16 << 20)
 
 # By content, whatever the suffix. Pillow knows others, some of which start outside programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
-_OTHER_FORMATS = {
+OTHER_IMAGES = {
     "HEIC": rb".{4}ftyp(?!avi)(.{4}){0,6}(hei[cxms]|hev[cx])",
     "JPEG 2000": rb".{4}jP  |\xff\x4f\xff\x51",
     "JPEG XL": rb".{4}JXL |\xff\x0a",
     "DICOM": rb".{128}DICM",
     "OpenEXR": rb"\x76\x2f\x31\x01",
     "Photoshop": rb"8BPS",
+}
+_DOCUMENTS = {
     "PDF": rb"%PDF",
     "SVG": rb".*<svg",
     "HTML": rb"(?i)\s*<(!doctype html|html)",
@@ -103,7 +105,7 @@ def open_image(file: BinaryIO) -> ImageFile.ImageFile:
     except UnidentifiedImageError:
         file.seek(0)
         head = file.read(512)
-        for kind, signature in _OTHER_FORMATS.items():
+        for kind, signature in (OTHER_IMAGES | _DOCUMENTS).items():
             if re.match(signature, head, re.DOTALL):
                 raise ValueError(f"its format is {kind}, not one such as JPEG or PNG") from None
         raise ValueError("it is no image, or one of an unknown format") from None

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -52,8 +52,8 @@ class FileDecoder:
         self.skipped: list[str] = []  # why, for each file
         self._applied = shaping  # with CelebA's defaults, if they were used
         self._used_flags: set[str] = set()
-        # For each column, of the 16-bit files that declare no depth.
-        self._brightest: dict[str, tuple[int, str]] = {}
+        # For each column, the highest level and name of each 16-bit file that declares no depth.
+        self._highest = defaultdict[str, list[tuple[int, str]]](list)
         self._shapes: dict[str, tuple[int, ...]] = {}  # of each column of images
         self._first_arrays: dict[tuple[str, str], tuple[str, str]] = {}  # by split and column
 
@@ -112,8 +112,7 @@ class FileDecoder:
             if isinstance(value, ImageValue):
                 self._used_flags.update(value.flags)
                 if value.highest is not None:
-                    brightest = self._brightest.get(column, (0, ""))
-                    self._brightest[column] = max(brightest, (value.highest, name))
+                    self._highest[column].append((value.highest, name))
                 if column != IMAGE and not (value.kept or self.shaping.ops):
                     self._check_shape(column, value)
             elif isinstance(value, np.ndarray):
@@ -146,12 +145,19 @@ class FileDecoder:
 
     def _check_depth(self) -> None:
         """A camera's 12 bits in 16-bit files would become the levels 0..15."""
-        for highest, name in self._brightest.values():
+        for files in map(sorted, self._highest.values()):
+            (highest, name), (low, dark) = files[-1], files[(len(files) - 1) // 4]
             if (bits := highest.bit_length()) < 16:
                 raise InvalidInput(
                     "the 16-bit files declare no depth, and their highest level is only "
                     f"{highest:,}, in {name}: give --bits {max(bits, 8)} if the levels have that "
                     "many bits, or --bits 16 if the images are that dark"
+                )
+            if low.bit_length() <= 14:
+                raise InvalidInput(
+                    f"the 16-bit files declare no depth, and {name} reaches {highest:,}, but a "
+                    f"quarter or more stay within {low:,}, as {dark} does: give --bits 16 if those "
+                    "are that dark, or else save all with one depth"
                 )
 
     def _rules(self) -> Rules:

@@ -82,7 +82,9 @@ class _Exclusions:
     """The patterns of `--exclude`. One may match only once an archive is unpacked."""
 
     def __init__(self, root: Path, flags: Flags) -> None:
-        self._patterns = [within(root, Path(each)) for each in flags.exclude]
+        self._patterns = [
+            "./" * each.startswith("./") + within(root, Path(each)) for each in flags.exclude
+        ]
         self._matched: set[str] = set()
 
     def remaining(self, files: list[str]) -> list[str]:
@@ -158,6 +160,8 @@ def _archives_to_unpack(tree: FileTree) -> list[str]:
     archives = tree.find(_ARCHIVE)
     if not tree.images or not archives:
         return archives
+    if named := _named_archives(tree):
+        return named
     folders = set(map(folder_of, tree.images))
     filled = folders_holding(folders)
     archives = [each for each in archives if f"{without_archive_suffix(each)}/" not in filled]
@@ -176,6 +180,12 @@ def _archives_to_unpack(tree: FileTree) -> list[str]:
     ]
 
 
+def _named_archives(tree: FileTree) -> list[str]:
+    """Return those that `--split` names with their suffix. They take the place of their folders."""
+    subpaths = [each for _, each in tree.flags.subpaths if each != without_archive_suffix(each)]
+    return sorted({file for each in subpaths for file in files_under(each, tree.find(_ARCHIVE))})
+
+
 def _archives_of_columns(tree: FileTree) -> list[str]:
     """Return those that a subpath of `--column` names or leads through, unless unpacked."""
     archives, packed = tree.find(_ARCHIVE) if tree.flags.columns else [], list[str]()
@@ -190,7 +200,9 @@ def _with_archives_unpacked(
     tree: FileTree, archives: list[str], unpackers: dict[str, Unpacker], others: set[str]
 ) -> FileTree:
     """Put each archive's files in its place, and add other datasets' files to `others`."""
-    folders, files = dict(tree.folders), list(set(tree.files).difference(archives))
+    stale = tuple(f"{without_archive_suffix(a)}/" for a in _named_archives(tree) if a in archives)
+    files = [file for file in set(tree.files).difference(archives) if not file.startswith(stale)]
+    folders = dict(tree.folders)
     taken = folders_holding(files)
     for archive in archives:
         prefix = f"{without_archive_suffix(archive)}/"

@@ -99,7 +99,10 @@ def read_source(
             "choice: leave it out"
         )
     unused_files.check_no_image_is_lost(tree, contents.layout)
-    unused_files.check_no_mask_is_an_image(tree.used.intersection(tree.images) - tree.partners)
+    unused_files.check_no_archive_is_lost(tree, files, contents.layout == "image folders")
+    samples = [file for file in tree.images if file in tree.used and file not in tree.partners]
+    unsaid = flags.class_depth is None and not contents.labelled_by
+    unused_files.check_no_mask_is_an_image(samples, any_ending=unsaid)
     if flags.unlabelled or flags.unlabelled_splits:
         contents = without_labels(contents, None if flags.unlabelled else flags.unlabelled_splits)
     if flags.rename_class:

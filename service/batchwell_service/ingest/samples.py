@@ -102,9 +102,11 @@ def _add_partner(samples: list[Decoded], column: str, partner: Partner, rules: R
                     value = _array(sample, np.asarray(part), partner.name, shaping)
                 sample.partners[column] = value
     except NoMask as error:
+        pattern = "masks" if "masks" in partner.name.split("/") else "PATTERN"
         raise InvalidInput(
             f"{error}. Save each mask as a palette or grey PNG of its ids, keep the files as they "
-            "are with --column NAME=SUBPATH:image (or :array), or leave them out with --exclude"
+            "are with --column NAME=SUBPATH:image (or :array), or leave them out with "
+            f"--exclude {pattern}"
         ) from None
 
 

@@ -14,14 +14,18 @@ from batchwell_service.ingest.columns.found import Found, Values
 from batchwell_service.ingest.files.text import read_json
 from batchwell_service.ingest.source.split_names import split_of_path, split_within
 from batchwell_service.ingest.source.tree import FileTree, folder_of, name_of
-from batchwell_service.ingest.source.unused_files import excluding, first_few, is_noise
+from batchwell_service.ingest.source.unused_files import (
+    OF_COCO_TASKS,
+    excluding,
+    first_few,
+    is_noise,
+)
 
 CAPTION = "caption"
 
 # YOLO's line for an object: a class, then a box or an outline in fractions of the image.
 _BOX = re.compile(rb"\s*\d+(\.0+)?([ \t]+-?(\d+\.?\d*|\.\d+)(e-?\d+)?){4,}[ \t]*(\r|\n|$)").match
 _NAMES_A_TABLE = re.compile(r"labels|metadata|classes|train|val|test", re.IGNORECASE).fullmatch
-_OTHER_TASKS = r"(instances|person_keypoints|stuff|panoptic|image_info)_.*\.json"
 _WITHOUT_SIDECARS = excluding("*.txt")
 
 
@@ -74,7 +78,7 @@ def coco(tree: FileTree) -> Iterator[Found]:
     """The files of COCO's other tasks go with them, since those label objects and not images."""
     if tree.images and (files := tree.find(r"captions_.*\.json")):
         folders = set(map(folder_of, files))
-        others = [file for file in tree.find(_OTHER_TASKS) if folder_of(file) in folders]
+        others = [file for file in tree.find(OF_COCO_TASKS) if folder_of(file) in folders]
         without = f"{excluding('captions_*.json')} --class-depth 0"
         yield Found(CAPTION, [*files, *others], partial(_read_coco, tree, files), without)
 

@@ -11,7 +11,7 @@ from batchwell_service.ingest.columns import captions, folders, voc
 from batchwell_service.ingest.columns.found import Found, Values
 from batchwell_service.ingest.source.contents import Contents, Encoded
 from batchwell_service.ingest.source.tree import FileTree
-from batchwell_service.ingest.source.unused_files import first_few
+from batchwell_service.ingest.source.unused_files import first_few, illustrations_of_splits
 
 
 class Partners:
@@ -21,7 +21,7 @@ class Partners:
         self._notes: list[str] = []
         self._found = list(folders.flagged(whole))
         whole = _without(whole, self._taken())
-        aside = voc.of_other_tasks(whole, self._notes)
+        aside = voc.of_other_tasks(whole, self._notes) | illustrations_of_splits(whole)
         whole = _without(whole, aside)
         self._found += folders.usual_masks(whole, chosen.images)
         self._found += [*captions.sidecars(whole), *captions.coco(whole)]

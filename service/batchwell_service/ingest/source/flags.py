@@ -119,8 +119,9 @@ def files_under(subpath: str, files: Sequence[str]) -> dict[str, str]:
 
 
 def matching(subpath: str, files: Iterable[str]) -> set[str]:
-    """Return the files that a subpath names, or that lie under what it names, at any depth."""
-    return set(filter(_at_any_depth(_as_pattern(subpath)).search, files))
+    """Return the files that a subpath names or holds: at any depth, unless it begins with ./"""
+    pattern = _at_any_depth(_as_pattern(subpath.removeprefix("./")))
+    return set(filter(pattern.match if subpath.startswith("./") else pattern.search, files))
 
 
 def _as_pattern(*spellings: str) -> str:

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from itertools import chain
 from typing import NamedTuple
 
 from batchwell.errors import InvalidInput
@@ -14,9 +15,9 @@ from batchwell_service.ingest.source.split_names import (
     words_of,
 )
 from batchwell_service.ingest.source.tree import FileTree, folder_of, folders_above, is_illustration
-from batchwell_service.ingest.source.unused_files import excluding, first_few
+from batchwell_service.ingest.source.unused_files import excluding_only, first_few
 
-_NO_CLASS = {"images", "imgs", "unknown", "unlabeled"}  # what wraps an unlabelled split
+_NO_CLASS = {*FILLER_WORDS, "unknown", "all"}  # with a split's name, what wraps an unlabelled one
 _SPLIT_AND_DOMAIN = re.compile(r"([a-z]+|[A-Z][a-z]+)[-_]?([A-Z])")  # CycleGAN's trainA
 
 Folders = dict[str, list[str]]  # the files directly in each folder; a folder ends with "/"
@@ -60,22 +61,27 @@ def arrange(tree: FileTree, notes: list[str]) -> list[Folder]:
     classes = {root: _classes(root, held[root.path], depth, notes) for root in roots}
     in_train = {name for root in roots if root.split == "train" for name in classes[root]}
     real_classes = in_train if len(in_train) > 1 else set()
-    no_class = _NO_CLASS - real_classes
-    if (
-        tree.flags.columns
-        and len(names := {name for each in classes.values() for name in each}) == 1
-    ):
-        no_class |= names  # the half of each pair that `--column` has left
+    names = {name for each in classes.values() for name in each}
+    no_class = set(filter(_is_wrapper, names)) - real_classes
+    if tree.flags.columns and len(names) == 1:
+        no_class = names  # the half of each pair that `--column` has left
     arranged = []
     for root, found in classes.items():
         if depth is None:
             _check_nesting(root.path, found)
             if len(found) == 1 and found.keys() & no_class:
                 found[""] = found.popitem()[1]
+        split = root.split or tree.own_split
         for name in sorted(found):
+            label = "" if split in tree.flags.unlabelled_splits else name
             for folder in sorted(found[name], key=lambda folder: folder[:-1]):
-                arranged.append(Folder(folders[folder], root.split or tree.own_split, name))
+                arranged.append(Folder(folders[folder], split, label))
     return _without_index_letters(arranged)
+
+
+def _is_wrapper(name: str) -> bool:
+    words = words_of(name)
+    return bool(words) and all(word in _NO_CLASS or split_named(word) for word in words)
 
 
 def _chosen_roots(tree: FileTree, folders: Folders) -> list[_Root]:
@@ -90,6 +96,11 @@ def _chosen_roots(tree: FileTree, folders: Folders) -> list[_Root]:
         ends_in_split = path.count("/") > 1 and split_named(path.split("/")[-2])
         if several and inside == [path] and ends_in_split:
             own_class = path.split("/")[-3]  # as in cat/train/ and dog/train/
+        elif several and inside == [path] and tree.flags.class_depth is None:
+            raise InvalidInput(
+                f"{path} is one of several folders of {split}, and has no classes in it: give "
+                "--class-depth 1 if each is a class, or --class-depth 0 for no labels"
+            )
         roots[path] = _Root(path, split, own_class) if own_class else _Root(root, split)
     return list(roots.values())
 
@@ -168,7 +179,7 @@ def _roots_of_splits(
         if not (split_within(child) or only_split or "pred" in split):
             raise InvalidInput(
                 f"{path} lies beside the folders of splits, and is named for none: give --split "
-                f"NAME=SUBPATH for each split, or {excluding(child)}"
+                f"NAME=SUBPATH for each split, or {excluding_only(path[:-1], folders)}"
             )
         if paths.setdefault(split, path) != path and not only_split:
             raise InvalidInput(
@@ -240,9 +251,10 @@ def _check_nesting(root: str, classes: dict[str, list[str]]) -> None:
 
 def _check_strays(root: str, folders: Folders, notes: list[str]) -> None:
     if strays := [file for file in folders.get(root, ()) if not is_illustration(file)]:
+        way_out = excluding_only(strays[0], chain(*folders.values()))
         raise InvalidInput(
             f"{len(strays):,} image(s), such as {strays[0]}, lie beside the folders of images, and "
-            f"would be left out: put them into folders, give {excluding(strays[0])}, or take all "
+            f"would be left out: put them into folders, give {way_out}, or take all "
             "without labels, with --class-depth 0 --split train"
         )
     if root in folders:

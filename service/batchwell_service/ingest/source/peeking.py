@@ -4,23 +4,22 @@ import re
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Set
 from contextlib import closing, suppress
-from itertools import islice
 from pathlib import Path
 
+from batchwell_service.decoders.pillow import OTHER_IMAGES
 from batchwell_service.ingest.files.archives import tar_members
+from batchwell_service.ingest.source.tree import is_image, stem_of
 
 _SIGNATURES = {
-    "HEIC": rb"....ftyp(hei|hev|mif1|msf1)",
+    **OTHER_IMAGES,
     "AVIF": rb"....ftypavi",
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG",
     "GIF": rb"GIF8[79]a",
     "WebP": rb"RIFF....WEBP",
     "TIFF or camera RAW": rb"II[*+RU]|MM\0[*+]|FUJIFILM|....ftypcrx",
-    "JPEG 2000": rb"\0\0\0\x0cjP|\xff\x4f\xff\x51",
-    "JPEG XL": rb"\0\0\0\x0cJXL|\xff\x0a",
-    "DICOM": rb".{128}DICM",
 }
 # Formats that have no signature, or whose name is that of their suffix.
 _SUFFIXES = re.compile(
@@ -39,22 +38,33 @@ def image_format(path: Path) -> str | None:
     return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start, re.S)), None)
 
 
-def first_members(archive: Path) -> list[str]:
-    """Return some names in an archive, or none if it cannot be read."""
+def packed_images(archive: Path) -> list[str]:
+    """Return the images in an archive, as far as it can be read. A tar must begin with some."""
+    names: list[str] = []
     with suppress(OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile):
         if archive.suffix.lower() == ".zip":
             with zipfile.ZipFile(archive) as opened:
-                return [name for name in opened.namelist() if "/." not in f"/{name}"]
-        with closing(tar_members(archive)) as members:
-            names = (member.name.removeprefix("./") for _, member in islice(members, _MEMBERS))
-            return [name for name in names if "/." not in f"/{name}"]
-    return []
+                names = opened.namelist()
+        else:
+            with closing(tar_members(archive)) as members:
+                for _, member in members:
+                    names.append(member.name.removeprefix("./"))
+                    if len(names) == _MEMBERS and not any(map(is_image, names)):
+                        break
+    paths = (name.replace("\\", "/") for name in names)
+    return [path for path in paths if is_image(path) and "/." not in f"/{path}"]
 
 
-def mentions_labels(path: Path) -> bool:
-    """Whether a JSON file has a key such as `label`."""
-    key = rb'"(labels?|class|category)(_?(id|name))?"\s*:'
-    return path.suffix.lower() == ".json" and bool(re.search(key, _start(path, _TEXT_BYTES), re.I))
+def may_have_labels(path: Path, image_stems: Set[str]) -> bool:
+    """Whether a JSON file has a key such as `label`, or names several of the images."""
+    text = (
+        _start(path, _TEXT_BYTES).decode(errors="replace") if path.suffix.lower() == ".json" else ""
+    )
+    strings = re.findall(r'"([^"]*)"', text)
+    named = image_stems & {stem_of(s) if is_image(s) else s for s in strings}
+    return len(named) > 1 or bool(
+        re.search(r'(?i)"(labels?|class|category)(_?(id|name))?"\s*:', text)
+    )
 
 
 def _start(path: Path, count: int) -> bytes:

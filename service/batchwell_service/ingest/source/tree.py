@@ -17,7 +17,7 @@ IMAGE_SUFFIXES = {
 }  # fmt: skip
 
 MAX_ILLUSTRATIONS = 20  # a dataset of arrays or tables may come with a few pictures
-_ILLUSTRATIONS = re.compile(r"(^|/)(preview|thumbnail|asset|doc|figure)s?/", re.IGNORECASE)
+_ILLUSTRATIONS = re.compile(r"(^|/)(preview|thumbnail|asset|doc|figure|meta)s?/", re.IGNORECASE)
 _BANNER = re.compile(
     "cover|banner|logo|preview|teaser|thumbnail|readme|examples?\\b|samples\\b|overview", re.I
 )
@@ -39,6 +39,10 @@ def folder_of(file: str) -> str:
 
 def name_of(file: str) -> str:
     return file[file.rfind("/") + 1 :]
+
+
+def stem_of(file: str) -> str:
+    return name_of(file).rpartition(".")[0]
 
 
 def folders_above(file: str) -> list[str]:
@@ -170,7 +174,7 @@ class FileTree:
 
 def _named_after(pictures: Iterable[str], files: Sequence[str]) -> set[str]:
     """Return the files that are each about one picture, as the latents p0.npz or p0_flux.npz."""
-    stems = {name_of(each).rpartition(".")[0] for each in pictures} if files else set()
+    stems = set(map(stem_of, pictures)) if files else set()
     owners = {
         file: name[: end.start()]
         for file, name in zip(files, map(name_of, files), strict=True)
