@@ -140,3 +140,14 @@ def test_a_service_that_is_killed_at_any_change_of_a_file(tmp_path, monkeypatch)
         finally:
             dying.kill()
         assert len(list(home.glob("datasets/data/version-*"))) == 2
+
+
+def test_one_interrupt_ends_a_write_whose_service_is_gone(tmp_path):
+    def rows():
+        yield from [{"z": np.zeros(1 << 20)}] * 2
+        service.kill()
+        yield {"z": np.zeros(1 << 20)}
+        raise KeyboardInterrupt
+
+    with ServiceProcess(tmp_path) as service, pytest.raises(KeyboardInterrupt):
+        batchwell.Client(service.url, retry_for=3600).create("rows", rows())

@@ -81,7 +81,7 @@ def carry_added_columns(store: Store, name: str, before: Version) -> None:
     if before.fingerprint != new.manifest.fingerprint or not (old.is_ready and new.is_ready):
         return
     with store.workspace() as scratch:
-        writer, added = DatasetWriter(scratch / "built"), {}
+        writer, added = DatasetWriter(scratch / "built"), dict[str, SplitEntry]()
         for split, theirs in old.manifest.splits.items():
             ours = dict(new.manifest.splits[split].columns)
             carried = {}
