@@ -68,7 +68,7 @@ def test_other_bytes_captions_and_sizes_are_no_images_or_labels(take_in, settle,
 def test_columns_that_could_be_the_label(settle, folder, feature):
     features = dict.fromkeys(("artist", "genre"), feature) if feature else {}
     hub_dataset(features, artist=LABELS[::-1], genre=LABELS).to_parquet(folder / "a.parquet")
-    stored = settle(folder, "artist, genre could hold classes", "--label-column genre")
+    stored = settle(folder, "takes one of artist, genre[.]", "--label-column genre")
     assert_holds(stored.train, IMAGES, LABELS)
     assert_holds(settle(folder, "genre", "--class-depth 0").train, IMAGES, NO_LABELS)
 
@@ -187,7 +187,7 @@ def test_arrays_that_could_be_labels_or_splits(take_in, settle, folder):
     write_hdf5(folder / "a.h5", images=IMAGES, **others)
     assert_notes(take_in(folder), "boxes in a.h5, id in a.h5, mean in a.h5 are left out")
     write_hdf5(folder / "a.h5", images=IMAGES, ans=LABELS, **others)
-    assert_holds(settle(folder, "but ans could", "--label-column ans").train, IMAGES, LABELS)
+    assert_holds(settle(folder, "takes one of ans[.]", "--label-column ans").train, IMAGES, LABELS)
     write_hdf5(folder / "a.h5", images=IMAGES, labels=LABELS, test_idx=[1, 4])
     assert_holds(settle(folder, "test_idx in a.h5", "--split all").all, IMAGES, LABELS)
 

@@ -242,8 +242,8 @@ CASES = {
     "imagenette's table of noisy labels": (
         "train/a/1.png train/b/2.png val/a/3.png",
         {
-            "noisy.csv": "path,noisy_5,is_valid\ntrain/a/1.png,b,False\ntrain/b/2.png,b,False\n"
-            "val/a/3.png,a,True\n"
+            "noisy.csv": "path,noisy_0,noisy_5,is_valid\ntrain/a/1.png,a,b,False\n"
+            "train/b/2.png,b,b,False\nval/a/3.png,a,a,True\n"
         },
         "train:a train:b val:a",
         [],

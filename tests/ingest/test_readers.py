@@ -84,7 +84,7 @@ def test_numbered_files_are_shards(take_in, folder, labels_in):
         np.save(folder / "train_labels", LABELS)
     assert_holds(take_in(folder).train, IMAGES, LABELS)
     (folder / "train_4.npz").unlink()
-    with pytest.raises(InvalidInput, match="shard seems to be missing"):
+    with pytest.raises(InvalidInput, match="missing between train_3.npz and train_5.npz"):
         take_in(folder)
 
 
@@ -118,7 +118,7 @@ def test_corruptions_share_their_labels(take_in, folder):
     assert_holds(take_in(folder).jpeg_compression, ~IMAGES, LABELS)
     assert_holds(take_in(folder, splits=["test=fog.npy"]).test, IMAGES, LABELS)
     (folder / "labels.npy").unlink()
-    with pytest.raises(InvalidInput, match=r"both fog.npy and jpeg.*--split"):
+    with pytest.raises(InvalidInput, match=r"fog.npy and jpeg.* one split.*--split"):
         take_in(folder)
 
 
@@ -295,7 +295,7 @@ def test_each_parquet_file_has_its_own_classes(take_in, folder):
     layouts.parquet(
         folder, {"train": (IMAGES[:4], np.array([0, 1, 2, 0]))}, names=["dog", "cat", "fox"]
     )
-    write_parquet(folder / "val.parquet", label=["fox", None, "cat"])
+    write_parquet(folder / "val.parquet", label=["fox", "-1", "cat"])
     stored = take_in(folder)
     assert stored.class_names == ["dog", "cat", "fox"]
     assert (stored.test.labels.tolist(), stored.val.labels.tolist()) == ([2, 0, 0, 2], [2, -1, 1])

@@ -107,13 +107,13 @@ def test_a_sample_that_lacks_its_partner(settle, folder, odd, cause):
     ("members", "column"),
     [
         (lambda label: {"json": {"species_id": label, "width": 8}}, "species_id"),
-        (lambda label: {"json": {"breed": "abc"[label]}}, "breed"),
+        (lambda label: {"json": {"painter": "abc"[label]}}, "painter"),
         (lambda label: {"txt": str(label)}, "txt"),
     ],
 )
 def test_a_label_under_another_name(settle, folder, members, column):
     write_shards(folder, lambda n: {"png": PNGS[n], **members(LABELS[n])})
-    stored = settle(folder, f"but {column} could hold classes", f"--label-column {column}")
+    stored = settle(folder, f"takes one of {column}[.]", f"--label-column {column}")
     assert_holds(stored.train, IMAGES, LABELS)
     assert_holds(settle(folder, column, "--class-depth 0").train, IMAGES, [-1] * 6)
 
@@ -123,7 +123,7 @@ def test_labels_come_from_one_field(settle, folder):
         return {"png": PNGS[n], "json": {"category": LABELS[n]} | ({"label": 7} if n else {})}
 
     write_shards(folder, members)
-    stored = settle(folder, "from category .* from label", "--label-column category")
+    stored = settle(folder, "label leaves 1 sample.* no label", "--label-column category")
     assert_holds(stored.train, IMAGES, LABELS)
 
 

@@ -12,7 +12,12 @@ from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.arrays.attributes import TAKE_AS_ATTRIBUTES, joined_label
 from batchwell_service.ingest.published import CATALOGUE, owner_of
-from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, are_sentences, as_id
+from batchwell_service.ingest.source.classes import (
+    SIGNS,
+    TAKE_THE_IMAGES_ALONE,
+    are_sentences,
+    as_id,
+)
 from batchwell_service.ingest.source.contents import Contents
 from batchwell_service.ingest.source.flags import Flags, renaming
 from batchwell_service.ingest.source.unused_files import first_few
@@ -89,6 +94,11 @@ def check_labels(labels: Labels, contents: Contents, flags: Flags) -> list[str]:
             f"{names[min(names)]!r:.60}: {TAKE_THE_IMAGES_ALONE}, or confirm them with "
             "--label-column NAME"
         )
+    if contents.labelled_by and not asked_for and list(contents.class_names) == SIGNS:
+        raise InvalidInput(
+            f"the labels in {first_few(contents.labelled_by)} are -1 and 1, and -1 usually means "
+            "no label: confirm that they are two classes with --label-column NAME"
+        )
     if not (flags.distinct_classes or flags.classes_from):
         _check_spellings(ids, names)
         _check_one_label_each(names.values() if contents.labelled_by else (), contents)
@@ -101,7 +111,9 @@ def check_labels(labels: Labels, contents: Contents, flags: Flags) -> list[str]:
 def _check_spellings(ids: Mapping[str, set[int]], names: Mapping[int, str]) -> None:
     spellings = defaultdict(list)
     for name in dict.fromkeys(names.values()):
-        if len(name) > 2:  # A and a may well be two letters
+        if (number := as_id(name)) is not None:
+            spellings[str(number)].append(name)
+        elif len(name) > 2:  # A and a may well be two letters
             spellings[re.sub(r"[\s_-]+", " ", name.strip().casefold())].append(name)
     pairs = [(alike[:1], alike[1:]) for alike in spellings.values() if len(alike) > 1]
     # A class that only one split has, beside one that only the other has, may be the same.

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -71,7 +72,11 @@ def joined_label(names: Iterable[str]) -> str | None:
     # One class of that kind, such as `baseball bat`, occurs among many plain ones.
     if 10 * len(of_others) > len(words) or (len(vocabulary) < len(words) and len(lengths) > 2):
         return (of_others or composed)[0]
-    return None
+    # In `cat,sofa` each part is in other cells too, unlike those of `tench, Tinca tinca`.
+    lists = {name: parts for name in words if (parts := re.split(r" *[,;] *", name))[1:]}
+    uses = Counter(part for parts in lists.values() for part in parts)
+    shared = [name for name, parts in lists.items() if min(map(uses.__getitem__, parts)) > 1]
+    return shared[0] if 2 * len(shared) > len(lists) else None
 
 
 def is_multi_hot(rows: NDArray, unlabelled: bool) -> bool:

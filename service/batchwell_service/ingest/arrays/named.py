@@ -21,7 +21,7 @@ from batchwell_service.ingest.arrays.conversion import LevelScale
 from batchwell_service.ingest.arrays.mapping import ArrayHeader, checked_labels
 from batchwell_service.ingest.arrays.names import Part, Stored, into_parts
 from batchwell_service.ingest.arrays.roles import by_role, check_unread
-from batchwell_service.ingest.source.classes import numbered
+from batchwell_service.ingest.source.classes import SIGNS, numbered
 from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents, Row
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.source.unused_files import first_few
@@ -110,7 +110,12 @@ def _read(stored: Stored) -> NDArray:
     """Labels that are text come as a string for each."""
     with stored.opened() as array:
         given = np.asarray(array)
-    return np.array(_texts(given), object) if given.dtype.kind in "SUO" else given
+    if given.dtype.kind not in "SUO":
+        return given
+    cells = given.ravel().tolist()
+    return np.array(
+        [c.decode(errors="replace") if isinstance(c, bytes) else str(c) for c in cells], object
+    )
 
 
 def _attributes(parts: list[Part], unlabelled: bool) -> tuple[list[str], Callable[[Any], NDArray]]:
@@ -129,30 +134,26 @@ def _attributes(parts: list[Part], unlabelled: bool) -> tuple[list[str], Callabl
     return [], np.asarray
 
 
-def _texts(labels: NDArray) -> list[str]:
-    values = labels.ravel().tolist()
-    return [
-        each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in values
-    ]
+def _ids_of_names(labels: Iterable[Stored]) -> tuple[dict[Any, int], list[str]]:
+    """Return nothing for numbers that are their own ids."""
+    given = {str(stored): _read(stored) for stored in labels}
+    texts = {name: cells for name, cells in given.items() if cells.dtype == object}
+    numbers = [cells for cells in given.values() if cells.dtype.kind in "biuf"]
+    ids, names = numbered(sorted({cell for cells in texts.values() for cell in cells}))
+    if names and any((cells != -1).any() for cells in numbers):
+        raise InvalidInput(
+            f"{min(texts)} has names, and other labels are ids: save all of one kind"
+        )
+    is_signs = {n for cells in numbers for n in np.unique(cells).tolist()} == {-1, 1} and not texts
+    return ({-1: 0, 1: 1}, SIGNS) if is_signs else (ids, names)
 
 
-def _ids_of_names(labels: Iterable[Stored]) -> tuple[dict[str, int], list[str]]:
-    names = set()
-    for stored in labels:
-        if stored.header.dtype.kind in "SUO":
-            with stored.opened() as array:
-                names.update(_texts(np.asarray(array)))
-    return numbered(sorted(names))
-
-
-def _labels(part: Part, ids: dict[str, int]) -> NDArray:
+def _labels(part: Part, ids: dict[Any, int]) -> NDArray:
     count = sum(each.rows for each in part.shards)
     if not part.labels:
         return np.full(count, -1)
-    with part.labels.opened() as array:
-        given = np.asarray(array)
-    if given.dtype.kind in "SUO":
-        given = np.array([ids[name] for name in _texts(given)]).reshape(given.shape)
+    if (given := _read(part.labels)).dtype == object or -1 in ids:
+        given = np.array([ids[cell] for cell in given.ravel().tolist()]).reshape(given.shape)
     return checked_labels(given, count, str(part.labels), -1, MAX_CLASSES - 1)
 
 

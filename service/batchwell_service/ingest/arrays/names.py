@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.arrays.mapping import ArrayHeader
+from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
+from batchwell_service.ingest.source.shard_series import check_series, check_whole, pattern_of
 from batchwell_service.ingest.source.split_names import (
     as_split,
     natural_order,
@@ -20,6 +22,7 @@ from batchwell_service.ingest.source.unused_files import first_few
 
 LABEL_WORDS = {"labels", "label", "y", "targets", "target"}
 IMAGE_WORDS = {"images", "image", "imgs", "img", "x", "data"}
+_OF_A_CLASS = re.compile(r"(class|cls|category|digit)[-_ =]?\d", re.IGNORECASE).search
 
 
 class Stored(NamedTuple):
@@ -100,14 +103,16 @@ def into_parts(
         )
     parts = []
     for place, shards in groups.items():
-        if tree.flags.gives_splits:  # which joins files, but says nothing of the arrays in one
-            for _, arrays_of_file in groupby(shards, lambda each: each.file):
-                _check_shards(place[0], list(arrays_of_file))
-        else:
-            _check_shards(place[0], shards)
-            _check_count(shards)
-        found = [own[str(each)] for each in shards]
-        parts += _paired(place[0], shards, found, unpaired[place])
+        for file, held in groupby(shards, lambda each: each.file):
+            _check_keys(file, [each.name for each in held], place[0])
+        check_series(tree, {each.file: place[0] for each in shards}, numbers=1)
+        parts += _paired(place[0], shards, [own[str(each)] for each in shards], unpaired[place])
+    of_classes = [str(each) for each in images if _OF_A_CLASS(f"{each.file}/{each.key}")]
+    if of_classes[1:] and not (labels or beside or tree.flags.unlabelled):
+        raise InvalidInput(
+            f"{first_few(of_classes)} may each hold one class: join them and add an array of "
+            f"labels, or {TAKE_THE_IMAGES_ALONE}"
+        )
     return parts
 
 
@@ -141,28 +146,12 @@ def _paired(
     )
 
 
-def _check_shards(split: str, shards: list[Stored]) -> None:
-    """Arrays are shards if their names differ only in a number, which leaves no gap."""
-    names = [natural_order(str(each)) for each in shards]
-    for (first, before), (second, after) in pairwise(zip(shards, names, strict=True)):
-        changes = [(a, b) for a, b in zip(before, after, strict=False) if a != b]
-        if len(before) != len(after) or len(changes) != 1 or changes[0][0][0] != changes[0][1][0]:
-            raise InvalidInput(
-                f"both {first} and {second} would be {split} images: give each file its split with "
-                "--split NAME=SUBPATH, or join them with --split train. Choose among a file's "
-                "arrays with --image-column NAME, or name them x_train, x_test and so on"
-            )
-        if changes[0][1][1] != changes[0][0][1] + 1:
-            raise InvalidInput(
-                f"a shard seems to be missing between {first} and {second}: add it, or say which "
-                "files form a split with --split NAME=SUBPATH"
-            )
-
-
-def _check_count(shards: list[Stored]) -> None:
-    whole = re.search(r"-of-(\d+)", shards[0].file)
-    if whole and int(whole[1]) != len(shards):
+def _check_keys(file: str, keys: list[str], split: str) -> None:
+    """`--split` joins files, but says nothing of the arrays in one."""
+    if len(set(map(pattern_of, keys))) > 1:
         raise InvalidInput(
-            f"{shards[0].file} is one of {int(whole[1])} shards, and there are {len(shards)}: add "
-            "the rest, or take these with --split NAME=SUBPATH"
+            f"both {keys[0]} and {keys[-1]} in {file} would be {split} images: choose one, as with "
+            f"--image-column {keys[0]}, or name them x_train, x_test and so on. If each is a "
+            "class, join them and add an array of labels"
         )
+    check_whole(keys, split)

@@ -13,10 +13,10 @@ from batchwell_service.ingest.arrays.names import (
     words_in,
 )
 from batchwell_service.ingest.source.flags import Flags
-from batchwell_service.ingest.source.headings import says_split
-from batchwell_service.ingest.source.label_fields import could_name_labels, unrecognised_labels
-from batchwell_service.ingest.source.split_names import split_named, split_within
+from batchwell_service.ingest.source.headings import could_name_labels, is_about_splits
+from batchwell_service.ingest.source.split_names import split_named
 from batchwell_service.ingest.source.unused_files import first_few
+from batchwell_service.ingest.tables.roles import which_column
 
 
 def by_role(
@@ -75,20 +75,25 @@ def check_unread(unread: list[Stored], images: list[Stored], labelled: bool, fla
     lists = [each for each in unread if each.rows and len(each.header.shape) <= 2]
     if not (flags.gives_splits or any(map(split_named_by, images))):
         for stored in lists:
-            if says_split(stored.name) or split_within(stored.name):
+            if is_about_splits(stored.name):
                 raise InvalidInput(
                     f"{stored} may say which split an image is in: save the splits apart, as "
                     "x_train and x_test, or put all images into one with --split NAME"
                 )
     counts = {sum(each.rows for each in images), *(each.rows for each in images)}
-    possible = {
-        each.name
-        for each in lists
-        if each.rows in counts and each.header.dtype.kind in "biuSUO"
-        if could_name_labels(each.name)
-    }
-    if possible and not (labelled or flags.unlabelled):
-        raise unrecognised_labels(images[0].file, possible)
+    likely = (each for each in lists if each.rows in counts and could_name_labels(each.name))
+    possible = (
+        () if labelled or flags.unlabelled else {x.name for x in likely if _could_be_labels(x)}
+    )
+    if possible:
+        raise InvalidInput(which_column(images[0].file, sorted(possible)))
+
+
+def _could_be_labels(stored: Stored) -> bool:
+    if stored.header.dtype.kind != "f":
+        return stored.header.dtype.kind in "biuSUO"
+    with stored.opened() as array:
+        return not (np.nan_to_num(array[:2000]) % 1).any()
 
 
 def _could_be_images(stored: Stored) -> bool:

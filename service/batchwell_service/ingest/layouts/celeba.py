@@ -15,7 +15,7 @@ from batchwell_service.ingest.source.split_names import split_named
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.source.unused_files import excluding, first_few
 from batchwell_service.ingest.tables.formats import read_table
-from batchwell_service.ingest.tables.index import ImageIndex, stem_of
+from batchwell_service.ingest.tables.index import ImageIndex, stem_of, unless_excluded
 from batchwell_service.ingest.tables.roles import bits_in, find_key
 from batchwell_service.ingest.tables.values import path_of
 
@@ -35,7 +35,8 @@ def read(tree: FileTree) -> Contents | None:
     tree.used.update(lists, files.values())
     splits = _read_partition(path := tree.path(lists[-1]), index := ImageIndex(aligned))
     unlisted = sorted(files[stem] for stem in files.keys() - splits.keys())
-    absent = [] if tree.chosen or tree.flags.exclude else sorted(splits.keys() - files.keys())
+    absent = [] if tree.chosen else sorted(splits.keys() - files.keys())
+    absent = unless_excluded(absent, tree.flags.exclude)
     notes = [
         f"{path.name} {verb} {len(names):,} image(s){which}, such as {first_few(names)}"
         for verb, names, which in (("omits", unlisted, ""), ("lists", absent, " that are missing"))

@@ -1,14 +1,12 @@
 """WebDataset's tar shards: for each sample an image, and perhaps a .cls and other members."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import islice, pairwise
 
 from batchwell._core.schema import PATH
 from batchwell.errors import BatchwellError, InvalidInput
-from batchwell_service.ingest.arrays.attributes import ATTRIBUTES
 from batchwell_service.ingest.arrays.conversion import npy_as_png
 from batchwell_service.ingest.files.shard_samples import (
     Member,
@@ -17,7 +15,7 @@ from batchwell_service.ingest.files.shard_samples import (
     into_samples,
     members_of,
 )
-from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, numbered
+from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
 from batchwell_service.ingest.source.contents import Contents, Encoded
 from batchwell_service.ingest.source.shard_series import check_series
 from batchwell_service.ingest.source.split_names import natural_order, split_of_path
@@ -25,7 +23,7 @@ from batchwell_service.ingest.source.tree import FileTree, folder_of, name_of
 from batchwell_service.ingest.source.unused_files import is_noise
 from batchwell_service.ingest.tables.shard_members import cells_in, is_label, is_picture
 from batchwell_service.ingest.tables.shard_rows import Row, ShardSurvey
-from batchwell_service.ingest.tables.values import Cells, Field, KeptColumns, path_of
+from batchwell_service.ingest.tables.values import Cells, KeptColumns, path_of
 
 EXPECTS = "WebDataset shards: train-000000.tar, with an image and a .cls for each sample"
 RANK = 25
@@ -44,53 +42,40 @@ def read(tree: FileTree) -> Contents | None:
     shards = [file for file in tars if _series_of(file) in series]
     tree.used.update(shards)
     check_series(tree, {file: tree.split_of(file, split_of_path(file)) for file in shards})
-    survey = ShardSurvey(tree)
-    rows = survey.settled({file: sorted(survey.rows_of(file)) for file in shards})
-    every = [row for found in rows.values() for row in found]
-    attributes = survey.attributes
-    ids, class_names = numbered(row.label for row in every if row.label and not attributes)
+    survey = ShardSurvey(tree, shards)
+    samples = survey.samples
 
-    def kept_members(row: Row) -> dict[str, int]:
-        pairs = zip(row.kinds, row.places, strict=True)
-        return {kind: place for kind, place in pairs if kind != survey.label_field}
+    def rows(with_images: bool) -> Iterator[tuple[str, str, Cells, int, list[Member]]]:
+        for file, found in survey.rows.items():
+            every = zip(found, samples.verdicts[file], samples.attributes(file), strict=True)
+            taken = [(row, verdict, bits) for row, verdict, bits in every if verdict]
+            kinds = [_members_to_keep(row, samples.taken) for row, _, _ in taken]
+            groups = [[*each.values()] for each in kinds]
+            if with_images:
+                read = _read(
+                    tree,
+                    file,
+                    [[each[0].place, *group] for each, group in zip(taken, groups, strict=True)],
+                )
+            else:
+                read = in_groups(tree.path(file), groups)
+            for (_, (split, label), bits), own, members in zip(taken, kinds, read, strict=True):
+                cells = cells_in(zip(own, members[with_images:], strict=True), file, samples.taken)
+                name = f"{members[0].name} in {file}" if members else file
+                yield split, name, {**bits, **cells}, label, members
 
-    def cells_of(file: str, row: Row, members: list[Member]) -> Cells:
-        cells = cells_in(zip(kept_members(row), members, strict=True), file, survey.label_field)
-        if attributes and row.label:
-            return {Field(ATTRIBUTES, "the labels"): attributes.of(row.label), **cells}
-        return cells
-
-    def samples() -> Iterator[tuple[str, str, Cells]]:
-        for file, found in rows.items():
-            groups = in_groups(tree.path(file), [[*kept_members(row).values()] for row in found])
-            for row, members in zip(found, groups, strict=True):
-                where = f"{members[0].name} in {file}" if members else file
-                yield row.split, where, cells_of(file, row, members)
-
-    kept = KeptColumns(samples(), [PATH], survey.notes)
+    kept = KeptColumns((each[:3] for each in rows(with_images=False)), [PATH], samples.notes)
 
     def images() -> Iterator[Encoded]:
-        for file, found in rows.items():
-            groups = [[row.place, *kept_members(row).values()] for row in found]
-            for row, (image, *members) in zip(found, _read(tree, file, groups), strict=True):
-                name = f"{image.name} in {file}"
-                others = kept.row(row.split, name, cells_of(file, row, members))
-                others = {PATH: path_of(image.name), **others}
-                yield Encoded(
-                    row.split, name, ids.get(row.label or "", -1), _file(image, name), others
-                )
+        for split, name, cells, label, (image, *_) in rows(with_images=True):
+            others = {PATH: path_of(image.name), **kept.row(split, name, cells)}
+            yield Encoded(split, name, label, _file(image, name), others)
 
-    return Contents(
-        "WebDataset",
-        images=images,
-        count=len(every),
-        class_names=class_names,
-        notes=survey.notes,
-        labelled_by=list(survey.labelled_by),
-        label_counts=Counter((row.split, ids.get(row.label or "", -1)) for row in every),
-        image_column=tree.flags.image_column,
-        place_names={ATTRIBUTES: attributes.names} if attributes else {},
-    )
+    return samples.contents("WebDataset", images)
+
+
+def _members_to_keep(row: Row, taken: set[str]) -> dict[str, int]:
+    return {kind: n for kind, n in zip(row.kinds, row.places, strict=True) if kind not in taken}
 
 
 def _series_of(file: str) -> str:

@@ -12,6 +12,7 @@ from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.store.columns.classes import MAX_CLASSES
 
 TAKE_THE_IMAGES_ALONE = "give --class-depth 0 to go without labels"
+SIGNS = ["-1", "1"]
 
 _WHOLE_NUMBER = re.compile(r"(-1|\d{1,18})(\.0*)?", re.ASCII).fullmatch
 _WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d", re.ASCII).fullmatch
@@ -46,11 +47,16 @@ def are_sentences(names: Collection[str]) -> bool:
 def numbered(labels: Iterable[str]) -> tuple[dict[str, int], list[str]]:
     """Return each label's id, and the class names. Whole numbers are their own ids.
 
-    Names are numbered in sorted order, as are numbers too large to be ids.
+    Names are numbered in sorted order, as are numbers too large to be ids, and -1 beside only 1.
     """
     distinct = dict.fromkeys(labels)
     ids = {label: n for label in distinct if (n := as_id(label)) is not None and n < MAX_CLASSES}
-    return (ids, []) if len(ids) == len(distinct) else sorted_names(distinct)
+    if len(ids) < len(distinct):
+        found, names = sorted_names(label for label in distinct if ids.get(label) != -1)
+        return ids | found, names
+    return (
+        ({k: max(n, 0) for k, n in ids.items()}, SIGNS) if {*ids.values()} == {-1, 1} else (ids, [])
+    )
 
 
 def sorted_names(names: Iterable[str]) -> tuple[dict[str, int], list[str]]:

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Callable, Sequence
 
+from batchwell_service.ingest.source.split_names import split_within, words_of
+
 # In order of preference. Kaggle's ImageNet has the class first in its PredictionString.
 _LABELS = (
     "label", "finelabel", "labels", "class", "cls", "labelid", "classid", "classidx", "classindex",
     "classlabel", "target", "categoryid", "category", "labelname", "classname", "categoryname",
     "predictionstring",
 )  # fmt: skip
+_BOOKKEEPING = ("key", "uid", "seed", "status", "exif")
 
 
 def plain(heading: str) -> str:
@@ -37,6 +40,18 @@ says_description = _saying(
     r"(caption|text|prompt|description|comment|title|url|md5|sha\d*|hash|width|height|size|date"
     r"|time|author|licen[cs]e|score|weight|k?fold|tags?|objects|bbox|boxe)s?"
 )
+
+
+def is_about_splits(heading: str) -> bool:
+    """As `split`, `official_split` and `is_valid` are."""
+    return says_split(heading) or "split" in words_of(heading) or bool(split_within(heading))
+
+
+def could_name_labels(heading: str) -> bool:
+    """`species_id` could, and `image_id`, `original_width` and `seed` could not."""
+    last = "".join(words_of(heading)[-1:])
+    other = says_id(heading) or says_file(heading) or is_about_splits(heading)
+    return not (other or says_description(last) or last in _BOOKKEEPING)
 
 
 def is_known(heading: str) -> bool:

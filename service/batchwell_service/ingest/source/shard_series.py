@@ -14,43 +14,62 @@ _HASH = re.compile(r"(?<=of-\d{5})-[0-9a-f]+|\b(?=[-\d]*[a-f])[0-9a-f]{8,}(-[0-9
 _NUMBER = re.compile(r"(?<!of-)(?<!\d)\d+")
 _TAKE_THE_REST = "or take the rest with --split NAME=SUBPATH"
 
+names_a_shard = re.compile(r".*(shard|part|batch|chunk|images)[-_ ]?\d+", re.IGNORECASE).fullmatch
 
-def check_series(tree: FileTree, splits: Mapping[str, str]) -> None:
-    """`splits` has the split of each file. Subpaths are the user's own word on what belongs."""
+
+def pattern_of(name: str) -> str:
+    """Return what the shards of one series have in common."""
+    return folder_of(name) + _NUMBER.sub("#", _plain(name))
+
+
+def check_series(tree: FileTree, splits: Mapping[str, str], numbers: int = 9) -> None:
+    """`splits` has the split of each file. Subpaths are the user's own word on what belongs.
+
+    Names that differ in more than `numbers` numbers are no series.
+    """
     series = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
     for file in () if tree.chosen else sorted(splits, key=natural_order):
-        series[splits[file]][folder_of(file) + _NUMBER.sub("#", _plain(file))].append(file)
+        series[splits[file]][pattern_of(file)].append(file)
     for split, by_pattern in series.items():
-        if len(by_pattern) > 1 and not tree.flags.gives_splits:
-            first, second, *_ = (files[0] for files in by_pattern.values())
+        files = next(iter(by_pattern.values()))
+        if (len(by_pattern) > 1 or len(_changing(files)) > numbers) and not tree.flags.gives_splits:
+            first, second, *_ = [each[0] for each in by_pattern.values()] + files[1:]
             raise InvalidInput(
                 f"{first} and {second} would be one split, but are not named as shards of one set: "
                 f"say which files form which with --split NAME=SUBPATH, or join all with --split "
                 f"{split}"
             )
         for files in by_pattern.values():
-            _check_whole(files, split)
+            check_whole(files, split)
 
 
 def _plain(file: str) -> str:
     return _HASH.sub("", name_of(file))
 
 
-def _check_whole(files: list[str], split: str) -> None:
+def _changing(files: list[str]) -> list[tuple[str, ...]]:
     places = zip(*(_NUMBER.findall(_plain(file)) for file in files), strict=True)
-    changing = [digits for digits in places if len(set(digits)) > 1]
+    return [digits for digits in places if len(set(digits)) > 1]
+
+
+def check_whole(files: list[str], split: str) -> None:
     if whole := re.search(r"(\d+)-of-(\d+)", name_of(files[0])):
-        if len(files) < int(whole[2]):
-            present = {int(n) for file in files for n in re.findall(r"(\d+)-of-", name_of(file))}
-            number = f"{min(set(range(len(present) + 1)) - present):0{len(whole[1])}}"
-            missing = folder_of(files[0]) + _plain(files[0]).replace(
-                f"{whole[1]}-of", f"{number}-of"
+        present = {int(n) for file in files for n in re.findall(r"(\d+)-of-", name_of(file))}
+        if len(present) < (count := int(whole[2])):
+            number = min(set(range(count in present, len(present) + 2)) - present)
+            missing = _plain(files[0]).replace(f"{whole[1]}-of", f"{number:0{len(whole[1])}}-of")
+            raise InvalidInput(
+                f"{folder_of(files[0])}{missing} is missing: add it, {_TAKE_THE_REST}"
             )
-            raise InvalidInput(f"{missing} is missing: add it, {_TAKE_THE_REST}")
-    elif len(changing) == 1:
+        if len({*map(_plain, files)}) < len(files):
+            raise InvalidInput(
+                f"{files[0]} is one of {count} shards, and there are {len(files)}: remove "
+                f"the old ones, {_TAKE_THE_REST}"
+            )
+    elif len(changing := _changing(files)) == 1:
         (digits,) = changing
         # Another split's numbers may go on where train's end.
-        if split == "train" and digits[0].startswith("0") and int(digits[0]) > 1:
+        if split == "train" and (digits[0][0] == "0" or len(digits[0]) == 1) and int(digits[0]) > 1:
             raise InvalidInput(f"shards are missing before {files[0]}: add them, {_TAKE_THE_REST}")
         for (before, after), (low, high) in zip(pairwise(files), pairwise(digits), strict=True):
             if int(high) > int(low) + 1:

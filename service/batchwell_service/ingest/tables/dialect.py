@@ -109,6 +109,12 @@ def _header_and_first_row(
 
     def could_head(row: _Row) -> bool:
         spare = len(row.cells) - len(sample.cells)
+        if spaced and spare < 0:  # the last heading may stand over several words
+            return (
+                len(row.cells) > 1
+                and bool(headings.label_heading(row.cells[-1:]))
+                and headings.is_known(row.cells[0])
+            )
         return spare == 0 or (spare > 0 and not spaced)
 
     def known_headings(number: int) -> int:

@@ -19,7 +19,8 @@ from batchwell_service.ingest.tables.devkit import is_devkit, read_devkit
 from batchwell_service.ingest.tables.formats import read_table
 from batchwell_service.ingest.tables.index import ImageIndex
 from batchwell_service.ingest.tables.listing import Listing, as_listing
-from batchwell_service.ingest.tables.multi_label import MultiLabel, take_attributes
+from batchwell_service.ingest.tables.multi_label import MultiLabel
+from batchwell_service.ingest.tables.numbering import settle_labels
 from batchwell_service.ingest.tables.roles import is_named_for_labels
 
 _TABLE = r".*\.((csv|tsv|txt|jsonl|ndjson|lst)(\.gz)?|parquet)"
@@ -40,10 +41,8 @@ class Tables:
 
 def find_tables(tree: FileTree) -> Tables:
     tables = _gathered(tree)
-    attributes = take_attributes(tables.listings, tree.flags)
+    attributes = settle_labels(tables.listings, tree.flags)
     for listing in tables.listings:
-        if listing.labels.cells:
-            listing.keep_all_but(listing.labels.numbers)
         if tree.flags.labels and not (listing.is_used or split_within(name_of(listing.file))):
             raise InvalidInput(
                 listing.labels.doubt

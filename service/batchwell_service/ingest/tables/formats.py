@@ -14,6 +14,7 @@ from batchwell.errors import InvalidInput
 from batchwell_service.ingest.files.archives import ARCHIVE_SUFFIX
 from batchwell_service.ingest.files.faults import check_unpacked
 from batchwell_service.ingest.files.text import read_text
+from batchwell_service.ingest.source.split_names import split_named
 from batchwell_service.ingest.tables.dialect import SPACES, Dialect, find_dialect, words_in
 from batchwell_service.ingest.tables.index import ImageIndex
 from batchwell_service.ingest.tables.json_lines import read_json_lines
@@ -36,7 +37,11 @@ def read_table(path: Path, index: ImageIndex) -> Table:
         else:
             dialect = find_dialect(text, index)
             body = text[dialect.start :]
-            cells = _spaced(body, index) if dialect.mark == SPACES else _delimited(body, dialect)
+            cells = (
+                _spaced(body, index, len(dialect.header))
+                if dialect.mark == SPACES
+                else _delimited(body, dialect)
+            )
             return _under_header(cells, dialect.header, dialect.mark)
     except pa.ArrowException as error:
         raise InvalidInput(
@@ -72,7 +77,7 @@ def _delimited(text: str, dialect: Dialect) -> pa.Table:
     return cells.filter(reduce(pc.or_, filled))
 
 
-def _spaced(text: str, index: ImageIndex) -> pa.Table:
+def _spaced(text: str, index: ImageIndex, headings: int) -> pa.Table:
     """Words past the shortest line's last belong to it, as in `0034309 Cessna 172`."""
     lines = pc.utf8_trim_whitespace(parse_csv(text, "\x1f", [pa.string()], False).column(0))
     lines = lines.filter(pc.not_equal(lines, ""))
@@ -84,8 +89,23 @@ def _spaced(text: str, index: ImageIndex) -> pa.Table:
         rows = words_in(lines.to_pylist(), index)
         last = max(min(map(len, rows)) - 1, 1)
         cells = ([*row[:last], " ".join(row[last:])] for row in rows)
-        columns = list(zip_longest(*cells, fillvalue=""))
+        columns = list(map(pa.array, zip_longest(*cells, fillvalue="")))
+    if (last := headings - 1 if headings else 1) + 1 < len(columns):
+        joined = pc.binary_join_element_wise(*columns[last:], " ")
+        if headings or _are_one_name(columns[last:], joined):
+            columns[last:] = [joined]
     return pa.table({str(number + 1): column for number, column in enumerate(columns)})
+
+
+def _are_one_name(columns: list[pa.Array], joined: pa.Array) -> bool:
+    """In `great white` and `tiger shark`, either word sorts the images as both do."""
+    classes = pc.count_distinct(joined).as_py()
+    words = ([*pc.unique(column).to_pylist()] for column in columns)
+    return all(
+        len(each) == classes
+        and all(word[:1].isalpha() and "." not in word and not split_named(word) for word in each)
+        for each in words
+    )
 
 
 def _under_header(cells: pa.Table, header: list[str], mark: str) -> Table:

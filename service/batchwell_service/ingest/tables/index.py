@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from batchwell._core.arrays import NDArray
 from batchwell_service.ingest.source.classes import composed
+from batchwell_service.ingest.source.flags import matching
 from batchwell_service.ingest.source.split_names import split_of_path
 from batchwell_service.ingest.source.tree import (
     IMAGE_SUFFIXES,
@@ -236,3 +237,14 @@ class ImageIndex:
     @cached_property
     def _splits_share_names(self) -> bool:
         return bool((self._splits.codes != self._splits.codes[self._groups[0].firsts]).any())
+
+
+def unless_excluded(names: list[str], patterns: Iterable[str]) -> list[str]:
+    """Return the names of images that `--exclude` does not explain. They may lack the suffix."""
+    spellings = {
+        each
+        for pattern in patterns
+        for each in (pattern, stem_of(pattern) if is_image(pattern) else pattern)
+    }
+    gone = set().union(*(matching(each, names) for each in spellings if each.strip("*?")))
+    return [name for name in names if name not in gone]

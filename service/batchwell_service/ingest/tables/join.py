@@ -9,14 +9,15 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.arrays.attributes import TAKE_AS_ATTRIBUTES
-from batchwell_service.ingest.source.classes import as_id
 from batchwell_service.ingest.source.folders import Folder
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.source.unused_files import excluding, first_few
 from batchwell_service.ingest.tables.beside import Beside
 from batchwell_service.ingest.tables.finding import Tables
+from batchwell_service.ingest.tables.index import unless_excluded
 from batchwell_service.ingest.tables.listing import Listing
 from batchwell_service.ingest.tables.numbering import Group, number_classes
+from batchwell_service.ingest.tables.roles import IF_NA, one_to_one
 from batchwell_service.ingest.tables.table import Column
 
 T = TypeVar("T")
@@ -46,7 +47,7 @@ def join(
     folder_of_image[order] = np.repeat(range(len(folders)), [len(f.files) for f in folders])
     classes = Column.of([*(folder.class_name for folder in folders), ""], folder_of_image)
     folder_splits = Column.of([*(folder.split or "" for folder in folders), ""], folder_of_image)
-    _check_unread(tree, tables, labels.where(bool) | classes.where(bool), folder_splits, notes)
+    _check_unread(tree, tables, labels.where(bool), classes, folder_splits, notes)
     for listing in used:
         _check_rows(tree, listing, notes)
 
@@ -68,7 +69,9 @@ def join(
     bare = {g for g in ids if g.split in with_rows and not g.label and ids[g] < 0}
     if bare:
         cause = f"have no row with a label in {tables_named}"
-        _lack_partners(tree, images_where(bare.__contains__), cause, "add their rows", notes)
+        _lack_partners(
+            tree, images_where(bare.__contains__), cause, "add their rows", notes, f". {IF_NA}"
+        )
     if by_folder := images_where(lambda g: g.split in with_rows and not g.label and ids[g] >= 0):
         notes.append(f"{len(by_folder):,} image(s) have no row, and keep the class of their folder")
 
@@ -100,23 +103,26 @@ def _picked(values: Sequence[T], places: NDArray) -> list[T]:
 
 
 def _lack_partners(
-    tree: FileTree, names: list[str], cause: str, remedy: str, notes: list[str]
+    tree: FileTree, names: list[str], cause: str, remedy: str, notes: list[str], hint: str = ""
 ) -> None:
     fact = f"{len(names):,} image(s) {cause}, such as {first_few(names)}"
     if not tree.flags.skip_bad:
-        raise InvalidInput(f"{fact}: {remedy}, or leave them out with --skip-bad")
+        raise InvalidInput(f"{fact}: {remedy}, or leave them out with --skip-bad{hint}")
     notes.append(f"{fact}, and were left out")
 
 
 def _check_rows(tree: FileTree, listing: Listing, notes: list[str]) -> None:
     """Rows without an image are to be expected if a flag takes only some of the images."""
     if len(absent := np.flatnonzero(listing.images < 0)):
-        names = listing.table.column(listing.key).take(absent[:3]).to_pylist()
+        names = [
+            str(name or "") for name in listing.table.column(listing.key).take(absent).to_pylist()
+        ]
+        missing = unless_excluded(names, tree.flags.exclude)
         fact = (
             f"{len(absent):,} row(s) of {listing.file} name no image, or several, such as "
-            + ", ".join(f"{name!s:.80}" or "an empty cell" for name in names)
+            + ", ".join(f"{name:.80}" or "an empty cell" for name in (missing or names)[:3])
         )
-        if not (tree.flags.skip_bad or tree.chosen or tree.flags.exclude):
+        if missing and not (tree.flags.skip_bad or tree.chosen):
             raise InvalidInput(
                 f"{fact}: add the images, give their paths, or leave the rows out with --skip-bad"
                 + ("" if listing.is_used else f", or the table with {excluding(listing.file)}")
@@ -125,10 +131,16 @@ def _check_rows(tree: FileTree, listing: Listing, notes: list[str]) -> None:
 
 
 def _check_unread(
-    tree: FileTree, tables: Tables, is_labelled: NDArray, folder_splits: Column, notes: list[str]
+    tree: FileTree,
+    tables: Tables,
+    by_tables: NDArray,
+    classes: Column,
+    folder_splits: Column,
+    notes: list[str],
 ) -> None:
     """What a table may say, but was not read, is a doubt unless something else says it."""
     flags, listings = tree.flags, tables.listings
+    is_labelled = by_tables | classes.where(bool)
     # Kaggle's test.csv has the columns of train.csv that are not its labels.
     labelled = (each for each in listings if is_labelled[each.found].all())
     harmless = {name for each in labelled for name in each.table.column_names}
@@ -137,6 +149,10 @@ def _check_unread(
         if labels.doubt and not is_labelled[listing.found].all():
             if not (labels.candidates and labels.candidates <= harmless):
                 raise InvalidInput(labels.doubt)
+        elif not by_tables[listing.found].any() and _rivals(listing, classes):
+            raise InvalidInput(
+                f"{labels.doubt}. If the folders are the classes, give --class-depth 1"
+            )
         elif labels.candidates and listing.is_used:
             notes.append(
                 f"{listing.file}'s {first_few(sorted(labels.candidates))} gave no labels, since "
@@ -153,14 +169,19 @@ def _check_unread(
         raise InvalidInput(tables.split_doubts[0])
 
 
+def _rivals(listing: Listing, classes: Column) -> bool:
+    """Whether columns that may be labels sort the images, and none does so as the folders do."""
+    rows, table = np.flatnonzero(listing.images >= 0), listing.source
+    named = (
+        [n for n in table.numbers if table.name(n) in listing.labels.candidates] if table else []
+    )
+    columns = [table.column(n).take(rows) for n in named if table and table.column(n).values[1:]]
+    pairs = (Column.combinations((each, classes.take(listing.found)))[0] for each in columns)
+    return bool(columns) and not any(map(one_to_one, pairs))
+
+
 def _listed_labels(tree: FileTree, listings: list[Listing]) -> Column:
     columns = [(each, each.labels.cells) for each in listings if each.labels.cells]
-    kinds = {all(as_id(v) is not None for v in c.values if v): each.file for each, c in columns}
-    if len(kinds) > 1:
-        raise InvalidInput(
-            f"{kinds[True]} has class ids and {kinds[False]} names: give --labels for those of "
-            "one kind"
-        )
     clash = (
         "{file} gives {image} the label {new:.40}, and it already has {old:.40}. Choose tables "
         f"with --labels, or if it is multi-label, {TAKE_AS_ATTRIBUTES}"

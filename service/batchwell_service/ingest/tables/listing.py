@@ -48,7 +48,7 @@ class Listing:
 
 def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> Listing | None:
     """Return None for a table that is not about these images."""
-    if not table.cells.num_rows:
+    if not (table.cells.num_rows and table.cells.num_columns):
         return None
     key = table.named(flags.image_column)
     key = roles.find_key(table, index) if key is None else key
@@ -58,8 +58,7 @@ def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> List
         own_split = own_split or split_named(name_of(folder_of(file)[:-1]))
     others = [n for n in table.numbers if n != key]
     splits, no_labels = (Column.all_of(text, len(names)) for text in (own_split or "", ""))
-    asked = table.named(flags.label_column)
-    if (split_column := roles.find_splits(table, [n for n in others if n != asked])) is not None:
+    if (split_column := roles.find_splits(table, others, flags)) is not None:
         splits = roles.splits_in(table, split_column, own_split or "")
         others.remove(split_column)
     # A first search, without labels, spares a table about something else the checks of its labels.
@@ -85,8 +84,8 @@ def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> List
         return listing
     if any(splits.values):
         listing.splits = splits
-    unread = [table.heading(n) for n in others if roles.is_about_splits(table.heading(n))]
-    if unread and split_column is None and listing.labels.column != "one-hot":
+    unread = [*map(table.heading, roles.unread_splits(table, others, listing.labels))]
+    if unread and split_column is None:
         listing.split_doubt = (
             f"{file}'s column {unread[0]} does not hold the names of splits: write train, val or "
             "test there, or put all images into one split with --split train"

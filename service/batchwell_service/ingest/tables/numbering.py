@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from batchwell.errors import InvalidInput
-from batchwell_service.ingest.source.classes import as_id, composed, numbered, sorted_names
+from batchwell_service.ingest.source.classes import as_id, composed, numbered, sorted_names, united
 from batchwell_service.ingest.source.flags import Flags
+from batchwell_service.ingest.source.shard_series import names_a_shard
+from batchwell_service.ingest.source.split_names import natural_order, split_of_path
 from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.ingest.tables.listing import Listing
+from batchwell_service.ingest.tables.multi_label import MultiLabel, take_attributes
 from batchwell_service.ingest.tables.roles import one_to_one
 
 
@@ -17,6 +20,55 @@ class Group(NamedTuple):
     split: str
     folder_class: str
     label: str
+
+
+def settle_labels(listings: Sequence[Listing], flags: Flags) -> MultiLabel | None:
+    """Take out the attributes, if any, and make a label mean the same in every table."""
+    tables = [each.source for each in listings if each.source]
+    is_absent = tables and all(table.named(flags.label_column) is None for table in tables)
+    if flags.label_column and is_absent and not flags.unlabelled:
+        names = dict.fromkeys(name for t in tables for name in t.headings or t.cells.column_names)
+        raise InvalidInput(
+            f"--label-column {flags.label_column}: {listings[0].file} has no such column. Take "
+            f"one of {first_few([*filter(None, names)], 12) or 'another source'}, or leave it out"
+        )
+    attributes = take_attributes(listings, flags)
+    for listing in (labelled := [each for each in listings if each.labels.cells]):
+        listing.keep_all_but(listing.labels.numbers)
+    _renumber(sorted(labelled, key=lambda each: split_of_path(each.file) != "train"))
+    return attributes
+
+
+def _renumber(listings: Sequence[Listing]) -> None:
+    """Where the tables' ids mean different classes, or only some have ids, go by the names."""
+    columns = [each.labels.cells for each in listings if each.labels.cells]
+    given = [[cell for cell in each.values if cell and as_id(cell) != -1] for each in columns]
+    has_ids = [None not in map(as_id, cells) for cells in given]
+    meanings = [
+        {str(as_id(id_)): name for id_, name in each.labels.names_of_ids if ids}
+        for each, ids in zip(listings, has_ids, strict=True)
+    ]
+    lists = {frozenset(each.items()) for each in meanings if each}
+    is_one_kind = len({ids for ids, cells in zip(has_ids, given, strict=True) if cells}) < 2
+    if is_one_kind and (len(lists) < 2 or one_to_one(frozenset().union(*lists))):
+        return
+    orders = (
+        [meaning[id_] for id_ in sorted(meaning, key=natural_order)] or sorted(cells)
+        for meaning, cells in zip(meanings, given, strict=True)
+    )
+    new = {name: str(n) for n, name in enumerate(united(list(orders)))}
+    pairs = tuple((id_, name) for name, id_ in new.items())
+    for each, column, cells, ids, meaning in zip(
+        listings, columns, given, has_ids, meanings, strict=True
+    ):
+        names = {cell: meaning.get(str(as_id(cell))) if ids else cell for cell in cells}
+        if None in names.values():
+            raise InvalidInput(
+                f"{each.file} has class ids that it does not name, and other files have names: "
+                "write the names in it too, or leave out those of one kind with --exclude"
+            )
+        column = column.translate({cell: new[name] for cell, name in names.items() if name})
+        each.labels = each.labels._replace(cells=column, names_of_ids=pairs)
 
 
 def number_classes(
@@ -33,7 +85,7 @@ def number_classes(
     words = {composed(name) for name in folders if as_id(name) is None}
     swapped = any(composed(label) in words - {composed(name)} for name, label in pairs)
     if not (agree := one_to_one(pairs) and not swapped) and not (
-        flags.labels or flags.label_column
+        flags.labels or flags.label_column or all(map(names_a_shard, folders))
     ):
         raise InvalidInput(
             f"the labels of {tables} differ from the folders {first_few(sorted(folders))}: "
@@ -46,9 +98,9 @@ def number_classes(
     if unseen := {group.folder_class for group in by_folder} - {"", *label_of}:
         label_of |= _labels_of_folders(unseen, folders, label_of, given, tables, flags)
     texts = {g: label_of.get(g.folder_class, "") if g in by_folder else g.label for g in groups}
-    if any(as_id(text) == -1 for text in given):
+    ids, names = numbered(sorted(set(filter(None, texts.values()))))
+    if -1 in ids.values():
         notes.append(f"the images to which {tables} gives the label -1 are unlabelled")
-    ids, names = numbered(sorted({text for text in texts.values() if text and as_id(text) != -1}))
     if not names:
         named = {as_id(label): name for name, label in label_of.items()}
         named |= {as_id(id_): name for each in listings for id_, name in each.labels.names_of_ids}

@@ -1,7 +1,7 @@
 """Which column of a table names the images, which has the splits, and which the labels."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,6 @@ from batchwell_service.ingest.source.split_names import (
     as_split,
     split_named,
     split_of_path,
-    split_within,
     words_of,
 )
 from batchwell_service.ingest.source.tree import is_image, name_of
@@ -30,14 +29,18 @@ from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.ingest.tables.index import ImageIndex
 from batchwell_service.ingest.tables.table import Column, Table
 
+IF_NA = "If a text such as NA or 3.1 is a class, give --label-column NAME and --distinct-classes"
+hints_at_classes = re.compile("label|class|categ|species", re.IGNORECASE).search
+
 _NO_VALUE = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL"}
 _FRACTION = re.compile(r"-?\d*[.,]\d+(e[-+]?\d+)?|-\d+|-?\de-\d+", re.IGNORECASE).fullmatch
 _FURTHER_LABEL_HEADINGS = {"breed", "species", "diagnosis", "dx", "synset", "wnid"}
 _PROSE = {"caption", "captions", "text", "prompt", "prompts", "description", "descriptions"}
-_HINTS_AT_CLASSES = re.compile("label|class|categ|species", re.IGNORECASE).search
+_NO_CLASS = ("", "unnamed0", "fold", "kfold", "split")
 _BITS = {"": 0, "false": 0, "true": 1}
 _SAMPLE = 2000  # rows, which show what kind of column it is
 _BOX = 4  # numbers
+_MOST_SPLITS = 8
 _FEW_ROWS = 20  # so few may well each have a label of their own
 
 
@@ -65,13 +68,20 @@ def is_prose(name: str) -> bool:
     return not _PROSE.isdisjoint(words_of(name))
 
 
-def in_doubt(candidates: Iterable[str], every: Iterable[str]) -> list[str]:
-    """Beside captions, a column is a fact about the image unless its name hints at classes."""
-    is_captioned = any(map(is_prose, every))
-    return [name for name in candidates if not is_captioned or _HINTS_AT_CLASSES(name)]
+def is_other_text(heading: str) -> bool:
+    """Whether text under a heading can give no labels or splits, as captions and hashes cannot."""
+    may = headings.could_name_labels(heading) or headings.is_about_splits(heading)
+    return is_prose(heading) or not (may or headings.says_id(heading) or "tag" in heading.lower())
 
 
-def are_measurements(cells: Collection[str]) -> bool:
+def which_column(file: str, names: Sequence[str]) -> str:
+    return (
+        f"{file} may have labels, and nothing says in which column: --label-column takes one of "
+        f"{first_few(names, 8)}. If it has none, {TAKE_THE_IMAGES_ALONE}"
+    )
+
+
+def _are_measurements(cells: Collection[str]) -> bool:
     """Whether distinct cells are numbers or lists of them, and most are not class ids."""
     numbers = {part for cell in cells for part in re.split(r"[][\s]+|, ", cell)} - _NO_VALUE
     fractions = sum(as_id(each) is None for each in numbers)
@@ -105,33 +115,47 @@ def find_key(table: Table, index: ImageIndex) -> int:
     return max(table.numbers, key=merit)
 
 
-def find_splits(table: Table, others: list[int]) -> int | None:
+def find_splits(table: Table, others: list[int], flags: Flags) -> int | None:
     def has_splits(number: int) -> bool:
         heading = table.heading(number)
         if headings.label_heading([heading]) or len(_sample(table, number)) > _FEW_ROWS:
             return False
-        values = set(table.column(number).values) - _NO_VALUE
+        values = set(_by_name(table, number).values) - _NO_VALUE
         return are_splits(values) or (
             headings.says_split(heading) and any(map(split_named, values))
         )
 
-    found = list(filter(has_splits, others))
+    labels = {table.named(flags.label_column), table.named(table.own_label)}
+    found = [n for n in others if n not in labels and has_splits(n)]
     return max(found, key=lambda n: headings.says_split(table.heading(n)), default=None)
 
 
 def splits_in(table: Table, number: int, otherwise: str) -> Column:
-    return table.column(number).map(lambda cell: otherwise if cell in _NO_VALUE else as_split(cell))
+    return _by_name(table, number).map(lambda c: otherwise if c in _NO_VALUE else as_split(c))
 
 
-def is_about_splits(heading: str) -> bool:
-    return headings.says_split(heading) or bool(split_within(heading))
+def unread_splits(table: Table, others: list[int], labels: Labels) -> list[int]:
+    """Return the columns that are about splits and do not name them. `test_loss` is not."""
+    about = (n for n in others if headings.is_about_splits(table.heading(n)))
+    return [
+        n
+        for n in about
+        if n not in labels.numbers
+        and (headings.says_split(table.heading(n)) or len(_sample(table, n)) <= _MOST_SPLITS)
+    ]
+
+
+def _by_name(table: Table, number: int) -> Column:
+    names = {str(n): name for n, name in enumerate(table.class_names(number))}
+    return table.column(number).translate(names)
 
 
 def find_labels(file: str, table: Table, others: list[int], flags: Flags) -> Labels:
     """Only a flag, a heading or the file's name makes a column the labels."""
     if flags.label_column:
         number = table.named(flags.label_column)
-        return _labels_in(file, table, number, others) if number in others else Labels()
+        return _labels_in(file, table, number, others, flags) if number in others else Labels()
+    is_named = table.own_label is None and is_named_for_labels(file)
     headed = _headed_label(table, others)
     said = [n for n in headed if not _is_target(table, n)]
     others = [n for n in others if n in said or n not in headed]
@@ -140,33 +164,28 @@ def find_labels(file: str, table: Table, others: list[int], flags: Flags) -> Lab
         if is_prose(name_of(file)):
             return Labels()
         candidates = _likely_labels(table, others) if len(others) > 1 else others
-        is_said = is_named_for_labels(file) or bool(split_of_path(file)) or "annot" in file.lower()
-    elif said and name_of(file) != "_classes.csv":
+        is_said = is_named or bool(split_of_path(file)) or "annot" in file.lower()
+    elif said and name_of(file) != "_classes.csv" and not _is_one_of_many(table, said[0], others):
         candidates, is_said = said, True
-    elif one_hot := _one_hot(file, table, others):
+    elif one_hot := _one_hot(file, table, others, is_named):
         return one_hot
     else:
         candidates = said or [n for n in others if _could_be_labels(table, n)]
-        is_said = is_named_for_labels(file)
-        if not (said or is_said or flags.labels):
-            doubted = in_doubt(map(table.heading, candidates), table.headings)
-            candidates = [n for n in candidates if table.heading(n) in doubted]
+        is_said = is_named
+        # Beside captions, a column is a fact about the image unless its name hints at classes.
+        if not (said or is_said or flags.labels) and any(map(is_prose, table.headings)):
+            candidates = [n for n in candidates if hints_at_classes(table.heading(n))]
     if len(candidates) == 1 and (is_said or flags.labels):
         cells = table.column(candidates[0])
-        is_counter = not (table.headings or flags.labels) and counts_rows(cells, 1)
         # Pascal VOC has a list for each class, with 1 if an image shows it and -1 if not.
-        signs = {"1", "-1"} <= set(cells.values[:4]) <= {"1", "-1", "0"} and (
-            not table.headings or "0" not in cells.values
-        )
-        if not (is_counter or signs):
-            return _labels_in(file, table, candidates[0], others)
+        signs = {"1", "-1"} <= set(cells.values[:4]) <= {"1", "-1", "0"}
+        if table.headings or not (signs or (counts_rows(cells, 1) and not flags.labels)):
+            return _labels_in(file, table, candidates[0], others, flags)
     if not (names := [table.name(n) for n in candidates if not _each_differs(table, n)]):
         return Labels()
-    doubt = (
-        f"{file} may have labels, and nothing says in which column: --label-column takes one of "
-        f"{first_few(names, 8)}. If it has none, choose other tables with --labels FILE, or "
-        f"{TAKE_THE_IMAGES_ALONE}"
-    )
+    doubt = which_column(file, names)
+    doubt += ", or choose other tables with --labels FILE" if table.own_label is None else ""
+    doubt += ". Put quotes around a label that has spaces" if table.mark == " " else ""
     tags = tuple(n for n in candidates if headings.plain(table.heading(n)) in ("tag", "tags"))
     candidates_named = frozenset(names if table.headings else ())
     return Labels(doubt=doubt, candidates=candidates_named, numbers=tags[:1])
@@ -175,24 +194,31 @@ def find_labels(file: str, table: Table, others: list[int], flags: Flags) -> Lab
 def _is_target(table: Table, number: int) -> bool:
     """A column named `label` or `target` may hold what a regression predicts, or masks."""
     cells = [cell for cell in _sample(table, number) if cell]
-    return are_measurements(cells) or (bool(cells) and all(map(is_image, cells)))
+    is_class = re.search("cla?ss?|categ", table.heading(number), re.IGNORECASE)
+    return (_are_measurements(cells) and not is_class) or (
+        bool(cells) and all(map(is_image, cells))
+    )
 
 
 def _headed_label(table: Table, others: list[int]) -> list[int]:
+    if own := [n for n in others if table.own_label and table.heading(n) == table.own_label]:
+        return own
     if heading := headings.label_heading([table.heading(n) for n in others]):
         return [n for n in others if headings.plain(table.heading(n)) == headings.plain(heading)]
-    return [n for n in others if headings.plain(table.heading(n)) in _FURTHER_LABEL_HEADINGS]
+    declared = [
+        n for n in others if table.class_names(n) and not headings.says_split(table.heading(n))
+    ]
+    return declared or [
+        n for n in others if headings.plain(table.heading(n)) in _FURTHER_LABEL_HEADINGS
+    ]
 
 
 def _could_be_labels(table: Table, number: int) -> bool:
     heading = table.heading(number)
     if headings.says_id(heading):  # which may be a whale's, and so its class
         return len(table.column(number).values) < int(table.cells.num_rows)
-    if _holds_no_classes(table, number):
-        return False
-    if headings.plain(heading) in ("tag", "tags"):
-        return True
-    return not (headings.says_description(heading) or is_about_splits(heading))
+    is_likely = headings.plain(heading) in ("tag", "tags") or headings.could_name_labels(heading)
+    return is_likely and not _holds_no_classes(table, number)
 
 
 def _holds_no_classes(table: Table, number: int) -> bool:
@@ -202,7 +228,7 @@ def _holds_no_classes(table: Table, number: int) -> bool:
     has_fractions = all(map(_is_number, cells)) and None in map(as_id, cells)
     is_text = is_prose(table.heading(number)) or are_sentences(cells)
     is_said = is_text or has_fractions or 2 * others > len(cells)
-    return is_said and not (others and _HINTS_AT_CLASSES(table.heading(number)))
+    return is_said and not (others and hints_at_classes(table.heading(number)))
 
 
 def _likely_labels(table: Table, others: list[int]) -> list[int]:
@@ -231,20 +257,33 @@ def bits_in(table: Table, numbers: Sequence[int]) -> NDArray | None:
     return _ones(table, numbers).view(np.uint8) if ways in ({""}, {0}, {-1}, set()) else None
 
 
-def _one_hot(file: str, table: Table, others: list[int]) -> Labels | None:
-    """A column of 0 and 1 for each class, as Roboflow and ISIC write them, or of -1 and 1."""
-    named = [n for n in others if headings.plain(table.heading(n)) not in ("", "unnamed0")]
+def _binary(table: Table, others: list[int]) -> list[int]:
+    """Return the columns of 0 and 1, or of -1 and 1, other than folds."""
+    named = [n for n in others if headings.plain(table.heading(n)) not in _NO_CLASS]
 
     def holding(bits: set[int]) -> list[int]:
         likely = (n for n in named if set(map(_bit, _sample(table, n))) <= bits)
         return [n for n in likely if set(map(_bit, table.column(n).values)) <= bits]
 
-    binary = max(holding({0, 1}), holding({-1, 1}), key=len)
+    return max(holding({0, 1}), holding({-1, 1}), key=len)
+
+
+def _is_one_of_many(table: Table, number: int, others: list[int]) -> bool:
+    """A class of a one-hot table may be named `label`, beside `bottle` and `cap`."""
+    binary = _binary(table, others) if len(others) > 2 else []
+    ones = _ones(table, binary) if number in binary and len(binary) > 2 else None
+    return ones is not None and bool((ones.sum(axis=1) == 1).all() and ones.any(axis=0).all())
+
+
+def _one_hot(file: str, table: Table, others: list[int], is_named: bool) -> Labels | None:
+    """A column for each class, as Roboflow and ISIC write them."""
+    binary = _binary(table, others)
+    named = [n for n in others if headings.plain(table.heading(n)) not in _NO_CLASS]
     names = [table.heading(n) for n in binary]
-    if len(binary) < 2 or all(map(is_about_splits, names)):
+    if len(binary) < 2 or all(map(headings.is_about_splits, names)):
         return None
     ones, rest = _ones(table, binary), [n for n in named if n not in binary]
-    if not is_named_for_labels(file):
+    if not is_named:
         # Beside captions or measurements, a few flags are only further facts.
         are_facts = any(_holds_no_classes(table, n) for n in rest) and (ones.sum(axis=1) != 1).any()
         if are_facts or any(_could_be_labels(table, n) for n in rest):
@@ -260,16 +299,21 @@ def _one_hot(file: str, table: Table, others: list[int]) -> Labels | None:
     return Labels(cells, "one-hot", numbers=tuple(binary))
 
 
-def _labels_in(file: str, table: Table, number: int, others: list[int]) -> Labels:
+def _labels_in(file: str, table: Table, number: int, others: list[int], flags: Flags) -> Labels:
     column = table.heading(number) or f"column {number + 1}"
     has_boxes = headings.plain(column) == "predictionstring"  # a class and a box for each object
-
+    as_written = flags.label_column and flags.distinct_classes
     cells = table.column(number).map(lambda cell: cell.partition(" ")[0] if has_boxes else cell)
     for cell in cells.values:
-        if is_several_labels(cell):
+        if is_several_labels(cell) or cell.startswith("{"):
             fault, way_out = "multi-label", TAKE_AS_ATTRIBUTES
-        elif re.search("[\0\n\x1b]", cell) or (as_id(cell) is None and _FRACTION(cell)):
+        elif re.search("[\0\n\x1b]", cell):
             fault, way_out = "no class", TAKE_THE_IMAGES_ALONE
+        elif as_id(cell) is None and _FRACTION(cell) and not as_written:
+            fault, way_out = (
+                "no class",
+                f"{TAKE_THE_IMAGES_ALONE}. {IF_NA}",
+            )
         else:
             continue
         fault = (
@@ -277,9 +321,8 @@ def _labels_in(file: str, table: Table, number: int, others: list[int]) -> Label
             f"--label-column, or {way_out}"
         )
         return Labels(numbers=(number,), fault=fault)
-    cells = cells.map(
-        lambda cell: " ".join(unless_missing(cell).split())
-    )  # non-breaking spaces too
+    cells = cells if as_written else cells.map(unless_missing)
+    cells = cells.map(lambda cell: " ".join(cell.split()))  # non-breaking spaces too
     if not any(cells.values):
         doubt = f"{file} has no labels in {column}: fill it in, or {TAKE_THE_IMAGES_ALONE}"
         return Labels(doubt=doubt, candidates=frozenset([column]))

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -38,14 +38,12 @@ def field_of(kind: str) -> Field:
 
 
 def cells_in(
-    members: Iterable[tuple[str, Member]], file: str, label: str | None
+    members: Iterable[tuple[str, Member]], file: str, taken: Collection[str]
 ) -> dict[Field, object]:
-    """Take members with their kinds. `label` is the member or the key that is not to be kept."""
+    """Take members with their kinds. `taken` has the keys that are not to be kept."""
     cells, keys = dict[Field, object](), dict[Field, object]()
     for kind, (_, name, data) in members:
         field, name, data = field_of(kind), f"{name} in {file}", data or b""
-        if kind == label:
-            continue
         if is_picture(kind):
             cells[field] = partner(field.name, name, data)
         elif is_array(kind):
@@ -57,7 +55,7 @@ def cells_in(
             cells[field] = int(text) if _HOLDS_ID(kind) and _ID(text) else text
         elif isinstance(value := json.loads(data.decode("utf-8-sig")), dict):
             keys |= {
-                Field(key, f"the .{kind}"): each for key, each in value.items() if key != label
+                Field(key, f"the .{kind}"): each for key, each in value.items() if key not in taken
             }
         else:
             cells[field] = value

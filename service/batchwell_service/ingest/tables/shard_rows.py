@@ -3,24 +3,21 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from batchwell.errors import InvalidInput
-from batchwell_service.ingest.arrays.attributes import (
-    TAKE_AS_ATTRIBUTES,
-    Attributes,
-    attributes_in,
-    note_on_attributes,
-)
 from batchwell_service.ingest.files.shard_samples import Sample, into_samples, members_of
-from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, as_id, is_several_labels
-from batchwell_service.ingest.source.headings import label_heading, says_split
-from batchwell_service.ingest.source.label_fields import could_name_labels, unrecognised_labels
-from batchwell_service.ingest.source.split_names import split_named, split_of_path
+from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE, as_id
+from batchwell_service.ingest.source.headings import label_heading
+from batchwell_service.ingest.source.split_names import split_of_path
 from batchwell_service.ingest.source.tree import FileTree, folder_of, is_image
 from batchwell_service.ingest.source.unused_files import first_few, is_noise
-from batchwell_service.ingest.tables.roles import are_measurements, in_doubt
+from batchwell_service.ingest.tables.containers import Samples, Shard
+from batchwell_service.ingest.tables.roles import hints_at_classes, is_other_text
 from batchwell_service.ingest.tables.shard_members import (
     field_of,
     is_array,
@@ -40,8 +37,7 @@ class Row(NamedTuple):
     """A sample that has an image."""
 
     place: int  # of the image in its shard
-    split: str
-    label: str | None
+    key: str
     kinds: tuple[str, ...]  # of the other members that can be kept
     places: tuple[int, ...]
 
@@ -49,28 +45,50 @@ class Row(NamedTuple):
 class ShardSurvey:
     """Finds each sample's image, split and label without reading an image."""
 
-    def __init__(self, tree: FileTree) -> None:
+    def __init__(self, tree: FileTree, files: list[str]) -> None:
         self._tree, self._flags = tree, tree.flags
-        self.notes: list[str] = []
-        self.labelled_by: dict[str, str] = {}  # each field that gave labels, and where it first did
-        self.attributes: Attributes | None = None
-        self.label_field: str | None = None  # which is not kept as a column too
-        self._first_with: dict[str, str] = {}  # each label, and where it first is
         self._kinds: dict[tuple[str, ...], tuple[str, ...]] = {}  # so that rows share them
-        self._having: dict[tuple[str, tuple[str, ...]], str] = {}  # the first of a split with those
         self._unread = Counter[str]()  # by kind
         self._imageless: list[str] = []
-        self._unlabelled: dict[str, str] = {}  # the first such sample of each split
-        self._like_labels: dict[str, bool] = {}  # whether all of a field's values could be classes
+        self._labels: set[str] = set()  # the kinds of member that are named so
         self._in_folders: str | None = None  # a shard whose samples lie in several
+        self.rows: dict[str, list[Row]] = {}
+        shards = {file: Shard(split_of_path(file), self._table_of(file)) for file in files}
+        if self._imageless and not (self._flags.skip_bad and any(self.rows.values())):
+            raise InvalidInput(
+                f"{len(self._imageless):,} sample(s) have no image, such as {self._imageless[0]}: "
+                "name its member with --image-column NAME, convert an unknown format to PNG, or "
+                "leave such samples out with --skip-bad"
+            )
+        asked = self._flags.label_column
+        if asked and not any(asked in each.cells.column_names for each in shards.values()):
+            asked = asked.lower().removeprefix(".")
+        label = min(sorted(self._labels), key=len, default="")
+        self.samples = Samples(tree, shards, replace(self._flags, label_column=asked), label)
+        if self._in_folders and not (self.samples.has_labels or self._flags.unlabelled):
+            raise InvalidInput(
+                f"{self._in_folders} has no labels, but its samples lie in several folders: if "
+                f"those are classes give --layout image-folders, or else {TAKE_THE_IMAGES_ALONE}"
+            )
+        notes = self.samples.notes
+        if lost := self._imageless:
+            notes.append(f"left out {len(lost):,} sample(s) with no image, such as {lost[0]}")
+        self.samples.check_labelled(lambda file, n: f"{self.rows[file][n].key} in {file}")
+        self._check_members()
+        unread = [(k, n) for k, n in self._unread.most_common() if k not in self.samples.taken]
+        if kinds := first_few([f"{n:,} .{kind}" for kind, n in unread]):
+            notes.append(f"the shards' other members are left out: {kinds}")
 
-    def rows_of(self, file: str) -> Iterator[Row]:
+    def _table_of(self, file: str) -> pa.Table:
+        """Add a shard's rows, and return their fields as text."""
+
         def wanted(_: int, name: str, size: int) -> bool:
             return bool(is_text(name.lower())) or (size <= _LONGEST_LABEL and not is_image(name))
 
         samples = into_samples(list(members_of(self._tree.path(file), wanted)))
         if len({folder_of(each.key) for each in samples if any(map(is_picture, each.members))}) > 1:
             self._in_folders = file
+        found = []
         for sample in samples:
             where = f"{sample.key} in {file}"
             if (image := self._image_of(sample, where)) is None:
@@ -81,116 +99,51 @@ class ShardSurvey:
                     self._imageless.append(f"{where}, which has {_listed(sample.members)}")
                 continue
             fields, read = self._fields_of(sample, where)
-            label, field = self._label_in(fields, where)
             others = [kind for kind in sample.members if kind != image]
-            kinds = tuple(
-                kind for kind in others if is_picture(kind) or is_array(kind) or kind in read
-            )
-            self._unread.update(kind for kind in others if kind not in (*kinds, field))
-            own = (split_named(str(fields[name])) for name in fields if says_split(name))
-            split = self._tree.split_of(file, split_of_path(file) or next(own, None))
-            if label is None:
-                self._unlabelled.setdefault(split, where)
-            self._having.setdefault((split, kinds := self._kinds.setdefault(kinds, kinds)), where)
+            kinds = tuple(k for k in others if is_picture(k) or is_array(k) or k in read)
+            self._unread.update(kind for kind in others if kind not in kinds)
+            self._labels.update(kind for kind in others if kind in fields and is_label(kind))
             places = tuple(sample.members[kind].place for kind in kinds)
-            yield Row(sample.members[image].place, split, label, kinds, places)
+            kinds = self._kinds.setdefault(kinds, kinds)
+            found.append((Row(sample.members[image].place, sample.key, kinds, places), fields))
+        found.sort(key=lambda pair: pair[0].place)
+        self.rows[file] = [row for row, _ in found]
+        columns, asked = {}, (self._flags.label_column or "").lower().removeprefix(".")
+        for name in dict.fromkeys(name for _, fields in found for name in fields):
+            cells = [each.get(name) for _, each in found]
+            texts = [None if cell is None else as_text(cell) for cell in cells]
+            is_words = any(isinstance(cell, str) and as_id(cell) is None for cell in cells)
+            if is_words and (is_other_text(name) or name == "txt") and name.lower() != asked:
+                name = "caption" if name == "txt" else name
+                texts = [None] * len(found)  # so that they are not held in memory
+            columns[name] = pa.array(texts, pa.string())
+        return pa.table({**columns, "": pa.nulls(len(found), pa.string())})
 
-    def settled(self, rows: dict[str, list[Row]]) -> dict[str, list[Row]]:
-        """Raise the doubts that only all the shards together show, and return the rows to keep."""
-        skip_bad = self._flags.skip_bad
-        if self._imageless:
-            if not (skip_bad and any(rows.values())):
-                raise InvalidInput(
-                    f"{len(self._imageless):,} sample(s) have no image, such as "
-                    f"{self._imageless[0]}: name its member with --image-column NAME, convert an "
-                    "unknown format to PNG, or leave such samples out with --skip-bad"
-                )
-            self.notes.append(
-                f"left out {len(self._imageless):,} sample(s) with no image, such as "
-                f"{self._imageless[0]}"
-            )
-        if not self._flags.unlabelled:
-            self._check_label_fields(min(rows))
-        labelled = {row.split for found in rows.values() for row in found if row.label}
-        partly = labelled.intersection(self._unlabelled).difference(self._flags.unlabelled_splits)
-        if not self._settle_labels(may_be_attributes=not (partly and self._flags.unlabelled)):
-            partly = set()
-            rows = {
-                file: [row._replace(label=None) for row in found] for file, found in rows.items()
-            }
-        kept = {
-            file: [row for row in found if row.label or row.split not in partly]
-            for file, found in rows.items()
-        }
-        if lacking := sum(map(len, rows.values())) - sum(map(len, kept.values())):
-            cause = f"{lacking:,} sample(s) with no label, such as {self._unlabelled[min(partly)]}"
-            if not skip_bad:
-                raise InvalidInput(
-                    f"among labelled samples there are {cause}: leave them out with --skip-bad, or "
-                    f"{TAKE_THE_IMAGES_ALONE}"
-                )
-            self.notes.append(f"left out {cause}")
-        kept = self._with_all_members(kept)
-        if self._unread:
-            kinds = first_few([f"{n:,} .{kind}" for kind, n in self._unread.most_common()])
-            self.notes.append(f"the shards' other members are left out: {kinds}")
-        return kept
-
-    def _settle_labels(self, may_be_attributes: bool) -> bool:
-        """Return whether the rows' labels are classes or attributes."""
-        field, unlabelled = min(self.labelled_by, default=None), self._flags.unlabelled
-        if may_be_attributes and (found := attributes_in(self._first_with, unlabelled)):
-            self.attributes, self.label_field = found, field if found.is_certain else None
-            self.notes.append(note_on_attributes(f"the shards' {field}"))
-            return True
-        if unlabelled or (are_measurements(self._first_with) and not self._flags.label_column):
-            self.labelled_by = {}
-            return False
-        for label, where in self._first_with.items():
-            if is_several_labels(label) or label.startswith("{"):
-                raise InvalidInput(f"{where} is multi-label ({label:.40}): {TAKE_AS_ATTRIBUTES}")
-        self.label_field = field
-        return True
-
-    def _with_all_members(self, rows: dict[str, list[Row]]) -> dict[str, list[Row]]:
+    def _check_members(self) -> None:
         """A sample must have the members that others of its split have. Labels were seen to."""
-        due = defaultdict[str, dict[Field, str]](dict)
-        present = {(row.split, row.kinds) for found in rows.values() for row in found}
-        for split, kinds in sorted(present):
+        verdicts, due = self.samples.verdicts, defaultdict[str, dict[Field, str]](dict)
+        having = defaultdict[tuple[str, tuple[str, ...]], list[tuple[str, int]]](list)
+        for file, rows in self.rows.items():
+            for n, (row, verdict) in enumerate(zip(rows, verdicts[file], strict=True)):
+                if verdict:
+                    having[verdict[0], row.kinds].append((file, n))
+        for split, kinds in sorted(having):
             due[split] |= {field_of(kind): kind for kind in kinds if not is_label(kind)}
-        lacking = {
-            (split, kinds): f"{where}, which has no .{due[split][min(absent)]} that can be read"
-            for (split, kinds), where in self._having.items()
-            if (split, kinds) in present and (absent := due[split].keys() - map(field_of, kinds))
-        }
-        kept = {
-            file: [row for row in found if (row.split, row.kinds) not in lacking]
-            for file, found in rows.items()
-        }
-        if count := sum(map(len, rows.values())) - sum(map(len, kept.values())):
-            first = next(iter(lacking.values()))
-            cause = f"{count:,} sample(s) that lack a member which others have, such as {first}"
-            if not self._flags.skip_bad:
-                raise InvalidInput(f"there are {cause}: add it, or leave them out with --skip-bad")
-            self.notes.append(f"left out {cause}")
-        return kept
-
-    def _check_label_fields(self, file: str) -> None:
-        if len(self.labelled_by) > 1:
-            sources = [f"{field} for {where}" for field, where in self.labelled_by.items()]
-            raise InvalidInput(
-                f"the labels would come from {' and from '.join(sources[:2])}: choose one with "
-                "--label-column NAME"
-            )
-        if self.labelled_by or self._flags.label_column:
-            return
-        if possible := [name for name, is_like in self._like_labels.items() if is_like]:
-            raise unrecognised_labels(file, possible)
-        if self._in_folders:
-            raise InvalidInput(
-                f"{self._in_folders} has no labels, but its samples lie in several folders: if "
-                f"those are classes give --layout image-folders, or else {TAKE_THE_IMAGES_ALONE}"
-            )
+        for (split, kinds), places in having.items():
+            if absent := due[split].keys() - map(field_of, kinds):
+                file, n = places[0]
+                cause = (
+                    f"{len(places):,} sample(s) that lack a member which others have, such as "
+                    f"{self.rows[file][n].key} in {file}, which has no "
+                    f".{due[split][min(absent)]} that can be read"
+                )
+                if not self._flags.skip_bad:
+                    raise InvalidInput(
+                        f"there are {cause}: add it, or leave them out with --skip-bad"
+                    )
+                self.samples.notes.append(f"left out {cause}")
+                for file, n in places:
+                    verdicts[file][n] = None
 
     def _image_of(self, sample: Sample, where: str) -> str | None:
         if column := self._flags.image_column:
@@ -237,32 +190,10 @@ class ShardSurvey:
                 continue
             fields = value | fields if isinstance(value, dict) else fields | {kind: value}
             read.update([kind] if is_text(kind) else ())
-        return fields, read
-
-    def _label_in(self, fields: dict[str, Any], where: str) -> tuple[str | None, str | None]:
-        """Return the label and its field."""
-        if column := self._flags.label_column:
-            field = column if column in fields else column.lower().removeprefix(".")
-        else:
-            field = (
-                min(filter(is_label, fields), key=len, default="") or label_heading([*fields]) or ""
-            )
-        if not field:
-            # Beside a caption, other text is a crawler's notes, such as img2dataset's status.
-            captioned = bool(fields.keys() & {"txt", "caption", "url"})
-            is_prose = isinstance(text := fields.get("txt"), str) and " " in text
-            doubted = in_doubt(fields, [*fields, "caption"] if is_prose else fields)
-            for name, value in fields.items():
-                is_word = isinstance(value, str) and not captioned and value.count(" ") < 3
-                is_like = name in doubted and (is_word or as_id(str(value)) is not None)
-                if value is not None and could_name_labels(name):
-                    self._like_labels[name] = is_like and self._like_labels.get(name, True)
-        value = fields.get(field)
-        if not (label := "[]" if value == [] else as_text(value).strip()):
-            return None, None
-        self._first_with.setdefault(label, where)
-        self.labelled_by.setdefault(field, where)
-        return label, field
+        records = [(name, each) for name, each in fields.items() if isinstance(each, dict)]
+        inner = {f"{name}.{key}": cell for name, each in records for key, cell in each.items()}
+        plain = (name for name, cell in inner.items() if not isinstance(cell, dict | list))
+        return fields | {name: inner[name] for name in plain if hints_at_classes(name)}, read
 
 
 def _listed(kinds: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,9 @@ class Column(NamedTuple):
     def map(self, function: Callable[[str], str]) -> "Column":
         return Column.of(map(function, self.values), self.codes)
 
+    def translate(self, new: dict[str, str]) -> "Column":
+        return self.map(lambda cell: new.get(cell, cell))
+
     def take(self, rows: NDArray) -> "Column":
         return Column(self.values, self.codes[rows])
 
@@ -64,6 +68,9 @@ class Table:
     cells: pa.Table
     headings: list[str]  # empty without a header
     mark: str = ""  # between the cells of a text table
+    own_label: str | None = (
+        None  # in a file that holds its images, the column that its format names
+    )
     _columns: dict[int, Column] = field(default_factory=dict, init=False)
 
     @property
@@ -79,7 +86,8 @@ class Table:
         return heading if heading and self.headings.count(heading) == 1 else str(number + 1)
 
     def named(self, name: str | None) -> int | None:
-        numbers = (n for n in self.numbers if name in (self.name(n), str(n + 1)))
+        numbers = [n for n in self.numbers if name in (self.name(n), str(n + 1))]
+        numbers = [n for n in numbers if self.own_label is None or self.heading(n) == name]
         return max(numbers, key=lambda n: self.heading(n) == name, default=None)
 
     def text(self, number: int, rows: int | None = None) -> pa.Array:
@@ -96,29 +104,28 @@ class Table:
         return pc.utf8_trim_whitespace(cells.fill_null(""))
 
     def class_names(self, number: int) -> list[str]:
-        """Return the names that Hugging Face's parquet declares for a column of class ids."""
-        return class_lists(self.cells.schema).get(self.heading(number), [])
+        return self.class_lists.get(self.heading(number), [])
 
     def column(self, number: int) -> Column:
         if number not in self._columns:
             self._columns[number] = Column.encode(self.text(number))
         return self._columns[number]
 
+    @cached_property
+    def class_lists(self) -> dict[str, list[str]]:
+        """The names that Hugging Face's metadata gives each column's ids, also in lists."""
 
-def class_lists(schema: pa.Schema) -> dict[str, list[str]]:
-    """Return the names that Hugging Face's metadata gives each column's ids, also in lists."""
+        def names(feature: Any) -> list[str]:
+            if isinstance(feature, list):
+                return names(feature[0])
+            if "feature" in feature:
+                return names(feature["feature"])
+            return [*map(str, feature["names"])] if isinstance(feature.get("names"), list) else []
 
-    def names(feature: Any) -> list[str]:
-        if isinstance(feature, list):
-            return names(feature[0])
-        if "feature" in feature:
-            return names(feature["feature"])
-        return list(map(str, feature["names"])) if isinstance(feature.get("names"), list) else []
-
-    with suppress(LookupError, TypeError, ValueError, AttributeError):
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {column: found for column, each in features.items() if (found := names(each))}
-    return {}
+        with suppress(LookupError, TypeError, ValueError, AttributeError):
+            features = json.loads(self.cells.schema.metadata[b"huggingface"])["info"]["features"]
+            return {column: found for column, each in features.items() if (found := names(each))}
+        return {}
 
 
 def as_text(value: Any) -> str:
