@@ -109,7 +109,7 @@ def test_ids_are_not_matched_with_names_by_guess(take_in, folder, save):
     with pytest.raises(InvalidInput, match=r"train.* has class ids that it does not name"):
         take_in(folder)
     with pytest.raises(InvalidInput, match=r"no such column. Take one of (file, )?label,"):
-        take_in(folder, label_column="Label")
+        take_in(folder, label_column="lable")
 
 
 @pytest.mark.parametrize("save", [as_parquet, as_shard])

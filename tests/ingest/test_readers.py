@@ -84,7 +84,7 @@ def test_numbered_files_are_shards(take_in, folder, labels_in):
         np.save(folder / "train_labels", LABELS)
     assert_holds(take_in(folder).train, IMAGES, LABELS)
     (folder / "train_4.npz").unlink()
-    with pytest.raises(InvalidInput, match="missing between train_3.npz and train_5.npz"):
+    with pytest.raises(InvalidInput, match=r"missing between train_3.npz and train_5.npz"):
         take_in(folder)
 
 

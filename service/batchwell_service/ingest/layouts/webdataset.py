@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import islice, pairwise
+from typing import Any
 
-from batchwell._core.schema import PATH
 from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.ingest.arrays.conversion import npy_as_png
 from batchwell_service.ingest.files.shard_samples import (
@@ -16,14 +16,14 @@ from batchwell_service.ingest.files.shard_samples import (
     members_of,
 )
 from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
-from batchwell_service.ingest.source.contents import Contents, Encoded
+from batchwell_service.ingest.source.contents import Contents
 from batchwell_service.ingest.source.shard_series import check_series
 from batchwell_service.ingest.source.split_names import natural_order, split_of_path
 from batchwell_service.ingest.source.tree import FileTree, folder_of, name_of
 from batchwell_service.ingest.source.unused_files import is_noise
 from batchwell_service.ingest.tables.shard_members import cells_in, is_label, is_picture
-from batchwell_service.ingest.tables.shard_rows import Row, ShardSurvey
-from batchwell_service.ingest.tables.values import Cells, KeptColumns, path_of
+from batchwell_service.ingest.tables.shard_rows import ShardSurvey
+from batchwell_service.ingest.tables.values import Cells, path_of
 
 EXPECTS = "WebDataset shards: train-000000.tar, with an image and a .cls for each sample"
 RANK = 25
@@ -43,39 +43,21 @@ def read(tree: FileTree) -> Contents | None:
     tree.used.update(shards)
     check_series(tree, {file: tree.split_of(file, split_of_path(file)) for file in shards})
     survey = ShardSurvey(tree, shards)
-    samples = survey.samples
+    taken = survey.samples.taken
 
-    def rows(with_images: bool) -> Iterator[tuple[str, str, Cells, int, list[Member]]]:
-        for file, found in survey.rows.items():
-            every = zip(found, samples.verdicts[file], samples.attributes(file), strict=True)
-            taken = [(row, verdict, bits) for row, verdict, bits in every if verdict]
-            kinds = [_members_to_keep(row, samples.taken) for row, _, _ in taken]
-            groups = [[*each.values()] for each in kinds]
-            if with_images:
-                read = _read(
-                    tree,
-                    file,
-                    [[each[0].place, *group] for each, group in zip(taken, groups, strict=True)],
-                )
-            else:
-                read = in_groups(tree.path(file), groups)
-            for (_, (split, label), bits), own, members in zip(taken, kinds, read, strict=True):
-                cells = cells_in(zip(own, members[with_images:], strict=True), file, samples.taken)
-                name = f"{members[0].name} in {file}" if members else file
-                yield split, name, {**bits, **cells}, label, members
+    def rows(file: str, wanted: list[int], with_images: bool) -> Iterator[tuple[str, Cells, Any]]:
+        found = [survey.rows[file][n] for n in wanted]
+        pairs = (zip(row.kinds, row.places, strict=True) for row in found)
+        kinds = [{kind: place for kind, place in each if kind not in taken} for each in pairs]
+        firsts = ([row.place] if with_images else [] for row in found)
+        groups = [[*first, *own.values()] for first, own in zip(firsts, kinds, strict=True)]
+        every = _read(tree, file, groups) if with_images else in_groups(tree.path(file), groups)
+        for own, members in zip(kinds, every, strict=True):
+            name = f"{members[0].name} in {file}" if members else file
+            image = (path_of(members[0].name), _file(members[0], name)) if with_images else None
+            yield name, cells_in(zip(own, members[with_images:], strict=True), file, taken), image
 
-    kept = KeptColumns((each[:3] for each in rows(with_images=False)), [PATH], samples.notes)
-
-    def images() -> Iterator[Encoded]:
-        for split, name, cells, label, (image, *_) in rows(with_images=True):
-            others = {PATH: path_of(image.name), **kept.row(split, name, cells)}
-            yield Encoded(split, name, label, _file(image, name), others)
-
-    return samples.contents("WebDataset", images)
-
-
-def _members_to_keep(row: Row, taken: set[str]) -> dict[str, int]:
-    return {kind: n for kind, n in zip(row.kinds, row.places, strict=True) if kind not in taken}
+    return survey.samples.contents("WebDataset", rows)
 
 
 def _series_of(file: str) -> str:

@@ -11,9 +11,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchwell._core.schema import PATH
 from batchwell.errors import InvalidInput
-from batchwell_service.ingest.source.contents import Contents, Encoded
+from batchwell_service.ingest.source.contents import Contents
 from batchwell_service.ingest.source.headings import label_heading, says_file
 from batchwell_service.ingest.source.shard_series import check_series
 from batchwell_service.ingest.source.tree import FileTree, folder_of
@@ -22,7 +21,7 @@ from batchwell_service.ingest.tables import table as tables
 from batchwell_service.ingest.tables.cells import cells_of
 from batchwell_service.ingest.tables.containers import Samples, Shard
 from batchwell_service.ingest.tables.roles import hints_at_classes, is_other_text
-from batchwell_service.ingest.tables.values import Cells, Field, KeptColumns, is_picture
+from batchwell_service.ingest.tables.values import Cells, Field, is_picture
 
 HIVE_FOLDER = re.compile(r"([^/=]+)=([^/]*)/")  # label=3/ holds the rows whose label is 3
 
@@ -75,60 +74,37 @@ def read_columns(
     lists = {(name, *names) for each in declared.values() for name, names in each.items()}
     by_name = {name for name, count in Counter(each[0] for each in lists).items() if count > 1}
 
-    def rows(with_images: bool) -> Iterator[tuple[str, str, Cells, int, Any]]:
-        for file, image in image_of.items():
-            classes = {name: declared[file].get(name, []) for name in by_name}
-            with opened(tree.path(file)) as stored:
-                table = _with_hive_columns(stored, file)
-                names = [n for n in table.schema.names if n != image and n not in samples.taken]
-                own = _rows(table, names, image if with_images else None, classes)
-                every = zip(samples.verdicts[file], samples.attributes(file), own, strict=True)
-                for n, (verdict, bits, (cells, cell)) in enumerate(every):
-                    if verdict:
-                        yield verdict[0], f"row {n} of {file}", {**bits, **cells}, verdict[1], cell
+    def read(file: str, rows: list[int], with_images: bool) -> Iterator[tuple[str, Cells, Any]]:
+        classes, wanted = {name: declared[file].get(name, []) for name in by_name}, set(rows)
+        with opened(tree.path(file)) as stored:
+            table, column = _with_hive_columns(stored, file), image_of[file]
+            names = [n for n in table.schema.names if n != column and n not in samples.taken]
+            found = _rows(table, names, column if with_images else None, classes)
+            for n, (cells, image) in enumerate(found):
+                if n in wanted:
+                    name, path = f"row {n} of {file}", has_paths and image and image["path"]
+                    yield name, cells, (path, _bytes(image, name))
 
-    surveyed = (each[:3] for each in rows(with_images=False))
-    kept = KeptColumns(surveyed, [PATH] if has_paths else [], samples.notes)
-
-    def images() -> Iterator[Encoded]:
-        for split, name, cells, label, image in rows(with_images=True):
-            path = {PATH: image["path"]} if has_paths else {}
-            row = {**path, **kept.row(split, name, cells)}
-            yield Encoded(split, name, label, _bytes(image, name), row)
-
-    return samples.contents(layout, images)
+    return samples.contents(layout, read, has_paths)
 
 
 def _as_text(table: Table, asked: str | None) -> pa.Table:
     """Return what may give labels or splits. Captions and embeddings are not held in memory."""
-    declared = tables.Table(table.schema.empty_table(), []).class_lists
+    said = {asked, *tables.Table(table.schema.empty_table(), []).class_lists}
     columns, pictures = {}, image_columns(table.schema)
     blank = pa.nulls(table.count_rows(), pa.string())
     for name, kind in ((f.name, f.type) for f in table.schema if f.name not in pictures):
-        is_said = (
-            name in (asked, *declared)
-            or label_heading([name])
-            or hints_at_classes(f"{name} {kind}")
-        )
-        if not is_said and (
-            pa.types.is_nested(kind)
-            or "extension" in str(kind)
-            or (is_other_text(name) and "string" in str(kind))
-        ):
+        is_said = name in said or label_heading([name]) or hints_at_classes(f"{name} {kind}")
+        is_nested = pa.types.is_nested(getattr(kind, "storage_type", kind))
+        if not is_said and (is_nested or (is_other_text(name) and "string" in str(kind))):
             columns[name] = blank
         elif len(blank):
-            cells = pa.table(
-                {name: pa.chunked_array([batch.column(name) for batch in table.batches([name])])}
-            ).flatten()
-            text = tables.Table(cells, [])
-            for n, each in enumerate(cells.schema):
-                if each.name == name or _is_nested_label(each):
-                    columns[each.name] = pc.if_else(cells.column(n).is_null(), None, text.text(n))
+            parts = pa.chunked_array([batch.column(name) for batch in table.batches([name])])
+            text = tables.Table(cells := pa.table({name: parts}).flatten(), [])
+            for n, (key, each) in enumerate(zip(cells.column_names, cells.columns, strict=True)):
+                if key == name or (hints_at_classes(key) and not pa.types.is_nested(each.type)):
+                    columns[key] = pc.if_else(each.is_null(), None, text.text(n))
     return pa.table({**columns, "": blank}, metadata=table.schema.metadata)
-
-
-def _is_nested_label(field: pa.Field) -> bool:
-    return bool(hints_at_classes(field.name)) and not pa.types.is_nested(field.type)
 
 
 def _rows(
@@ -137,12 +113,10 @@ def _rows(
     """Yield each row's cells in some columns, and its image if that is asked for."""
     fields = list(map(Field, names))
     for batch in table.batches([*names, image] if image else names):
-        columns = [cells_of(batch.column(name)) for name in names]
-        for place, name in enumerate(names):
-            if name in classes:
-                columns[place] = [
-                    _named(cell, classes[name]) for cell in batch.column(name).to_pylist()
-                ]
+        columns = [
+            _named(batch[n].to_pylist(), classes[n]) if n in classes else cells_of(batch[n])
+            for n in names
+        ]
         images = batch.column(image).to_pylist() if image else [None] * batch.num_rows
         for cell, *cells in zip(images, *columns, strict=True):
             yield dict(zip(fields, cells, strict=True)), cell
@@ -160,22 +134,16 @@ def _with_hive_columns(table: Table, file: str) -> Table:
     for name, text in HIVE_FOLDER.findall(folder_of(file)):
         if name not in schema.names:
             value = int(text) if re.fullmatch(r"-?\d{1,18}", text) else unquote(text)
-            values[name] = None if text == "__HIVE_DEFAULT_PARTITION__" else value
-            kind = pa.scalar(value).type
-            schema = schema.append(pa.field(name, kind))
+            values[name] = pa.scalar(None if text == "__HIVE_DEFAULT_PARTITION__" else value)
+            schema = schema.append(pa.field(name, values[name].type))
 
     def batches(columns: list[str]) -> Iterator[Any]:
         for batch in table.batches([name for name in columns if name not in values]):
-            if values.keys().isdisjoint(columns):
-                yield batch
-                continue
-            stored = {name: batch.column(name) for name in batch.schema.names}
-            repeated = {
-                k: pa.array([v] * batch.num_rows, schema.field(k).type) for k, v in values.items()
-            }
+            stored = dict(zip(batch.schema.names, batch.columns, strict=True))
+            repeated = {name: pa.repeat(each, batch.num_rows) for name, each in values.items()}
             yield pa.RecordBatch.from_pydict(stored | repeated)
 
-    return Table(schema, batches)
+    return Table(schema, batches) if values else table
 
 
 def _has_paths(table: Table, image: str) -> bool:

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from batchwell._core.schema import PATH
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.arrays.attributes import ATTRIBUTES, note_on_attributes
 from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
@@ -19,7 +20,9 @@ from batchwell_service.ingest.tables import roles
 from batchwell_service.ingest.tables.listing import Listing
 from batchwell_service.ingest.tables.numbering import Group, number_classes, settle_labels
 from batchwell_service.ingest.tables.table import Column, Table
-from batchwell_service.ingest.tables.values import Cells, Field
+from batchwell_service.ingest.tables.values import Cells, Field, KeptColumns
+
+_ATTRIBUTES = Field(ATTRIBUTES, "the labels")
 
 
 class Shard(NamedTuple):
@@ -27,6 +30,10 @@ class Shard(NamedTuple):
 
     split: str | None  # which its path names
     cells: pa.Table  # as text
+
+
+# Takes a file, the rows to read, and whether with images. Yields each one's name, cells and image.
+Reader = Callable[[str, list[int], bool], Iterable[tuple[str, Cells, Any]]]
 
 
 class Samples:
@@ -69,9 +76,9 @@ class Samples:
             for number, name in enumerate(each.table.column_names)
             if number not in each.kept
         }
-        self._number(listings)
+        self._number(listings, shards)
 
-    def _number(self, listings: Sequence[Listing]) -> None:
+    def _number(self, listings: Sequence[Listing], order: Iterable[str]) -> None:
         groups = {}
         for each in listings:
             blank = Column.all_of("", len(each.images))
@@ -82,12 +89,12 @@ class Samples:
         labelling = [each for each in listings if each.labels.cells]
         ids, self._class_names = number_classes(every, labelling, self._flags, self.notes)
         labelled = {g.split for g in every if g.label} - {*self._flags.unlabelled_splits}
+        of_group = {g: (g.split, ids[g]) for g in every if g.label or g.split not in labelled}
         self.verdicts: dict[str, list[tuple[str, int] | None]] = {}
-        for file, (listing, rows) in self._spans.items():
+        for file in order:
+            listing, rows = self._spans[file]
             found, kind_of_row = groups[listing.file]
-            of_kind = [
-                (g.split, ids[g]) if g.label or g.split not in labelled else None for g in found
-            ]
+            of_kind = [of_group.get(group) for group in found]
             self.verdicts[file] = [of_kind[n] for n in kind_of_row[rows].tolist()]
 
     def check_labelled(self, name_of: Callable[[str, int], str]) -> None:
@@ -103,17 +110,35 @@ class Samples:
             )
         self.notes.append(f"left out {cause}")
 
-    def attributes(self, file: str) -> Iterable[Cells]:
-        """Return the cells that a file's rows have besides their own."""
-        listing, rows = self._spans[file]
+    def _bits(self, file: str, rows: list[int]) -> Iterable[Cells]:
+        listing, span = self._spans[file]
         for each, read in self._attributes.parts if self._attributes else ():
             if each is listing and self._attributes:
                 zeros = np.zeros(len(self._attributes.names), np.uint8)
-                found = (zeros if bits is None else bits for bits in read(np.array(rows, int)))
-                return ({Field(ATTRIBUTES, "the labels"): bits} for bits in found)
+                found = read(np.array(rows, int) + span.start)
+                return ({_ATTRIBUTES: zeros if bits is None else bits} for bits in found)
         return repeat({}, len(rows))
 
-    def contents(self, layout: str, images: Callable[[], Iterator[Encoded]]) -> Contents:
+    def contents(self, layout: str, read: Reader, has_paths: bool = True) -> Contents:
+        """An image that `read` yields is its path, and its bytes."""
+
+        def every(with_images: bool) -> Iterator[tuple[str, str, Cells, int, Any]]:
+            for file, verdicts in self.verdicts.items():
+                rows = [n for n, verdict in enumerate(verdicts) if verdict]
+                parts = (
+                    filter(None, verdicts),
+                    self._bits(file, rows),
+                    read(file, rows, with_images),
+                )
+                for (split, label), bits, (name, cells, image) in zip(*parts, strict=True):
+                    yield split, name, {**bits, **cells}, label, image
+
+        def images() -> Iterator[Encoded]:
+            for split, name, cells, label, (path, data) in every(with_images=True):
+                row = {**({PATH: path} if has_paths else {}), **kept.row(split, name, cells)}
+                yield Encoded(split, name, label, data, row)
+
+        kept = KeptColumns((each[:3] for each in every(False)), [PATH] * has_paths, self.notes)
         counts = Counter(each for found in self.verdicts.values() for each in found if each)
         asked = self._flags.label_column if self._attributes else None
         return Contents(

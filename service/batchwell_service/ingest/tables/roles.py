@@ -34,6 +34,7 @@ hints_at_classes = re.compile("label|class|categ|species", re.IGNORECASE).search
 
 _NO_VALUE = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL"}
 _FRACTION = re.compile(r"-?\d*[.,]\d+(e[-+]?\d+)?|-\d+|-?\de-\d+", re.IGNORECASE).fullmatch
+_CONTROL = re.compile("[\0\n\x1b]").search
 _FURTHER_LABEL_HEADINGS = {"breed", "species", "diagnosis", "dx", "synset", "wnid"}
 _PROSE = {"caption", "captions", "text", "prompt", "prompts", "description", "descriptions"}
 _NO_CLASS = ("", "unnamed0", "fold", "kfold", "split")
@@ -136,13 +137,9 @@ def splits_in(table: Table, number: int, otherwise: str) -> Column:
 
 def unread_splits(table: Table, others: list[int], labels: Labels) -> list[int]:
     """Return the columns that are about splits and do not name them. `test_loss` is not."""
-    about = (n for n in others if headings.is_about_splits(table.heading(n)))
-    return [
-        n
-        for n in about
-        if n not in labels.numbers
-        and (headings.says_split(table.heading(n)) or len(_sample(table, n)) <= _MOST_SPLITS)
-    ]
+    about = {n for n in others if headings.is_about_splits(table.heading(n))} - {*labels.numbers}
+    has_few = {n for n in about if len(_sample(table, n)) <= _MOST_SPLITS}
+    return [n for n in sorted(about) if n in has_few or headings.says_split(table.heading(n))]
 
 
 def _by_name(table: Table, number: int) -> Column:
@@ -195,22 +192,18 @@ def _is_target(table: Table, number: int) -> bool:
     """A column named `label` or `target` may hold what a regression predicts, or masks."""
     cells = [cell for cell in _sample(table, number) if cell]
     is_class = re.search("cla?ss?|categ", table.heading(number), re.IGNORECASE)
-    return (_are_measurements(cells) and not is_class) or (
-        bool(cells) and all(map(is_image, cells))
-    )
+    are_masks = bool(cells) and all(map(is_image, cells))
+    return are_masks or (_are_measurements(cells) and not is_class)
 
 
 def _headed_label(table: Table, others: list[int]) -> list[int]:
-    if own := [n for n in others if table.own_label and table.heading(n) == table.own_label]:
+    names = {n: table.heading(n) for n in others}
+    if own := [n for n in others if table.own_label and names[n] == table.own_label]:
         return own
-    if heading := headings.label_heading([table.heading(n) for n in others]):
-        return [n for n in others if headings.plain(table.heading(n)) == headings.plain(heading)]
-    declared = [
-        n for n in others if table.class_names(n) and not headings.says_split(table.heading(n))
-    ]
-    return declared or [
-        n for n in others if headings.plain(table.heading(n)) in _FURTHER_LABEL_HEADINGS
-    ]
+    if heading := headings.label_heading([*names.values()]):
+        return [n for n in others if headings.plain(names[n]) == headings.plain(heading)]
+    declared = [n for n in others if table.class_names(n) and not headings.says_split(names[n])]
+    return declared or [n for n in others if headings.plain(names[n]) in _FURTHER_LABEL_HEADINGS]
 
 
 def _could_be_labels(table: Table, number: int) -> bool:
@@ -278,11 +271,10 @@ def _is_one_of_many(table: Table, number: int, others: list[int]) -> bool:
 def _one_hot(file: str, table: Table, others: list[int], is_named: bool) -> Labels | None:
     """A column for each class, as Roboflow and ISIC write them."""
     binary = _binary(table, others)
-    named = [n for n in others if headings.plain(table.heading(n)) not in _NO_CLASS]
     names = [table.heading(n) for n in binary]
     if len(binary) < 2 or all(map(headings.is_about_splits, names)):
         return None
-    ones, rest = _ones(table, binary), [n for n in named if n not in binary]
+    ones, rest = _ones(table, binary), [n for n in others if n not in binary and table.heading(n)]
     if not is_named:
         # Beside captions or measurements, a few flags are only further facts.
         are_facts = any(_holds_no_classes(table, n) for n in rest) and (ones.sum(axis=1) != 1).any()
@@ -307,13 +299,8 @@ def _labels_in(file: str, table: Table, number: int, others: list[int], flags: F
     for cell in cells.values:
         if is_several_labels(cell) or cell.startswith("{"):
             fault, way_out = "multi-label", TAKE_AS_ATTRIBUTES
-        elif re.search("[\0\n\x1b]", cell):
-            fault, way_out = "no class", TAKE_THE_IMAGES_ALONE
-        elif as_id(cell) is None and _FRACTION(cell) and not as_written:
-            fault, way_out = (
-                "no class",
-                f"{TAKE_THE_IMAGES_ALONE}. {IF_NA}",
-            )
+        elif _CONTROL(cell) or (not as_written and as_id(cell) is None and _FRACTION(cell)):
+            fault, way_out = "no class", f"{TAKE_THE_IMAGES_ALONE}. {IF_NA}"
         else:
             continue
         fault = (
@@ -328,9 +315,7 @@ def _labels_in(file: str, table: Table, number: int, others: list[int], flags: F
         return Labels(doubt=doubt, candidates=frozenset([column]))
     labels = Labels(cells, column, numbers=(number,))
     if declared := table.class_names(number):
-        return labels._replace(
-            names_of_ids=tuple((str(n), name) for n, name in enumerate(declared))
-        )
+        return labels._replace(names_of_ids=tuple((str(n), x) for n, x in enumerate(declared)))
     for other in others:  # such as class_name beside label
         if other != number and (not table.headings or _headed_label(table, [other])):
             pairs = _pairs(cells, table.column(other))
