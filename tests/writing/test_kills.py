@@ -1,6 +1,8 @@
 """SIGKILL of a writer or of the service, at many points of a write."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from threading import Timer, main_thread
 
 import numpy as np
 import pytest
@@ -146,8 +148,8 @@ def test_one_interrupt_ends_a_write_whose_service_is_gone(tmp_path):
     def rows():
         yield from [{"z": np.zeros(1 << 20)}] * 2
         service.kill()
-        yield {"z": np.zeros(1 << 20)}
-        raise KeyboardInterrupt
+        Timer(0.5, signal.pthread_kill, (main_thread().ident, signal.SIGINT)).start()
+        yield from [{"z": np.zeros(1 << 20)}] * 3
 
     with ServiceProcess(tmp_path) as service, pytest.raises(KeyboardInterrupt):
         batchwell.Client(service.url, retry_for=3600).create("rows", rows())
