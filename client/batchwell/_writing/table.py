@@ -1,7 +1,6 @@
 """Gives the items of one split their columns, and holds later items to the first one's."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from batchwell._core.protocol.writes import ColumnSpec
@@ -36,7 +35,7 @@ class Table:
         self._kinds, self._variants = {}, set()
         self.specs: dict[str, ColumnSpec] = {}  # filled in by the first row
         for given, name in self.names.items():
-            with self._blaming(name, None):
+            try:
                 kind = kinds.get(given) or kinds.get(name) or values.kind_of(name, first[given])
                 if not may_hold(name, kind):
                     raise InvalidInput(f"it cannot be of the kind {kind}: give it another name")
@@ -44,6 +43,8 @@ class Table:
                     if kind not in ("array", "text"):
                         raise InvalidInput(f"only arrays and text have variants, and no {kind}")
                     self._variants.add(name)
+            except (InvalidInput, TooLarge) as error:
+                raise self._blamed(error, name, None) from None
             self._kinds[name] = kind
 
     def row(self, number: int, item: Mapping[Any, Any]) -> Row:
@@ -53,8 +54,8 @@ class Table:
                 f"{list(self.names)!s:.200}: give all the same"
             )
         row = {}
-        for given, name in self.names.items():
-            with self._blaming(name, number):
+        try:
+            for given, name in self.names.items():
                 row[name], dtype = values.as_row(kind := self._kinds[name], item[given])
                 if name not in self.specs:
                     flags = {"variants": name in self._variants, "from_views": self._from_views}
@@ -65,15 +66,13 @@ class Table:
                         f"it is {dtype} {row[name].shape}, and the first is {spec}: give all one "
                         "shape and dtype"
                     )
+        except (InvalidInput, TooLarge) as error:
+            raise self._blamed(error, name, number) from None
         return row
 
     def differ(self, ours: Row, theirs: Row) -> bool:
         return any(values.differ(spec, ours[n], theirs[n]) for n, spec in self.specs.items())
 
-    @contextmanager
-    def _blaming(self, column: str, number: int | None) -> Iterator[None]:
-        try:
-            yield
-        except (InvalidInput, TooLarge) as error:
-            sample = "the first sample" if number is None else f"sample {number}"
-            raise type(error)(f"{column} in {sample} of {self.split}: {error}") from None
+    def _blamed(self, error: Exception, column: str, number: int | None) -> Exception:
+        sample = "the first sample" if number is None else f"sample {number}"
+        return type(error)(f"{column} in {sample} of {self.split}: {error}")

@@ -28,7 +28,7 @@ from batchwell.errors import BatchwellError, TooLarge, Unauthorized
 
 Answer = TypeVar("Answer")
 
-_PART_BYTES, _PART_ROWS = 4 << 20, 8192
+_PART_BYTES, _PART_ROWS = 16 << 20, 8192
 _PART_SECONDS = 1.0  # the most work that a kill loses, beside the part that is on its way
 
 
@@ -95,19 +95,22 @@ class Upload:
         stored[: 8 * len(bits)] = np.unpackbits(bits)[:count]
         return stored
 
-    def send(self, table: Table, rows: Mapping[int, Row]) -> Receipt:
+    def send(self, table: Table, rows: Mapping[int, Row], packed: bytes | None = None) -> Receipt:
+        try:
+            return self._writes.ask("rows", packed or self._pack(table, rows))
+        except TooLarge:  # perhaps only for this service's limit on a body
+            if not (half := len(numbers := sorted(rows)) // 2):
+                raise
+        self.send(table, {number: rows[number] for number in numbers[:half]})
+        return self.send(table, {number: rows[number] for number in numbers[half:]})
+
+    def _pack(self, table: Table, rows: Mapping[int, Row]) -> bytes:
         about = About(
             split=table.split, specs=table.specs, call=self.call, has_rechecked=self.has_rechecked
         )
         numbers = sorted(rows)
         columns = {name: [rows[number][name] for number in numbers] for name in table.specs}
-        try:
-            return self._writes.ask("rows", parts.pack(Part(about, np.array(numbers), columns)))
-        except TooLarge:  # perhaps only for this service's limit on a body
-            if not (half := len(numbers) // 2):
-                raise
-        self.send(table, {number: rows[number] for number in numbers[:half]})
-        return self.send(table, {number: rows[number] for number in numbers[half:]})
+        return parts.pack(Part(about, np.array(numbers), columns))
 
     def send_all(self, table: Table, rows: Iterable[tuple[int, Row]]) -> int:
         """Return how many there were. If making a row fails, those before it are still stored."""
@@ -115,9 +118,11 @@ class Upload:
             sending, count = None, 0
             try:
                 for part in _in_parts(rows):
+                    packed = self._pack(table, part)  # while the last one is on its way
                     if sending:
                         sending.result()
-                    sending, count = thread.submit(self.send, table, part), count + len(part)
+                    sending = thread.submit(self.send, table, part, packed)
+                    count += len(part)
                 if sending:
                     sending.result()
             except KeyboardInterrupt:

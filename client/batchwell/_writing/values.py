@@ -16,6 +16,7 @@ from batchwell._core.tensors import is_tensor
 from batchwell.errors import InvalidInput, TooLarge
 
 KINDS = "image", "mask", "class", "array", "text"
+_NUMPY_NAMES = {each[1]: name for name, each in DTYPES.items() if not numpy_lacks(name)}
 WITHOUT_THE_TRANSFORM = (
     "Give the dataset without its transform (transform=None), and give that to the loader, which "
     "applies it anew in each epoch"
@@ -72,6 +73,9 @@ def row_bytes(row: Any) -> int:
 
 def as_array(value: Any) -> tuple[NDArray, str]:
     """Return a copy of some numbers' bits, and their dtype by torch's name."""
+    if type(value) is np.ndarray and value.size and (name := _NUMPY_NAMES.get(value.dtype)):
+        _check_size(value.nbytes)
+        return value.copy(), name  # the usual case, in a fifth of the time
     dtype = ""
     if isinstance(value, list | tuple) and value and is_tensor(value[0]):
         value = _stacked(value)
@@ -121,6 +125,8 @@ def _texts(value: Any) -> list[str]:
 
 
 def _class_id(value: Any) -> NDArray:
+    if type(value) is int and -1 <= value < 1 << 62:
+        return np.array(value, np.int64)
     number, dtype = as_array(value)
     if number.ndim or "int" not in dtype or not -1 <= int(number) < 1 << 62:
         raise InvalidInput(f"it is {value!r:.60}: give a class id from 0, or -1 for none")

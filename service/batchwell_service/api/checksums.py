@@ -27,7 +27,7 @@ def check_request(scope: Scope, headers: Headers) -> None:
             raise DamagedRequest("method or URL")
 
 
-def check_body(headers: Headers, body: bytes) -> None:
+def check_body(headers: Headers, body: bytes | memoryview) -> None:
     if (given := headers.get(CHECKSUM_HEADER)) is not None and not checksums.fits_body(given, body):
         raise DamagedRequest("body")
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from batchwell.errors import InvalidInput
 
@@ -66,3 +67,12 @@ def advise_reading(descriptor: int, starts: Iterable[int], lengths: Iterable[int
     if hasattr(os, "posix_fadvise"):  # macOS lacks it
         for start, length in zip(starts, lengths, strict=False):
             os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_WILLNEED)
+
+
+def forget(file: BinaryIO, stop: int) -> None:
+    """Give up the page cache that a file's start has, so that a pass reuses the same few pages.
+
+    Trainers keep theirs. On a virtual machine, fresh pages also cost five times the disk's time.
+    """
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), 0, stop, os.POSIX_FADV_DONTNEED)

@@ -3,7 +3,7 @@
 import math
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from batchwell._core.arrays import NDArray
 from batchwell_service.store.checksums import BLOCK_BYTES, BlockSums
 from batchwell_service.store.manifest import FileEntry
 
-_CHUNK_BYTES = 1 << 20
 _MAGIC = b"\x93NUMPY\x01\x00"
 
 
@@ -43,8 +42,11 @@ class GrowingArray:
         else:
             self._write(data)
 
-    def take(self, other: Path, count: int, pause: Callable[[], None]) -> None:
-        """Become a second name for a file that has all the items, or else a copy of it."""
+    def take(self, other: Path, count: int, content: Iterable[Any]) -> None:
+        """Become a second name for a file that has all the items, or else a copy of it.
+
+        `content` gives their bytes, for the checksums.
+        """
         assert self.path
         self.path.unlink()
         other.chmod(other.stat().st_mode | 0o200)  # an earlier try may have protected it
@@ -53,14 +55,11 @@ class GrowingArray:
         except OSError:
             shutil.copyfile(other, self.path)
         nbytes = count * math.prod(self._item_shape) * self._dtype.itemsize
-        self.count, chunk = count, memoryview(bytearray(_CHUNK_BYTES))
-        with self.path.open("r+b") as file:
-            if os.fstat(file.fileno()).st_size > self._header_bytes + nbytes:
-                file.truncate(self._header_bytes + nbytes)
-            file.seek(self._header_bytes)
-            while length := file.readinto(chunk):
-                pause()
-                self.sums.add(chunk[:length])
+        if self.path.stat().st_size > self._header_bytes + nbytes:
+            os.truncate(self.path, self._header_bytes + nbytes)
+        self.count = count
+        for chunk in content:
+            self.sums.add(chunk)
 
     def regroup(self, item_shape: tuple[int, ...]) -> None:
         """Declare a flat array to be items of this shape."""

@@ -124,8 +124,8 @@ def _write(
             report(done := done + len(some), total)
         for name, spec in ((n, s) for n, s in stored.specs.items() if s.kind == "array"):
             kind = array_kind(spec.dtype, spec.shape, spec.variants, from_views=spec.from_views)
-            path = draft.array_path(split, stored.specs, name)
-            writer.column(split, name, ArrayWriter).take(path, kind, stored.count, take_turns)
+            path, content = draft.array_path(split, stored.specs, name), draft.array(split, name)
+            writer.column(split, name, ArrayWriter).take(path, kind, stored.count, content)
         writer.put_in_order(split, list(stored.specs))
 
 

@@ -40,6 +40,14 @@ def check_part(part: Part, call: Call) -> int:
         if spec.kind == "array":
             _check_array(f"{about.split}'s {name}", spec, part.columns[name])
             continue
+        if spec.kind == "class":
+            ids = part.columns[name]
+            for at in np.flatnonzero((ids < -1) | (ids >= MAX_CLASSES))[:1]:
+                raise InvalidInput(
+                    f"{sample_name(about.split, name, part.numbers[at])} is {ids[at]}: give a "
+                    f"class id below {MAX_CLASSES:,}, or -1"
+                )
+            continue
         for number, row in zip(part.numbers.tolist(), part.columns[name], strict=True):
             take_turns()
             most = max(most, _check_row(sample_name(about.split, name, number), spec.kind, row))
@@ -68,8 +76,6 @@ def _check_row(where: str, kind: str, row: object) -> int:
             raise TooLarge(f"{where} must be one or more texts of up to 1 MiB")
         return 0
     array = np.asarray(row)
-    if kind == "class" and not -1 <= array < MAX_CLASSES:
-        raise InvalidInput(f"{where} is {array}: give a class id below {MAX_CLASSES:,}, or -1")
     if not array.size or (kind == "image" and len(array) not in (1, 3)):
         raise InvalidInput(f"{where} has the shape {array.shape}, which no {kind} has")
     if np.prod(array.shape[-2:]) > MAX_IMAGE_PIXELS:

@@ -7,8 +7,10 @@ An array is written once: its file becomes the version's. The log has only its r
 A part counts once it is whole in the log, and its arrays are synced before that.
 """
 
+import math
 import mmap
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,10 +25,13 @@ from batchwell._core.protocol import parts, wire
 from batchwell._core.protocol.parts import Part
 from batchwell._core.protocol.writes import About, ColumnSpec
 from batchwell.errors import InvalidInput, ProtocolError
+from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.store.columns.array import array_kind, row_shape
+from batchwell_service.store.files import forget
 from batchwell_service.store.growing import header_bytes
 
 _LOG = "parts.log"
+_CHUNK_BYTES = 1 << 20
 
 
 class SplitRows:
@@ -60,6 +65,7 @@ class Draft:
         self.splits: dict[str, SplitRows] = {}
         self.most_pixels = 0  # of any file in it
         self._ends = [0]  # of each part in the log
+        self._placed: list[tuple[int, dict[str, int]]] = [(0, {})]  # its last number, and checksums
 
     @property
     def log_bytes(self) -> int:
@@ -112,7 +118,7 @@ class Draft:
         return self.folder / f"{split}.{list(specs).index(name)}.npy"
 
     def rows(self, split: str, chunk: int = 4096) -> Iterator[dict[str, Any]]:
-        """Yield each row in order, without its arrays, once its whole part has been checked."""
+        """Yield each row in order, without its arrays, once its part has been checked."""
         stored, opened = self.splits[split], dict[int, tuple[Part, int]]()
         for first in range(0, stored.count, chunk):
             numbers = np.arange(first, min(first + chunk, stored.count))
@@ -122,10 +128,33 @@ class Draft:
                     opened[place] = part, at + 1
                 yield {name: column[at] for name, column in part.columns.items()}
 
+    def array(self, split: str, name: str) -> Iterator[memoryview]:
+        """Yield an array's bytes in order, in one buffer. Each part is checked at its last row."""
+        stored, found = self.splits[split], defaultdict[int, Any](xxhash.xxh3_64)
+        spec = stored.specs[name]
+        nbytes = math.prod(spec.shape) * DTYPES[spec.dtype][1].itemsize
+        buffer = np.empty((max(1, _CHUNK_BYTES // max(nbytes, 64)), nbytes), np.uint8)
+        with self.array_path(split, stored.specs, name).open("rb") as file:
+            file.seek(_header_bytes(spec))
+            for first in range(0, stored.count, len(buffer)):
+                take_turns()
+                rows = buffer[: stored.count - first]
+                if file.readinto(rows.data) < rows.nbytes:
+                    raise _damaged()
+                forget(file, file.tell())
+                places = stored.part_of(np.arange(first, first + len(rows)))
+                for place in np.unique(places).tolist():
+                    found[place].update(rows[places == place].data)
+                    last, checksums = self._placed[place]
+                    if last < first + len(rows) and found.pop(place).intdigest() != checksums[name]:
+                        raise _damaged()
+                yield rows.reshape(-1).data
+
     def _note(self, about: About, numbers: NDArray, end: int) -> None:
         self.splits.setdefault(about.split, SplitRows(about.specs)).note(numbers, len(self._ends))
         self.most_pixels = max(self.most_pixels, about.most_pixels)
         self._ends.append(end)
+        self._placed.append((int(numbers[-1]), about.placed))
 
     def _place(self, about: About, name: str, numbers: NDArray, values: NDArray) -> None:
         is_new = not (path := self.array_path(about.split, about.specs, name)).exists()
@@ -137,6 +166,8 @@ class Draft:
                 while len(data):
                     data = data[file.write(data) :]
             os.fsync(file.fileno())
+            if numbers[-1] - numbers[0] < len(numbers):  # or other ranks' rows share its pages
+                forget(file, file.tell())
         if is_new:
             sync(self.folder)
 
@@ -144,27 +175,21 @@ class Draft:
         with self._log.open("rb") as log:
             document = _mapped(log, self._ends[place - 1] + wire.LENGTH_BYTES, self._ends[place])
         try:
-            part = parts.unpack(document)
+            return parts.unpack(document)
         except InvalidInput:
             raise _damaged() from None
-        for name, checksum in part.about.placed.items():
-            spec, found = part.about.specs[name], xxhash.xxh3_64()
-            nbytes = int(np.prod(spec.shape)) * DTYPES[spec.dtype][1].itemsize
-            with self.array_path(part.about.split, part.about.specs, name).open("rb") as file:
-                for start, rows in _runs(spec, part.numbers, nbytes):
-                    file.seek(start)
-                    found.update(file.read((rows.stop - rows.start) * nbytes))
-            if found.intdigest() != checksum:
-                raise _damaged()
-        return part
 
 
 def _runs(spec: ColumnSpec, numbers: NDArray, row_bytes: int) -> Iterator[tuple[int, slice]]:
     """Yield where in an array's file each run of neighbouring rows starts, and which rows it is."""
-    header = header_bytes(row_shape(array_kind(spec.dtype, spec.shape, spec.variants)))
+    header = _header_bytes(spec)
     starts = [0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist()]
     for start, stop in zip(starts, [*starts[1:], len(numbers)], strict=True):
         yield header + int(numbers[start]) * row_bytes, slice(start, stop)
+
+
+def _header_bytes(spec: ColumnSpec) -> int:
+    return header_bytes(row_shape(array_kind(spec.dtype, spec.shape, spec.variants)))
 
 
 def _mapped(file: BinaryIO, start: int, end: int) -> NDArray:

@@ -2,7 +2,6 @@
 
 from typing import Any, TypeVar
 
-import numpy as np
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ValidationError
 
@@ -10,7 +9,7 @@ from batchwell._core.messages import explain
 from batchwell._core.protocol import parts
 from batchwell._core.protocol.writes import Call, Commit, Receipt
 from batchwell.errors import InvalidInput
-from batchwell_service.api.admission.uploads import read_body
+from batchwell_service.api.admission.uploads import read_body, read_document
 from batchwell_service.api.query import BINARY, Query
 from batchwell_service.api.routes.batches import OCTETS
 from batchwell_service.api.service import Service, admitted
@@ -65,10 +64,10 @@ async def rows(name: str, request: Request) -> Receipt:
     """Store some rows, where nobody sees them yet. Those that are there already are kept."""
     service, name = _admit(request, name)
     _, lease, work = admitted(request)
-    body = await read_body(request, lease, service.settings)
-    values = await service.check(parts.count_values, document := np.frombuffer(body, np.uint8))
+    body = await read_document(request, lease, service.settings)
+    values = await service.check(parts.count_values, body)
     await lease.reserve(len(body) + values * _ROW_BYTES, for_pictures=True)
-    part = await work.start(parts.unpack, document)
+    part = await work.start(parts.unpack, body)
     if not (call := part.about.call):
         raise InvalidInput("a part must name its call")
     if pixels := await work.start(checks.check_part, part, call):

@@ -1,7 +1,7 @@
 """Writes a column of numbers. It is read as a `FixedColumn`, with any variants on its axis 1."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -75,9 +75,9 @@ class ArrayWriter(ColumnWriter):
         self.files["values"].append(rows.reshape(-1, *self._row_shape))
         self.count += len(rows)
 
-    def take(self, path: Path, kind: Array, count: int, pause: Callable[[], None]) -> None:
+    def take(self, path: Path, kind: Array, count: int, content: Iterable[Any]) -> None:
         """In place of `add`: take over a file that has all the rows, after room for a header."""
-        self._begin(kind).take(path, count, pause)
+        self._begin(kind).take(path, count, content)
         self.count = count
 
     def _begin(self, kind: Array) -> GrowingArray:
