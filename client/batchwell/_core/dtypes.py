@@ -17,7 +17,8 @@ DTYPES: dict[str, tuple[str, np.dtype[Any]]] = {
     "float8_e5m2": ("F8_E5M2", np.dtype("u1")),
     "float8_e5m2fnuz": ("F8_E5M2FNUZ", np.dtype("u1")),
 }
+_NOT_IN_NUMPY = {name for name, (_, held) in DTYPES.items() if held.name != name}
 
 
 def numpy_lacks(dtype: str) -> bool:
-    return dtype in DTYPES and DTYPES[dtype][1].name != dtype
+    return dtype in _NOT_IN_NUMPY

@@ -6,7 +6,7 @@ gets a score, and a row names an image if that one alone has the best. All is do
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
-from itertools import count, repeat
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -77,23 +77,31 @@ class _Paths:
         else:
             folded = pc.utf8_normalize(pc.utf8_lower(self.stems), "NFD")
         self.lengths = pc.binary_length(folded).to_numpy()
-        self.keys = pc.ascii_ltrim(folded, "0").to_numpy(zero_copy_only=False)
+        self.keys = pc.ascii_ltrim(folded, "0")
 
 
 class _Groups:
     """Images by a key that several may share."""
 
-    def __init__(self, keys: NDArray) -> None:
-        self.first_of: dict[str, int] = {}
-        firsts = map(self.first_of.setdefault, keys.tolist(), count())
-        self.firsts = np.fromiter(firsts, np.int64, len(keys))
-        self._members = np.argsort(self.firsts, kind="stable")
-        self._sizes = np.bincount(self.firsts, minlength=len(keys) + 1)  # the last is of no image
+    def __init__(self, keys: pa.Array) -> None:
+        encoded = pc.dictionary_encode(keys)
+        self._keys, groups = encoded.dictionary, encoded.indices.to_numpy()
+        self._members = np.argsort(groups, kind="stable")
+        self._sizes = np.bincount(groups, minlength=len(self._keys) + 1)  # the last is of no image
         self._starts = np.cumsum(self._sizes) - self._sizes
+        self.firsts = self._members[self._starts[groups]]
 
-    def pairs(self, keys: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    def find(self, keys: pa.Array) -> NDArray:
+        """Return each key's group, or -1. Arrow hashes its second argument anew in each call."""
+        if 2 * len(keys) > len(self._keys):
+            return np.asarray(pc.index_in(keys, self._keys).fill_null(-1))
+        wanted = np.flatnonzero(pc.is_in(self._keys, keys).to_numpy(zero_copy_only=False))
+        places = pc.index_in(keys, self._keys.take(wanted)).fill_null(-1)
+        return np.asarray(np.append(wanted, -1)[places.to_numpy()])
+
+    def pairs(self, keys: pa.Array) -> tuple[NDArray, NDArray, NDArray]:
         """Return the rows and images of all pairs, and each row's count. Too many give no pairs."""
-        groups = np.fromiter(map(self.first_of.get, keys.tolist(), repeat(-1)), np.int64, len(keys))
+        groups = self.find(keys)
         sizes = self._sizes[groups]
         taken = np.where(sizes > _MANY, 0, sizes)
         rows = np.repeat(np.arange(len(keys)), taken)
@@ -107,9 +115,9 @@ def _parts(folder: str) -> tuple[str, ...]:
     return tuple(part for part in composed(folder).lower().split("/")[::-1] if part.strip("."))
 
 
-def _with_folders(keys: NDArray, folders: Column, depth: int) -> NDArray:
-    tails = np.array(["/".join(_parts(each)[:depth]) + "/" for each in folders.values], object)
-    return np.asarray(tails[folders.codes] + keys)
+def _with_folders(keys: pa.Array, folders: Column, depth: int) -> pa.Array:
+    tails = _as_array("/".join(_parts(each)[:depth]) for each in folders.values)
+    return pc.binary_join_element_wise(tails.take(folders.codes), keys, "/")
 
 
 class ImageIndex:
@@ -127,8 +135,7 @@ class ImageIndex:
         """Return the cells that have the name of some image."""
         cells = list(set(cells) - {""})
         keys = _Paths(_as_array(cell.replace("\\", "/") for cell in cells)).keys
-        by_name = self._groups[0].first_of
-        return {cell for cell, key in zip(cells, keys, strict=True) if key in by_name}
+        return set(compress(cells, self._groups[0].find(keys) >= 0))
 
     def has_folders(self, path: str) -> bool:
         """Whether the source has each folder of a path whose name holds a space."""
@@ -184,7 +191,7 @@ class ImageIndex:
                 if depth not in self._groups:
                     keys = _with_folders(self._paths.keys, self.folders, depth)
                     self._groups[depth] = _Groups(keys)
-                keys = _with_folders(named.keys[asked], folders.take(asked), depth)
+                keys = _with_folders(named.keys.take(asked), folders.take(asked), depth)
                 more_rows, more_images, sizes = self._groups[depth].pairs(keys)
                 rows, images = np.append(rows, asked[more_rows]), np.append(images, more_images)
                 left = left[np.isin(left, asked[more_rows], invert=True, kind="table")]
