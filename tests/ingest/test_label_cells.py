@@ -83,8 +83,10 @@ def test_what_needs_no_flag(take_in, folder, save, columns, expected):
             "--distinct-classes",
             "a,x b,y a,y b,x",
         ),
+        ({"label": ["cat", "cat."] * 2}, "spelling", "--rename-class cat.=cat", "cat " * 4),
+        ({"label": ["ﬁsh", "fish"] * 2}, "spelling", "--rename-class ﬁsh=fish", "fish " * 4),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_doubt_and_its_way_out(settle, folder, save, columns, cause, way_out, classes):
     save(folder, "data", FOUR, **columns)
@@ -192,3 +194,9 @@ def test_a_shard_that_is_there_twice(take_in, folder):
     as_parquet(folder, "train-00001-of-00002-aaaa1111", FOUR)
     with pytest.raises(InvalidInput, match="one of 2 shards, and there are 3"):
         take_in(folder)
+
+
+def test_whole_numbers_among_measurements_are_not_taken_for_labels(settle, folder):
+    as_csv(folder, "labels", FOUR, score=[0.5, 1.5, 2.5, 0.1], count=[1, 0, 1, 0])
+    stored = settle(folder, "one of count", "--label-column count")
+    assert placed(stored, FOUR) == "train:1 train:0 train:1 train:0"

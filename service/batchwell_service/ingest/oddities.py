@@ -1,6 +1,7 @@
 """Doubts and notes about a result as a whole, in whatever layout it came."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -114,7 +115,8 @@ def _check_spellings(ids: Mapping[str, set[int]], names: Mapping[int, str]) -> N
         if (number := as_id(name)) is not None:
             spellings[str(number)].append(name)
         elif len(name) > 2:  # A and a may well be two letters
-            spellings[re.sub(r"[\s_-]+", " ", name.strip().casefold())].append(name)
+            folded = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".,;")
+            spellings[re.sub(r"[\s_-]+", " ", folded)].append(name)
     pairs = [(alike[:1], alike[1:]) for alike in spellings.values() if len(alike) > 1]
     # A class that only one split has, beside one that only the other has, may be the same.
     named = {

@@ -40,7 +40,7 @@ def fits_request(checksum: str, method: str, path: str, query: Pairs) -> bool:
     return checksum == _of_request(method, end_of_path, query, parts[2])
 
 
-def fits_body(checksum: str, body: bytes) -> bool:
+def fits_body(checksum: str, body: bytes | memoryview) -> bool:
     return f"-{xxhash.xxh3_64_hexdigest(body)}-" in checksum
 
 

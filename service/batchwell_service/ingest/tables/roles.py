@@ -168,7 +168,9 @@ def find_labels(file: str, table: Table, others: list[int], flags: Flags) -> Lab
         return one_hot
     else:
         candidates = said or [n for n in others if _could_be_labels(table, n)]
-        is_said = is_named
+        # Of several measurements, one may happen to be whole numbers.
+        facts = [n for n in others if not headings.says_id(table.heading(n))]
+        is_said = is_named and not (len(facts) > 1 and _may_be_counts(table, candidates))
         # Beside captions, a column is a fact about the image unless its name hints at classes.
         if not (said or is_said or flags.labels) and any(map(is_prose, table.headings)):
             candidates = [n for n in candidates if hints_at_classes(table.heading(n))]
@@ -186,6 +188,11 @@ def find_labels(file: str, table: Table, others: list[int], flags: Flags) -> Lab
     tags = tuple(n for n in candidates if headings.plain(table.heading(n)) in ("tag", "tags"))
     candidates_named = frozenset(names if table.headings else ())
     return Labels(doubt=doubt, candidates=candidates_named, numbers=tags[:1])
+
+
+def _may_be_counts(table: Table, numbers: list[int]) -> bool:
+    unhinted = (n for n in numbers if not hints_at_classes(table.heading(n)))
+    return any(all(map(_is_number, _sample(table, n))) for n in unhinted)
 
 
 def _is_target(table: Table, number: int) -> bool:
