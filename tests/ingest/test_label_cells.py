@@ -85,8 +85,14 @@ def test_what_needs_no_flag(take_in, folder, save, columns, expected):
         ),
         ({"label": ["cat", "cat."] * 2}, "spelling", "--rename-class cat.=cat", "cat " * 4),
         ({"label": ["ﬁsh", "fish"] * 2}, "spelling", "--rename-class ﬁsh=fish", "fish " * 4),
+        (
+            {"label": [*"abab"], "stage": ["tr", "te"] * 2},
+            "column stage",
+            "--split train",
+            "a b " * 2,
+        ),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_doubt_and_its_way_out(settle, folder, save, columns, cause, way_out, classes):
     save(folder, "data", FOUR, **columns)

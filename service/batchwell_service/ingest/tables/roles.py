@@ -137,9 +137,25 @@ def splits_in(table: Table, number: int, otherwise: str) -> Column:
 
 def unread_splits(table: Table, others: list[int], labels: Labels) -> list[int]:
     """Return the columns that are about splits and do not name them. `test_loss` is not."""
-    about = {n for n in others if headings.is_about_splits(table.heading(n))} - {*labels.numbers}
+    about = {n for n in others if headings.is_about_splits(table.heading(n))}
+    about |= {n for n in others if _are_short_for_splits(_sample(table, n))}
+    about -= {*labels.numbers}
     has_few = {n for n in about if len(_sample(table, n)) <= _MOST_SPLITS}
     return [n for n in sorted(about) if n in has_few or headings.says_split(table.heading(n))]
+
+
+def _are_short_for_splits(cells: list[str]) -> bool:
+    short = {cell.lower() for cell in cells}
+    return bool(short & {"tr", "trn"}) and short <= {
+        "tr",
+        "trn",
+        "te",
+        "ts",
+        "tst",
+        "va",
+        "vl",
+        "val",
+    }
 
 
 def _by_name(table: Table, number: int) -> Column:
