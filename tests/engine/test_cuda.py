@@ -78,8 +78,8 @@ def test_the_least_recently_used_split_leaves_unless_it_is_in_use(
     gpu = triton_engine(device, 2000, in_use_seconds)
     for number in (0, 1, 0, 2):
         assert_same(make_batch(gpu, DATASETS[number]), make_batch(engine, DATASETS[number]))
-    held = [key for key, _ in gpu.backend.resident._entries]
-    assert held == [DATASETS[number].key for number in kept]
+    held = list(gpu.backend.resident._entries)
+    assert held == [DATASETS[number].split("train").column("image").key for number in kept]
 
 
 @on_each_device

@@ -12,11 +12,11 @@ from batchwell_service.ingest.arrays.names import (
     split_named_by,
     words_in,
 )
+from batchwell_service.ingest.source.classes import which_column
 from batchwell_service.ingest.source.flags import Flags
 from batchwell_service.ingest.source.headings import could_name_labels, is_about_splits
 from batchwell_service.ingest.source.split_names import split_named
 from batchwell_service.ingest.source.unused_files import first_few
-from batchwell_service.ingest.tables.roles import which_column
 
 
 def by_role(

@@ -90,3 +90,10 @@ def renumbering(own: Sequence[str], target: Sequence[str], whose: str) -> NDArra
     if twice := [name for n, name in enumerate(target) if ids[name] != n and name in own]:
         raise InvalidInput(f"{whose} has two classes named {twice[0]}: give each a name of its own")
     return np.array([*(ids[name] for name in own), -1])
+
+
+def which_column(file: str, names: Sequence[str]) -> str:
+    return (
+        f"{file} may have labels, and nothing says in which column: --label-column takes one of "
+        f"{first_few(names, 8)}. If it has none, {TAKE_THE_IMAGES_ALONE}"
+    )

@@ -15,6 +15,7 @@ from batchwell_service.ingest.source.classes import (
     are_sentences,
     as_id,
     is_several_labels,
+    which_column,
 )
 from batchwell_service.ingest.source.flags import Flags
 from batchwell_service.ingest.source.split_names import (
@@ -73,13 +74,6 @@ def is_other_text(heading: str) -> bool:
     """Whether text under a heading can give no labels or splits, as captions and hashes cannot."""
     may = headings.could_name_labels(heading) or headings.is_about_splits(heading)
     return is_prose(heading) or not (may or headings.says_id(heading) or "tag" in heading.lower())
-
-
-def which_column(file: str, names: Sequence[str]) -> str:
-    return (
-        f"{file} may have labels, and nothing says in which column: --label-column takes one of "
-        f"{first_few(names, 8)}. If it has none, {TAKE_THE_IMAGES_ALONE}"
-    )
 
 
 def _are_measurements(cells: Collection[str]) -> bool:
