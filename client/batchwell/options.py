@@ -36,6 +36,8 @@ class MemberOptions(TypedDict, total=False):
     split: str
     holdout: int
     classes: Sequence[int | str] | None
+    per_class: int | None
+    subset_seed: int
     limit: int | None
     indices: Any  # a list, an array or a tensor
     fingerprint: str | None
@@ -77,6 +79,7 @@ class LoaderOptions(SampleOptions, total=False):
     pad_last: bool
     weights: Any  # a list, an array, a tensor or "balanced"
     epoch_size: int | None
+    repeats: int
     endless: bool
     advance: bool | None
     distributed: bool | None

@@ -66,7 +66,7 @@ def ask(http, route="plan", dataset="tiny", **query):
         ({"ops": "RandomErasing(value=0.5)", "dtype": "uint8"}, "needs a level from 0 to 255"),
         ({"ops": "RandomErasing(value=1e6)", "dtype": "float16"}, "not finite in dtype=float16"),
         ({"ops": "Pad(1)", "size": 4}, "size=4 and ops"),
-        ({"recipe": "imagenet", "size": 4}, "size=4 and ops (a preset's too)"),
+        ({"recipe": "imagenet", "size": 4, "ops": "Pad(1)"}, "size=4 and ops"),
         ({"ops": "Grayscale()", "normalize": "dataset"}, "one after ops: give mean and std"),
         ({"ops": "Grayscale()", "recipe": "imagenet"}, "1 channel(s) after ops"),
     ],
@@ -157,6 +157,11 @@ def test_plan_gives_one_spelling(http, canonical, others):
         ({"recipe": "dit", "flip": False}, "AdmCrop(256)"),
         ({"recipe": "dit", "ops": "Pad(1)"}, "Pad(1)"),
         ({"recipe": "dit", "ops": "none", "size": 4}, None),
+        ({"recipe": "dit", "size": 512}, "AdmCrop(512), RandomHorizontalFlip()"),
+        ({"recipe": "dit", "size": 4, "split": "test"}, "AdmCrop(4)"),
+        ({"recipe": "dit", "size": "none", "flip": False}, "AdmCrop(256)"),
+        ({"recipe": "imagenet", "size": 176}, "RandomResizedCrop(176), RandomHorizontalFlip()"),
+        ({"recipe": "imagenet", "size": 384, "split": "test"}, "Resize(438), CenterCrop(384)"),
     ],
 )
 def test_a_preset_chooses_its_ops(http, query, ops):

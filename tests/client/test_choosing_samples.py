@@ -42,6 +42,9 @@ OPTIONS = {
         "endless": True,
         "views": 2,
     },
+    "per_class": {"per_class": 1, "subset_seed": 2},
+    "repeats": {"repeats": 4, "limit": 10, "gaussian": 0.1},
+    "endless repeats": {"repeats": 2, "indices": LIST[:7], "endless": True},
 }
 every_option = pytest.mark.parametrize("option", OPTIONS)
 
@@ -257,6 +260,9 @@ def test_advance_says_whether_a_pass_is_the_next_epoch(client):
         ({}, {"weights": "balanced"}, "weights="),
         ({}, {"endless": True}, "endless="),
         ({}, {"view": 1}, "view="),
+        ({}, {"repeats": 3}, "repeats="),
+        ({"per_class": 1}, {"per_class": 2}, "per_class="),
+        ({"per_class": 1}, {"subset_seed": 1}, "subset_seed="),
         ({"views": 2, "flip": True}, {"views": 3}, "views="),
     ],
 )
@@ -285,6 +291,11 @@ def test_a_state_compares_what_chooses_the_samples(client, saved, change, cause)
         ({"indices": [1], "limit": 1}, "indices and limit exclude"),
         ({"indices": [1], "classes": [1]}, "indices and classes exclude"),
         ({"indices": [1], "holdout": 1}, "indices and holdout exclude"),
+        ({"indices": [1], "per_class": 1}, "indices and per_class exclude"),
+        ({"per_class": 3}, "per_class=3: train has 2 of class 3; give fewer"),
+        ({"per_class": 1, "split": "holdout", "holdout": 4}, "holdout has 0 of class"),
+        ({"subset_seed": 1}, "give per_class too"),
+        ({"repeats": 0}, "repeats=0"),
         ({"epoch_size": 5}, "give weights too"),
         ({"weights": "balanced", "shuffle": False}, "exclude shuffle=false"),
         ({"endless": True, "drop_last": True}, "endless and drop_last"),
@@ -306,6 +317,9 @@ def test_what_has_no_meaning_is_refused_by_name(client, options, cause):
 def test_more_refusals(client, http):
     with pytest.raises(batchwell.InvalidInput, match="unlabelled"):
         client.loader("unlabelled", weights="balanced")
+    with pytest.raises(batchwell.InvalidInput, match="has no labels"):
+        client.loader("unlabelled", per_class=1)
+    assert "exclude" in http.get("/datasets/tiny/batch?positions=1&repeats=2").text
     with pytest.raises(batchwell.TooLarge, match="10,000,000"):
         client.loader("tiny", indices=range(10**12))
     assert http.get(f"/datasets/tiny/batch?indices_hash={'1' * 64}").status_code == 428
@@ -358,6 +372,28 @@ def test_labels_of_a_selection(client, stored):
         client.labels("tiny", split="holdout", holdout=5)["indices"].tolist()
         == held_out.indices.tolist()
     )
+
+
+def test_per_class_is_the_same_for_labels_loaders_and_datasets_at_any_seed(client):
+    options = {"per_class": 2, "subset_seed": 7}
+    wanted = spec.per_class([n % 10 for n in range(40)], range(40), 2, 7)
+    assert client.labels("grey", **options)["indices"].tolist() == wanted
+    assert client.dataset("grey", **options).indices == wanted
+    for seed in (0, 1):
+        (batch,) = loader = client.loader("grey", **options, seed=seed)
+        assert sorted(batch.indices.tolist()) == loader.dataset.indices == wanted
+
+
+def test_repeats_gives_each_rank_a_copy_of_its_own(client):
+    options = {**BASE, "gaussian": 0.1, "batch_size": 23}
+    (plain,) = client.loader("tiny", **options)
+    ranks = [client.loader("tiny", **options, repeats=3, rank=n, world_size=3) for n in range(3)]
+    copies = [samples(batch) for (batch,) in ranks]
+    for found, count in zip(copies, (8, 8, 7), strict=True):
+        assert [index for index, _ in found] == plain.indices[:count].tolist()
+    assert len({digest for found in copies for _, digest in found}) == 23
+    assert [label for _, label in ranks[0].dataset] == [n % 10 for n in range(23)]
+    assert digests(client.loader("tiny", **options, repeats=1)) == digests([plain])
 
 
 @pytest.fixture

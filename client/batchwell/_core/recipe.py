@@ -45,7 +45,7 @@ class Recipe(Parameters):
     """The steps from stored levels to model inputs, in the order in which they run."""
 
     size: Annotated[int, Field(ge=1, le=2**15)] | None = Field(default=None, examples=[12])
-    """Resize the short side to this, as Pillow's bilinear filter does."""
+    """Resize the short side to this, by Pillow's bilinear filter, or scale a preset's crops."""
     ops: str | None = Field(default=None, examples=["CenterCrop(17), RandomErasing(1, value=1)"])
     """torchvision's operations as text, such as RandomCrop(32, 4), RandomHorizontalFlip()."""
     flip: Annotated[bool, Augmentation()] = False
@@ -102,7 +102,7 @@ class Recipe(Parameters):
                 raise ValueError(f"{first} and {second} exclude each other: give only one")
         if self.size and self.ops:
             raise ValueError(
-                f"size={self.size} and ops (a preset's too) exclude each other: give ops alone, "
+                f"size={self.size} and ops exclude each other: give ops alone, "
                 f"with Resize({self.size}) in them"
             )
         if self.low >= self.high:

@@ -44,6 +44,7 @@ _SHARED_BYTES = 1 << 16
 _NO_ORDER = {
     **dict.fromkeys(("weights", "weights_hash", "epoch_size")),
     **dict.fromkeys(("endless", "pad_last"), False),
+    "repeats": 1,
 }
 
 

@@ -1,5 +1,6 @@
 """The named recipes, and how one becomes literal for a dataset. A preset never changes."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,7 @@ PRESETS = {
     "dit": Recipe(ops="AdmCrop(256), RandomHorizontalFlip()", low=-1),
 }
 _OPS_WITHOUT_AUGMENT = {"imagenet": "Resize(256), CenterCrop(224)", "dit": "AdmCrop(256)"}
+_CROP_SIDES = {"imagenet": 224, "dit": 256}  # every number in their ops is a side, and scales
 
 # CIFAR-10's std here is the mean per-image std, not the pixels'. Published checkpoints need it.
 _CLASSIC = {
@@ -49,7 +51,11 @@ def resolve(
     `image` is the column that it is for. Without one, a job refuses whatever needs an image.
     """
     channels = dataset.manifest.channels_of(image or "")
-    recipe = _preset_for(preset, dataset, channels, augment, "flip" in fields).override(**fields)
+    recipe = _preset_for(preset, dataset, channels, augment, "flip" in fields)
+    if recipe.ops and "ops" not in fields and (size := Recipe(size=fields.get("size")).size):
+        ops = re.sub(r"\d+", lambda n: str(int(n[0]) * size // _CROP_SIDES[preset]), recipe.ops)
+        fields = {**fields, "size": None, "ops": ops}
+    recipe = recipe.override(**fields)
     if recipe.one_hot and not dataset.manifest.class_names:
         raise InvalidInput(f"one_hot=true: {dataset.name} has no labels; give one_hot=false")
     if not (image and channels):

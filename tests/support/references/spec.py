@@ -55,6 +55,17 @@ def permutation(count, purpose, seed, epoch, split="train"):
     return [walk(place) for place in range(count)]
 
 
+def per_class(labels, members, count, subset_seed, split="train"):
+    order = [i for i in permutation(len(labels), 11, subset_seed, 0, split) if i in members]
+    classes = {labels[i] for i in members} - {-1}
+    return sorted(i for c in classes for i in [i for i in order if labels[i] == c][:count])
+
+
+def repeated(order, repeats):
+    """Return each place's sample, and the index in its counter."""
+    return [(order[place // repeats], place) for place in range(len(order))]
+
+
 def augmented(image, recipe, *sample):
     """`sample` is the stored index, the seed, the epoch and the split."""
     _, height, width = image.shape

@@ -10,7 +10,8 @@ from batchwell._core.parameters import CommaList, Parameters
 
 MAX_POSITIONS = 512
 _ALSO_FOR_TRAINING = ("unlabeled", "unlabelled", "extra")
-MEMBER_FIELDS = ("split", "holdout", "classes", "limit", "indices_hash")  # which, in no order
+_FILTERS = ("holdout", "classes", "per_class", "limit")
+MEMBER_FIELDS = ("split", *_FILTERS, "subset_seed", "indices_hash")  # which, in no order
 
 Count = Annotated[int, Field(ge=0, lt=2**32)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**32)]
@@ -28,7 +29,7 @@ def _id_if_digits(value: Any) -> Any:
 ClassIdOrName = Annotated[Count | str, BeforeValidator(_id_if_digits)]
 
 _EXCLUSIONS = (
-    *itertools.product(["indices_hash"], ["holdout", "classes", "limit"]),
+    *itertools.product(["indices_hash"], _FILTERS),
     ("weights", "weights_hash"),
     *itertools.combinations(["endless", "drop_last", "pad_last"], 2),
     *itertools.product(["positions"], ["weights", "weights_hash", "endless", "pad_last"]),
@@ -48,16 +49,22 @@ class Selection(Parameters):
     """This many samples leave train and form holdout, whatever the seed."""
     classes: CommaList[ClassIdOrName] | None = None
     """Keep only these classes, by id or by name. Digits are always ids."""
+    per_class: PositiveCount | None = None
+    """Keep this many samples of each class, whatever the seed."""
+    subset_seed: int = Field(default=0, ge=0, lt=2**64)
+    """Chooses which samples per_class keeps."""
     limit: PositiveCount | None = None
-    """Keep the first N, in stored order, after holdout and classes."""
+    """Keep the first N, in stored order, after holdout, classes and per_class."""
     indices_hash: Hash | None = None
-    """Names a list of stored indices that was posted, to take in place of those three."""
+    """Names a list of stored indices that was posted, to take in place of those."""
     weights: Literal["balanced"] | None = None
     """Draw with replacement, and each class equally often."""
     weights_hash: Hash | None = None
     """Names a list that was posted, with a weight for each selected sample to be drawn by."""
     epoch_size: PositiveCount | None = None
     """With weights, the draws of an epoch. The default is the number of selected samples."""
+    repeats: PositiveCount = 1
+    """Give each sample this many times in a row, augmented anew. The epoch keeps its length."""
     endless: bool = False
     """Lay the epochs end to end, so that every step exists and is full."""
     shuffle: bool | None = None
@@ -114,6 +121,10 @@ class Selection(Parameters):
             if all(getattr(self, name) for name in pair):
                 first, second = (name.removesuffix("_hash") for name in pair)
                 raise ValueError(f"{first} and {second} exclude each other: give only one")
+        if self.subset_seed and not self.per_class:
+            raise ValueError("subset_seed chooses the samples of per_class: give per_class too")
+        if self.positions and self.repeats > 1:
+            raise ValueError("positions and repeats exclude each other: give only one")
         if self.epoch_size and not self.weighted:
             raise ValueError("epoch_size counts weighted draws: give weights too, or use limit")
         if self.weighted and self.shuffle is False:

@@ -36,8 +36,8 @@ export function drawSample(batch) {
   if (!dialog.open) dialog.showModal();
   if (!changed("sample", outcome)) return;
 
-  // With a list or weights a sample's draws go by its place in the epoch, and not by its index.
-  const byPlace = selection.weights || selection.weights_hash || selection.indices_hash;
+  // With a list, weights or repeats a sample's draws go by its place in the epoch, and not by its index.
+  const byPlace = selection.weights || selection.weights_hash || selection.indices_hash || selection.repeats > 1;
   const [own, ...others] = outcome.value ?? [];
   setText("sample-name", `${labelOf(batch, row)} #${index}`);
   setText("sample-status", outcome.loading ? "Loading…" : (outcome.error?.message ?? ""));

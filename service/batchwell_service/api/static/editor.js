@@ -4,7 +4,7 @@
 import { asPython, byId, changed, element, setText } from "./dom.js";
 import { go, state } from "./state.js";
 
-const SELECTION = ["split", "batch_size", "seed", "classes", "holdout", "limit", "shuffle", "augment", "variant"];
+const SELECTION = ["split", "batch_size", "seed", "classes", "holdout", "per_class", "subset_seed", "limit", "shuffle", "augment", "variant"];
 
 const controls = () => [...byId("editor").querySelectorAll("[name]")];
 const options = (values) => ["", ...new Set(values)].map((value) => element("option", { value }, value));
@@ -69,7 +69,7 @@ function buildFields({ openapi, presets, operations, recipeFields }) {
 /** Appends the chosen operation's example to the operations in force, a preset's included. */
 function addOperation({ operations, presets }, resolved) {
   const { ops, size, recipe } = state.query;
-  const before = ops ?? (size ? `Resize(${size})` : (resolved?.ops ?? presets[recipe]?.ops));
+  const before = ops ?? (size && !presets[recipe]?.ops ? `Resize(${size})` : (resolved?.ops ?? presets[recipe]?.ops));
   const list = [before !== "none" && before, operations[byId("operation").value].example];
   go({ ...state.query, size: "", ops: list.filter(Boolean).join(", ") });
 }

@@ -1,8 +1,8 @@
-"""Which stored samples a selection keeps: `holdout`, then `classes`, then `limit`."""
+"""Which stored samples a selection keeps: `holdout`, `classes`, `per_class`, then `limit`."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from difflib import get_close_matches
 
 import numpy as np
@@ -54,6 +54,12 @@ def class_ids(dataset: StoredVersion, classes: Sequence[int | str]) -> tuple[int
     return tuple(ids)
 
 
+def filter_key(split: Split, selection: Selection) -> Hashable:
+    """Return what decides which samples of a split are kept before `limit`."""
+    by_label = selection.classes, selection.per_class, selection.subset_seed
+    return selection.split, selection.holdout, any(by_label) and (split.labels_key, *by_label)
+
+
 def find_members(
     split: Split, selection: Selection, cache: ByteCache
 ) -> tuple[NDArray | None, int]:
@@ -72,12 +78,11 @@ def find_members(
             kept = held_out if selection.split == "holdout" else ~held_out
         if selection.classes:
             kept &= np.isin(split.labels, selection.classes)
-        return everything[kept]
+        return _per_class(split, selection, kept) if selection.per_class else everything[kept]
 
     members = None
-    if holdout or selection.classes:
-        by_class = selection.classes and (split.labels_key, selection.classes)
-        key = "members", stored, selection.split, holdout, by_class
+    if holdout or selection.classes or selection.per_class:
+        key = "members", stored, filter_key(split, selection)
         members = cache.get(key, 8 * stored + 36 * len(selection.classes or ()), build)
         if not len(members):
             raise InvalidInput(
@@ -85,3 +90,21 @@ def find_members(
             )
     count = stored if members is None else len(members)
     return members, min(count, selection.limit or count)
+
+
+def _per_class(split: Split, selection: Selection, kept: NDArray) -> NDArray:
+    """Take each class's first samples in one permutation, so that fewer are a subset of more."""
+    labels, wanted = split.labels, selection.per_class or 0
+    if not len(classes := np.unique(selection.classes or labels[labels >= 0])):
+        raise InvalidInput(f"per_class={wanted}: {selection.split} has no labels; give limit")
+    key = keys.EpochKey.of(selection.subset_seed, 0, split.name)
+    order = permute(np.arange(split.count), split.count, key, keys.SUBSET)
+    order = order[kept[order]]
+    order = order[labels[order].argsort(kind="stable")]
+    starts, stops = (labels[order].searchsorted(classes, side) for side in ("left", "right"))
+    if (counts := stops - starts).min() < wanted:
+        raise InvalidInput(
+            f"per_class={wanted}: {selection.split} has {counts.min()} of class "
+            f"{classes[counts.argmin()]}; give fewer, or leave that class out with classes="
+        )
+    return np.sort(order[starts[:, None] + np.arange(wanted)], axis=None)

@@ -12,7 +12,12 @@ from batchwell.errors import InvalidInput, NotFound
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.scheduler import parts_in_turns, take_turns
 from batchwell_service.engine.select.lists import Lists, find_list
-from batchwell_service.engine.select.members import class_ids, find_members, source_split
+from batchwell_service.engine.select.members import (
+    class_ids,
+    filter_key,
+    find_members,
+    source_split,
+)
 from batchwell_service.engine.select.permutation import permute
 from batchwell_service.engine.select.weights import draw, running_sum
 from batchwell_service.store.version import StoredVersion
@@ -60,13 +65,7 @@ class Sampler:
     def members_key(self) -> Hashable:
         """Equal for two samplers of a split if they select the same samples."""
         selection = self.selection
-        return (
-            selection.split,
-            selection.holdout,
-            selection.classes and (self.split.labels_key, selection.classes),
-            selection.indices_hash,
-            self.member_count,
-        )
+        return filter_key(self.split, selection), selection.indices_hash, self.member_count
 
     def selected(self) -> NDArray:
         """Return the stored indices of all the selection's samples."""
@@ -118,18 +117,17 @@ class Sampler:
             key, order_key = (
                 each._replace(epoch=selection.epoch + later) for each in (key, order_key)
             )
+        positions = places // selection.repeats
         if (running := self._running_weights) is not None:
-            positions = _in_turns(lambda some: draw(running, order_key, some), places)
+            positions = _in_turns(lambda some: draw(running, order_key, some), positions)
         elif selection.shuffle and not selection.positions:
-            places = positions = _in_turns(
-                lambda some: permute(some, self.samples, order_key, keys.ORDER), places
+            positions = _in_turns(
+                lambda some: permute(some, self.samples, order_key, keys.ORDER), positions
             )
-        else:
-            positions = places
         indices = positions if self._members is None else self._members[positions]
-        return Run(
-            rows, key, indices, places if selection.weighted or selection.indices_hash else indices
-        )
+        if selection.weighted or selection.repeats > 1:  # only its place tells a copy from another
+            return Run(rows, key, indices, places)
+        return Run(rows, key, indices, positions if selection.indices_hash else indices)
 
     def _find_members(self, posted: Lists, cache: ByteCache) -> tuple[NDArray | None, int]:
         if not (digest := self.selection.indices_hash):
