@@ -199,12 +199,14 @@ class Dataset(Served):
     def _fetch(self, views: Views, positions: tuple[int, ...]) -> list[Item]:
         self._holdout.note_reading()
         fields = {**_UNSHARDED, "positions": positions, "epoch": _random_epoch(views)}
+        selection = views.each[0].fetcher.plan.selection.model_copy(update=fields)
         try:
-            batch = views.join([self._fetch_view(view, fields) for view in views.each])
+            fetched = views.fetcher.fetch(self._replicas, selection)
         except TooLarge:  # these images happen to be large
             if not (half := len(positions) // 2):
                 raise
             return self._fetch(views, positions[:half]) + self._fetch(views, positions[half:])
+        batch = views.join(list(map(self._finished, views.each, fetched)))
         plan, by_view = views.each[0].fetcher.plan, views.names_by_view
 
         def rows_of(name: str) -> Any:
@@ -219,9 +221,8 @@ class Dataset(Served):
         whole = all(view.fetcher.wire != "ragged" and not view.local for view in views.each)
         return Items(items, batch.images) if whole and batch.columns[0] == IMAGE else list(items)
 
-    def _fetch_view(self, view: View, fields: dict[str, Any]) -> Batch:
-        selection = view.fetcher.plan.selection.model_copy(update=fields)
-        batch = view.destination.cpu_finisher.finish(view.fetcher.fetch(self._replicas, selection))
+    def _finished(self, view: View, arrays: Arrays) -> Batch:
+        batch = view.destination.cpu_finisher.finish(arrays)
         if local := view.local:
             for name in map(tensor_name, view.fetcher.plan.of_kind("image")):
                 setattr(batch, name, map(local, batch[name]))

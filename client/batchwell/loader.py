@@ -3,19 +3,21 @@
 import os
 import sys
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
+from functools import cached_property, partial
+from itertools import cycle
 from typing import Any
 
+from batchwell._core.arrays import Arrays
 from batchwell._core.protocol.selection import Selection
 from batchwell._datasets import new_dataset
 from batchwell._frameworks.attributes import REFUSED_BY_LOADER, REFUSED_BY_SAMPLER, check_assignment
 from batchwell._frameworks.callers import refuse_accelerate, refuse_lightning, refuse_worker
 from batchwell._http.pace import Pace
 from batchwell._http.prefetch import prefetch
+from batchwell._http.replicas import Replicas
 from batchwell._planning.planner import Planner
 from batchwell._planning.views import View, Views
 from batchwell._position.agreement import compare_pass, group_of, refuse_a_new_version
@@ -223,8 +225,8 @@ class Loader(Served):
         samples, position = self._plan.samples, start
         rest = sharded.model_copy(update=start._asdict())
         pid, steps_left = os.getpid(), rest.count_steps(samples)
-        with ExitStack() as stack:
-            views = [self._open_view(view, rest, stack) for view in self._views.each]
+        stream = partial(self._views.fetcher.stream, selection=rest, pace=self._pace)
+        with closing(self._delivered(stream, rest.seed)) as steps:
             while steps_left and os.getpid() == pid:
                 steps_left -= 1
                 offset = position.offset + sharded.global_batch_size
@@ -232,39 +234,36 @@ class Loader(Served):
                     position.epoch, offset if steps_left or rest.endless else samples
                 )
                 position = position.wrapped(samples) if rest.endless else position
-                yield self._views.join([next(batches) for batches in views]), position
+                yield self._views.join(next(steps)), position
         if steps_left:  # a forked child, which has no prefetch thread and must not read the socket
             yield from self._run(sharded, position)
 
     def _views_at(
-        self, batches: Iterable[Any], variants: Iterable[int]
-    ) -> Generator[tuple[Any, list[Batch]], None, None]:
-        """Yield each array of positions with its batch in each view and variant, in no pass."""
-        views, replicas = self._views.each, self._replicas.for_one_pass()
-        finishers = [view.destination.finisher(self._plan.selection.seed) for view in views]
+        self, batches: Iterable[Any], variants: Sequence[int]
+    ) -> Generator[list[Batch], None, None]:
+        """Yield the batch of each array of positions in each variant and view, in no pass."""
+        selection, fetcher = self._plan.selection, self._views.fetcher
 
-        ways = list(product(zip(views, finishers, strict=True), variants))
+        def fetch(replicas: Replicas) -> Generator[list[Arrays], None, None]:
+            for positions in batches:
+                updates = ({"positions": tuple(positions.tolist()), "variant": k} for k in variants)
+                asked = (selection.model_copy(update=each) for each in updates)
+                yield [arrays for each in asked for arrays in fetcher.fetch(replicas, each)]
 
-        def fetch(view: View, variant: int, positions: Any) -> Any:
-            update = {"positions": tuple(positions.tolist()), "variant": variant}
-            return view.fetcher.fetch(
-                replicas, view.fetcher.plan.selection.model_copy(update=update)
-            )
+        return self._delivered(fetch, selection.seed)
 
-        def fetched() -> Generator[tuple[Any, list[Any]], None, None]:
-            with closing(replicas):
-                for positions in batches:
-                    yield positions, [each.finish(fetch(v, k, positions)) for (v, each), k in ways]
+    def _delivered(
+        self, fetch: Callable[[Replicas], Generator[list[Arrays], None, None]], seed: int
+    ) -> Generator[list[Batch], None, None]:
+        """Yield the batches of all views, which one thread fetches and finishes ahead."""
+        finishers = [view.destination.finisher(seed) for view in self._views.each]
+        replicas = self._replicas.for_one_pass()
 
-        with closing(prefetch(fetched(), self._depth, replicas.interrupt)) as ahead:
-            for positions, made in ahead:
-                pairs = zip(ways, made, strict=True)
-                yield positions, [finisher.hand_over(each) for ((_, finisher), _), each in pairs]
+        def finished() -> Generator[list[Any], None, None]:
+            with closing(replicas), closing(fetch(replicas)) as steps:
+                for step in steps:
+                    yield [each.finish(arrays) for each, arrays in zip(cycle(finishers), step)]
 
-    def _open_view(self, view: View, rest: Selection, stack: ExitStack) -> Iterator[Batch]:
-        finisher, replicas = view.destination.finisher(rest.seed), self._replicas.for_one_pass()
-        selection = rest.model_copy(update={"view": view.fetcher.plan.selection.view})
-        steps = view.fetcher.stream(replicas, selection, self._pace)
-        finished = (finisher.finish(arrays) for arrays in steps)
-        ahead = stack.enter_context(closing(prefetch(finished, self._depth, replicas.interrupt)))
-        return map(finisher.hand_over, ahead)
+        with closing(prefetch(finished(), self._depth, replicas.interrupt)) as ahead:
+            for step in ahead:
+                yield [each.hand_over(made) for each, made in zip(cycle(finishers), step)]

@@ -100,7 +100,7 @@ def test_sizing_an_endless_stream_does_not_go_through_its_epochs(engine, folder,
     job = make_job(engine, store.open("mixed"), ops="CenterCrop(1)", endless=True, batch_size=999)
     monkeypatch.delattr(type(job.sampler), "indices")
     before = job.scratch_bytes()
-    job.narrow(range(16))
+    job.views[0].narrow(range(16))
     assert job.scratch_bytes() == before > 3 * 30 * 20
 
 

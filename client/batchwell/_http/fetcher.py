@@ -1,7 +1,6 @@
 """A plan's batches as numpy arrays, fetched whole and in order through any fault."""
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
 from typing import Any
 from urllib.parse import quote
 
@@ -63,7 +62,7 @@ class BatchFetcher:
     def stream(
         self, replicas: Replicas, selection: Selection, pace: Pace
     ) -> Generator[Arrays, None, None]:
-        """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
+        """Yield the steps from the selection's offset to the end of its epoch."""
         steps = selection.count_steps(self.plan.samples)
         frame_bytes = self._header(selection.rows(0, self.plan.samples)).document_bytes
         query, most = self._query(selection), max(2, _STREAM_BYTES // self._usual_bytes(selection))
@@ -82,8 +81,7 @@ class BatchFetcher:
                 if step == asked:
                     raise ProtocolError("the stream held no batch")
 
-        with closing(replicas):
-            yield from replicas.persist(attempt, pinned=True)
+        yield from replicas.persist(attempt, pinned=True)
 
     def fetch(self, replicas: Replicas, selection: Selection) -> Arrays:
         """Return the batch of the selection's positions."""
@@ -103,6 +101,10 @@ class BatchFetcher:
         positions = ",".join(map(str, selection.positions or ()))
         query = {**self._query(selection), "positions": positions}
         return replicas.fetch(path, query, read, self._lists)
+
+    def apart(self, tensors: Arrays) -> list[Arrays]:
+        """Return the arrays of each view in a frame."""
+        return [tensors]
 
     def members(self, replicas: Replicas) -> Arrays:
         """Return the `labels` and the stored `indices` of the selected samples."""
@@ -138,10 +140,12 @@ class BatchFetcher:
         return self._header(selection.rows(0, self.plan.samples), {}).document_bytes
 
     def _header(self, count: int, tensors: Arrays | None = None) -> Header:
+        return batch_header(count, self._frame_specs(count, tensors))
+
+    def _frame_specs(self, count: int, tensors: Arrays | None) -> TensorSpecs:
         """Values that lie end to end are as long as in `tensors`, or else as long as can be."""
         columns = self.plan.columns.items()
-        specs = (spec for each in columns for spec in self._specs(*each, count, tensors))
-        return batch_header(count, tuple(specs))
+        return tuple(spec for each in columns for spec in self._specs(*each, count, tensors))
 
     def _specs(self, name: str, kind: Kind, count: int, tensors: Arrays | None) -> TensorSpecs:
         def length(part: str, most: int) -> int:

@@ -16,6 +16,7 @@ from batchwell._core.protocol.descriptions import OperationInfo, Stats
 from batchwell._core.protocol.lists import pack_lists
 from batchwell._core.protocol.plan import Plan, spell_hashes
 from batchwell._core.protocol.selection import Selection
+from batchwell._core.protocol.views import MAX_VIEWS
 from batchwell._core.recipe import Recipe
 from batchwell._delivery.cpu import can_finish, has_kernels
 from batchwell._delivery.destination import Destination
@@ -34,7 +35,6 @@ from batchwell.errors import InvalidInput, ProtocolError, TooLarge
 Model = TypeVar("Model")
 Options = Mapping[str, Any]
 
-_MAX_VIEWS = 32  # each is a stream of its own
 _LIST_NOT_YET_HASHED = "0" * 64
 _NOT_KEPT = ("indices", "weights", "target_transform")
 
@@ -216,9 +216,9 @@ class Planner:
                 )
             count = len(transforms)
         if isinstance(count, bool) or not (
-            isinstance(count, Integral) and 1 <= int(count) <= _MAX_VIEWS
+            isinstance(count, Integral) and 1 <= int(count) <= MAX_VIEWS
         ):
-            raise InvalidInput(f"views={count!r}: give from 1 to {_MAX_VIEWS}")
+            raise InvalidInput(f"views={count!r}: give from 1 to {MAX_VIEWS}")
         if not isinstance(transforms, list | tuple):
             transforms = [transforms] * int(count)
         return [

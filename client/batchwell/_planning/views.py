@@ -9,6 +9,7 @@ from batchwell._core.protocol.specs import tensor_name
 from batchwell._delivery.destination import Destination
 from batchwell._frameworks.pytrees import register_with_imported
 from batchwell._http.fetcher import BatchFetcher
+from batchwell._http.views import ViewsFetcher
 from batchwell._planning.transforms.edits import TransformWatch
 from batchwell._planning.transforms.local import LocalSteps
 from batchwell.batch import Batch
@@ -32,6 +33,10 @@ class Views:
 
     each: Sequence[View]
     listed: bool
+
+    @cached_property
+    def fetcher(self) -> ViewsFetcher:
+        return ViewsFetcher([view.fetcher for view in self.each])
 
     @cached_property
     def processor(self) -> "Processor":

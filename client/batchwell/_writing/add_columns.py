@@ -92,10 +92,11 @@ class _Maker:
 
     def rows(self, batches: Iterable[NDArray]) -> Iterator[tuple[int, Row]]:
         with closing(self._loader._views_at(batches, self.variants)) as fetched:
-            for numbers, views in fetched:
+            for views in fetched:
+                numbers = views[0].indices.tolist()  # the selection is the whole split
                 # Each view's are copied out at once, since a model may reuse its output's memory.
                 results = [self._items(self._function(view), len(numbers)) for view in views]
-                for number, *items in zip(numbers.tolist(), *results, strict=True):
+                for number, *items in zip(numbers, *results, strict=True):
                     yield number, self._row(number, items)
 
     def _items(self, result: Any, count: int) -> list[dict[Any, Any]]:

@@ -11,6 +11,8 @@ from batchwell._core.parameters import CommaList, Parameters, refuse_unknown
 from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Wire
 from batchwell._core.protocol.selection import Selection
+from batchwell._core.protocol.views import read_views
+from batchwell._core.recipe import Recipe
 from batchwell._core.schema import DEFAULT_COLUMNS
 from batchwell.errors import InvalidInput
 from batchwell_service.api.errors import ERROR_RESPONSES
@@ -29,6 +31,9 @@ class Options(Parameters):
     wire: Wire = "values"
     """pixels sends augmented uint8 levels, for the client to make the values from.
     ragged sends levels of any shapes."""
+    views: str | None = None
+    """A JSON list, for several views in one batch. Each is an object with its own recipe, fields
+    and wire, or the place of an equal one before it. Their numbers count up from view."""
     axes: Axes = "NCHW"
     """NHWC has the channels last. The plan's image_shape stays C,H,W."""
     fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
@@ -39,6 +44,16 @@ class Options(Parameters):
     """With one_hot, the width of a label. The default is the dataset's number of classes."""
     count: int = Field(default=16, ge=1)
     """Send up to this many batches."""
+
+
+def given_by_view(given: dict[str, str]) -> list[dict[str, str]]:
+    """Return a request's parameters for each of its views, with that view's laid over them."""
+    if given.get("views", "none") == "none":
+        return [given]
+    views = read_views(given["views"])
+    for view in views:
+        refuse_unknown(view, ["recipe", *Recipe.model_fields, "wire"])
+    return [given | view for view in views]
 
 
 class SplitOption(Parameters):

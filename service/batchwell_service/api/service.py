@@ -23,7 +23,7 @@ from batchwell_service.api.admission.uploads import read_body
 from batchwell_service.api.admission.work import Work
 from batchwell_service.api.commits import Commits
 from batchwell_service.api.metrics import Metrics
-from batchwell_service.api.query import Options
+from batchwell_service.api.query import Options, given_by_view
 from batchwell_service.api.trainers import Caller, TrainerTable
 from batchwell_service.decoders.kept import decoder_fault
 from batchwell_service.engine.cache import ByteCache
@@ -114,7 +114,8 @@ class Service:
     async def narrow(self, job: Job, steps: range) -> None:
         """Have a job count only the scratch memory that these steps need, if sizes differ."""
         if any(p.kind.kind == "image" and not p.kind.shape for p in job.producers):
-            await self.check(job.narrow, steps)
+            for view in job.views:
+                await self.check(view.narrow, steps)
 
     async def dataset(self, name: str, given: Mapping[str, str]) -> StoredVersion:
         return await self._with_dataset(name, given, lambda dataset: dataset)
@@ -150,17 +151,27 @@ class Service:
     async def job(self, request: Request, name: str, given: dict[str, str]) -> Job:
         check_ops_length(given.get("ops", ""))  # before any wait for the dataset or a thread
         lists = await self.lists(request, given)
-        selection, options = Selection.pick(given), Options.pick(given)
+        first, *later = given_by_view(given)
+        selection, options = Selection.pick(given), Options.pick(first)
         asked = options.wire, lists, options.axes, options.class_count, options.columns
 
-        def build(dataset: StoredVersion) -> Job:
+        def resolved(dataset: StoredVersion, view: Mapping[str, str]) -> Recipe:
             image = first_image(dataset, source_split(dataset, selection), options.columns)
-            recipe = recipe_for(dataset, given, bool(selection.resolved().augment), image)
-            job = self.engine.job(dataset, recipe, selection, *asked)
+            return recipe_for(dataset, view, bool(selection.resolved().augment), image)
+
+        def build(dataset: StoredVersion) -> Job:
+            job = self.engine.job(dataset, resolved(dataset, first), selection, *asked)
             check_batch(job, self.settings)
             return job
 
+        def add_view(view: Mapping[str, str]) -> None:
+            job.add_view(resolved(job.dataset, view), Options.pick(view).wire)
+
         job = await self._with_dataset(name, given, build)
+        for view in later:  # one at a time, since a check takes no turns
+            await self.check(add_view, view)
+        if later:
+            await self.check(check_batch, job, self.settings)
         admitted(request).work.guard_with(job.check_unchanged)
         self.jobs.note_request(admitted(request).caller, job.dataset.name)
         return job

@@ -63,9 +63,7 @@ class Engine:
             take_turns()
             run, parts = _joined(list(grouped))
             _check(job, run.indices)
-            draws = job.draw(run)
-            for producer in job.producers:
-                producer.fill(run, draws, parts)
+            job.fill(run, parts)
         for frame, tensors in zip(frames, batches, strict=True):
             for producer in job.producers:
                 producer.complete(tensors)

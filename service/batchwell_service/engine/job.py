@@ -1,17 +1,21 @@
-"""A request bound to its data: which samples, and a producer for each of their columns."""
+"""A request bound to its data: which samples, and a producer for each column of each view."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from batchwell._core.protocol.plan import Plan, spell_hashes
+from batchwell._core.protocol.plan import Plan, Wire, spell_hashes
 from batchwell._core.protocol.wire import LENGTH_BYTES, Header, batch_header
+from batchwell._core.recipe import Recipe
 from batchwell._core.schema import LABEL
 from batchwell_service.engine import served_columns
 from batchwell_service.engine.ops.draws import Draws
-from batchwell_service.engine.producers.choice import producers_for
 from batchwell_service.engine.producers.image import ImageProducer
-from batchwell_service.engine.producers.producer import Context
+from batchwell_service.engine.producers.producer import Context, Parts
+from batchwell_service.engine.producers.shared_images import SharedImages
+from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.engine.select.sampler import Run
+from batchwell_service.engine.view import Share, View
 from batchwell_service.store.columns.column import Column
+from batchwell_service.store.columns.packed import PackedColumn
 
 
 class Job:
@@ -19,18 +23,41 @@ class Job:
 
     def __init__(self, context: Context, columns: Sequence[str]) -> None:
         self.dataset, self.sampler, self.wire = context.dataset, context.sampler, context.wire
-        self.selection, self._recipe = self.sampler.selection, context.recipe
+        self.selection, self._context, self._names = self.sampler.selection, context, columns
         served_columns.check_stored(self.dataset, self.sampler.split, columns)
-        served_columns.check_together(columns, context)
-        self.producers = producers_for(columns, context)
+        self.views, self._shared = [View(context, columns, 0)], list[SharedImages]()
+        self.producers = self.views[0].producers
         self.columns: list[Column] = [each.column for each in self.producers if each.column]
-        # The recipe's ops are drawn for its shapes, which any other images share.
         self.image = next((p for p in self.producers if isinstance(p, ImageProducer)), None)
         self.is_ragged = any(each.is_ragged for each in self.producers)
         self._headers: dict[int, Header] = {}  # by step if it is ragged, and else by count
 
+    def add_view(self, recipe: Recipe, wire: Wire) -> None:
+        """Have the frames hold the images of the next view too, under this resolved recipe."""
+        place, split = len(self.views), self.sampler.split
+        served_columns.check_views(split, self._names, [self.wire] * place + [wire])
+        sampler = self.sampler.for_view(self.selection.view + place)
+        context = self._context._replace(sampler=sampler, recipe=recipe, wire=wire)
+        self.views.append(View(context, self._names, place))
+        self._shared = [
+            SharedImages([view.with_ops[name] for view in self.views])
+            for name in self.views[0].with_ops
+            if isinstance(split.column(name), PackedColumn)  # an array is as quick to read again
+        ]
+        self._headers.clear()
+
     def draw(self, run: Run) -> Draws | None:
-        return self.image.draw(run) if self.image else None
+        return self.views[0].draw(run)
+
+    def fill(self, run: Run, parts: Parts) -> None:
+        """Write every view's tensors. The run's samples have been checked."""
+        shares: Iterable[Share] = (view.share(run, parts) for view in self.views)
+        for shared in self._shared:
+            shared.apply(shares := list(shares))
+        for view, share in zip(self.views, shares, strict=True):
+            for producer in view.producers:
+                take_turns()
+                producer.fill(*share)
 
     @property
     def draw_bytes(self) -> int:
@@ -43,7 +70,7 @@ class Job:
     def header(self, step: int) -> Header:
         count = self.sampler.count(step)
         if (key := step if self.is_ragged else count) not in self._headers:
-            specs = [spec for each in self.producers for spec in each.specs(step, count)]
+            specs = [spec for view in self.views for spec in view.specs(step, count)]
             self._headers[key] = batch_header(count, tuple(specs))
         return self._headers[key]
 
@@ -53,12 +80,8 @@ class Job:
     def scratch_bytes(self, frames: int = 1) -> int:
         """Return the memory that making this many steps together takes, besides their frames."""
         samples = frames * self.sampler.count(self.selection.step)  # no later step has more
-        return sum(each.scratch_bytes(samples) for each in self.producers)
-
-    def narrow(self, steps: range) -> None:
-        """Have `scratch_bytes` hold for these steps alone."""
-        for producer in self.producers:
-            producer.narrow(steps)
+        in_turn = max(view.scratch_bytes(samples) for view in self.views)
+        return in_turn + sum(each.scratch_bytes(samples) for each in self._shared)
 
     def hashes(self) -> dict[str, str]:
         """Return what names the data that it serves, or selects by, beside the fingerprint."""
@@ -81,7 +104,7 @@ class Job:
             columns={each.name: each.served for each in self.producers},
             hashes=self.hashes(),
             class_names=self.dataset.manifest.class_names,
-            recipe=self._recipe,
+            recipe=self._context.recipe,
             selection=self.selection,
             samples=self.sampler.samples,
             steps=None if self.selection.endless else self.sampler.steps,

@@ -29,6 +29,16 @@ def check_stored(dataset: StoredVersion, split: Split, columns: Sequence[str]) -
             )
 
 
+def check_views(split: Split, columns: Sequence[str], wires: Sequence[str]) -> None:
+    """Refuse several views, on these wires, that one frame cannot hold."""
+    if not (images := of_kind(split, columns, "image")):
+        raise InvalidInput(f"views act on images, and {', '.join(columns)} are none: leave it out")
+    if not set(wires) <= {"values", "pixels"}:
+        raise InvalidInput("views need wire=values or wire=pixels: ask for any other with view=")
+    if len(columns) + len(images) * (len(wires) - 1) > _MAX_SERVED:
+        raise TooLarge(f"the views have over {_MAX_SERVED} columns in all: ask for some at a time")
+
+
 def _hint(dataset: StoredVersion, split: Split, name: str, by_default: bool) -> str:
     if elsewhere := dataset.manifest.entries(name):
         return f". It is in {', '.join(elsewhere)}"

@@ -27,18 +27,19 @@ router = APIRouter(tags=["batches"])
 OCTETS = "application/octet-stream"
 _PINS = "fingerprint", "hashes"
 _OF_A_BATCH = "columns", "recipe", Recipe, Selection, "wire", "axes", *_PINS, "class_count"
-_BATCH, _STREAM = Query(*_OF_A_BATCH), Query(*_OF_A_BATCH, "count")
+_ONE_VIEW = Query(*_OF_A_BATCH)
+_BATCH, _STREAM = Query(*_OF_A_BATCH, "views"), Query(*_OF_A_BATCH, "views", "count")
 _LABELS = Query(*MEMBER_FIELDS, *_PINS)
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
 _MAX_SIZED_STEPS, _MAX_SIZED_SAMPLES = 256, 1 << 16  # a stream of text is sized before it begins
 _OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON
 
 
-@takes_lists(router, "/datasets/{name}/plan", _BATCH.documented())
+@takes_lists(router, "/datasets/{name}/plan", _ONE_VIEW.documented())
 async def plan(name: str, request: Request) -> Plan:
     """The request with everything resolved. It refuses what /batch would."""
     service = Service.of(request)
-    job = await service.job(request, name, _BATCH.read(request))
+    job = await service.job(request, name, _ONE_VIEW.read(request))
     planned, since = job.plan(), service.library.store.seconds_since_replacing
     needs = Needs(job.sampler.split.name, list(planned.columns), planned.hashes)
     age = await service.check(since, planned.dataset, planned.fingerprint, needs)
@@ -90,12 +91,12 @@ async def stream(name: str, request: Request) -> Response:
 
 
 @takes_lists(
-    router, "/datasets/{name}/draws", _BATCH.documented(), response_model=list[SampleDraws]
+    router, "/datasets/{name}/draws", _ONE_VIEW.documented(), response_model=list[SampleDraws]
 )
 async def draws(name: str, request: Request) -> Response:
     """What /batch does to each sample, as calls of torchvision.transforms.functional."""
     service = Service.of(request)
-    job = await service.job(request, name, _BATCH.read(request))
+    job = await service.job(request, name, _ONE_VIEW.read(request))
     step = job.selection.step
     nbytes = job.sampler.count(step) * job.draw_bytes
     check_response(nbytes, service.settings, "/draws", "ask for fewer samples")

@@ -12,7 +12,7 @@ from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Shape, copy_out
 from batchwell_service.engine.load.readers import ArrayReader
 from batchwell_service.engine.ops.pipeline import NO_KEY, pipeline_for
-from batchwell_service.engine.ops.scratch import apply_calls, buffers, sample_bytes, scratch_bytes
+from batchwell_service.engine.ops.scratch import SampleBytes, apply_calls, buffers, scratch_bytes
 from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.store.columns.fixed import FixedColumn
 from batchwell_service.store.stored_array import read_only
@@ -67,7 +67,7 @@ def resizing_bytes(samples: int, stored_shape: Shape, shape: Shape) -> int:
         return 0
     pipeline = pipeline_for(f"Resize({shape[1:]})")
     _, made_bytes, kernel_bytes = pipeline.trace(Shapes(stored_shape))
-    each_bytes = sample_bytes(math.prod(stored_shape), made_bytes, kernel_bytes)
+    each_bytes = SampleBytes(math.prod(stored_shape), made_bytes, kernel_bytes).total
     return samples * (math.prod(shape) + pipeline.draw_bytes) + scratch_bytes(samples, each_bytes)
 
 

@@ -41,6 +41,8 @@ class Draws:
     shapes: NDArray  # each sample's shape after the calls so far
     made_bytes: NDArray  # and the size of the largest image that they make of it
     rows_read: NDArray  # (N,2): the top and the bottom of what they read of the stored image
+    # By column, once the calls have run: the levels to finish, or None if they are in the frames.
+    made: dict[str, NDArray | None] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
     # For each erasing operation, (N,4) boxes of top, left, height and width. Empty ones do nothing.
     erasures: list[NDArray] = field(default_factory=list)

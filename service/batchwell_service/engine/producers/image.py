@@ -49,9 +49,6 @@ class ImageProducer(Producer):
             recipe, shape, context.wire, augment, sampler.key, tables, erased
         )
 
-    def draw(self, run: Run) -> Draws | None:
-        return None
-
     def blame_for_memory(self) -> str:
         """Return a sentence to append to a refusal, which names the image that needs the most."""
         return ""

@@ -17,7 +17,13 @@ from batchwell_service.engine.load.readers import ArrayReader, PixelReader, Read
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.ops.operation import TooManyShapes
 from batchwell_service.engine.ops.pipeline import pipeline_for
-from batchwell_service.engine.ops.scratch import apply_calls, buffers, sample_bytes, scratch_bytes
+from batchwell_service.engine.ops.scratch import (
+    SampleBytes,
+    Transfer,
+    apply_calls,
+    buffers,
+    scratch_bytes,
+)
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 from batchwell_service.engine.producers.image import ImageProducer
 from batchwell_service.engine.producers.producer import Context, Parts
@@ -34,7 +40,7 @@ class Bounds(NamedTuple):
     """What holds for some samples, whatever is drawn for them."""
 
     outputs: Shapes  # up to three of the shapes that they may end in, the largest last
-    sample_bytes: int  # the most scratch memory that one needs
+    sample_bytes: SampleBytes
 
 
 class OpsImageProducer(ImageProducer):
@@ -47,11 +53,11 @@ class OpsImageProducer(ImageProducer):
         column, recipe, sampler = self.column, context.recipe, context.sampler
         self.pipeline = pipeline_for(f"Resize({recipe.size})" if recipe.size else recipe.ops)
         self.draw_bytes = self.pipeline.draw_bytes
-        self._reader = _open_reader(column, context.cache)
+        self.reader = _open_reader(column, context.cache)
         small = column.row_bytes is not None and column.row_bytes < LARGE_ROW_BYTES
-        self._threads = 1 if small else context.threads  # small ones are not worth the hand-over
+        self.threads = 1 if small else context.threads  # small ones are not worth the hand-over
         key = column.key, self.pipeline.text, sampler.members_key
-        outputs, self._sample_bytes = _bounds.get(key, 1, lambda: self._check(sampler.selected()))
+        outputs, self.sample_bytes = _bounds.get(key, 1, lambda: self._check(sampler.selected()))
         if sampler.asked_for_no_augment and self.pipeline.random:
             raise InvalidInput(
                 f"augment=false cannot switch off random steps: {recipe.ops}. Give ops or a "
@@ -62,10 +68,14 @@ class OpsImageProducer(ImageProducer):
     def draw(self, run: Run) -> Draws:
         return self.pipeline.draw(run.key, run.counters, self.column.shapes(run.indices))
 
+    @property
+    def held_bytes(self) -> int:
+        """What a sample holds until its run is finished: its draws, and its levels."""
+        return self.draw_bytes + (0 if self.is_ragged else math.prod(self.finish.image_shape))
+
     def scratch_bytes(self, samples: int) -> int:
-        levels = 0 if self.is_ragged else math.prod(self.finish.image_shape)
-        working = scratch_bytes(samples, self._sample_bytes, self._threads)
-        return samples * (levels + self.draw_bytes) + working
+        working = scratch_bytes(samples, self.sample_bytes.total, self.threads)
+        return samples * self.held_bytes + working
 
     def narrow(self, steps: range) -> None:
         """One huge image then costs only the requests that hold it."""
@@ -76,7 +86,7 @@ class OpsImageProducer(ImageProducer):
         )
         if not repeats:
             indices = np.concatenate([sampler.indices(step) for step in steps])
-            self._sample_bytes = self._measure(indices).sample_bytes
+            self.sample_bytes = self._measure(indices).sample_bytes
 
     def blame_for_memory(self) -> str:
         return self._blame(self._costliest(self._context.sampler.selected()), "needs the most")
@@ -100,7 +110,7 @@ class OpsImageProducer(ImageProducer):
 
         def cost(some: NDArray) -> float:
             try:
-                return self._measure(some).sample_bytes
+                return self._measure(some).sample_bytes.total
             except (InvalidInput, TooLarge):
                 return math.inf
 
@@ -139,46 +149,50 @@ class OpsImageProducer(ImageProducer):
             f"ops: a batch has one shape, and the list may end in {some}: add {settle}"
         )
 
-    def _write(self, run: Run, draws: Draws | None, parts: Parts, images: list[NDArray]) -> None:
-        finish, count = self.finish, len(run.indices)
-        draws = draws or self.draw(run)  # the job's first images may be an array, and draw nothing
-        if finish.wire == "pixels" and not any(finish.flip_and_shift):  # nothing is left to finish
-            self._apply(run, draws, [rows for rows, _ in parts], images)
-            return
-        made = buffers.take(count * math.prod(finish.image_shape)).reshape(-1, *finish.image_shape)
-        self._apply(run, draws, [slice(0, count)], [made])
-        self._finish(Levels(read_only(made), np.arange(count)), run, parts, images)
+    def _write(self, run: Run, draws: Draws, parts: Parts, images: list[NDArray]) -> None:
+        if self.name not in draws.made:  # or it was made together with the other views
+            self._apply(run, draws, parts)
+        if (made := draws.made.pop(self.name)) is not None:
+            self._finish(Levels(read_only(made), np.arange(len(made))), run, parts, images)
 
-    def _apply(self, run: Run, draws: Draws, shares: list[slice], outs: list[NDArray]) -> None:
-        """Write the images of each share of the run end to end into its array."""
-        indices, sizes = run.indices, image_bytes(draws.shapes)
-        starts = np.cumsum(sizes) - sizes
+    def store_for(self, draws: Draws, parts: Parts) -> Transfer:
+        """Return what takes the results of the calls: to the frames, if none needs finishing."""
+        finish, sizes, made = self.finish, image_bytes(draws.shapes), None
+        if self.is_ragged or (finish.wire == "pixels" and not any(finish.flip_and_shift)):
+            targets = [(rows, out[self._tensor("pixels")]) for rows, out in parts]
+        else:
+            made = buffers.take(int(sizes.sum())).reshape(-1, *finish.image_shape)
+            targets = [(slice(0, len(made)), made)]
+        draws.made[self.name], starts = made, np.cumsum(sizes) - sizes
 
         def store(images: Images, part: slice) -> None:
-            for share, out in zip(shares, outs, strict=True):
+            for share, out in targets:
                 first, stop = max(part.start, share.start), min(part.stop, share.stop)
                 if first < stop:
                     held = images.only(np.arange(first, stop) - part.start, images.shapes)
                     copy_out(held, out.reshape(-1), starts[first:stop] - starts[share.start])
 
+        return store
+
+    def _apply(self, run: Run, draws: Draws, parts: Parts) -> None:
         apply_calls(
             draws,
-            self.column.shapes(indices),
-            lambda images, part: self._reader.load(images, indices[part], draws.rows_read[part]),
-            store,
-            self._threads,
-            self._reader.loading_bytes(indices),
+            self.column.shapes(indices := run.indices),
+            lambda images, part: self.reader.load(images, indices[part], draws.rows_read[part]),
+            self.store_for(draws, parts),
+            self.threads,
+            self.reader.loading_bytes(indices),
         )
 
     def _measure(self, indices: NDArray) -> Bounds:
         indices = indices[:1] if self.column.row_bytes else indices
         stored = Shapes.union(Shapes(self.column.shapes(indices)))
         outputs, made_bytes, kernel_bytes = self.pipeline.trace(stored)
-        working_bytes = max(kernel_bytes, int(self._reader.loading_bytes(indices).max()))
+        working_bytes = max(kernel_bytes, int(self.reader.loading_bytes(indices).max()))
         by_size = image_bytes(outputs.table).argsort(kind="stable")
         some = list(dict.fromkeys(by_size[[0, len(by_size) // 2, -1]].tolist()))
         stored_bytes = int(image_bytes(stored.table).max())
-        return Bounds(outputs[some], sample_bytes(stored_bytes, made_bytes, working_bytes))
+        return Bounds(outputs[some], SampleBytes(stored_bytes, made_bytes, working_bytes))
 
 
 class RaggedImageProducer(OpsImageProducer):
@@ -191,8 +205,7 @@ class RaggedImageProducer(OpsImageProducer):
         return ragged_image_specs(self.name, count, int(image_bytes(self.draw(run).shapes).sum()))
 
     def fill(self, run: Run, draws: Any, parts: Parts) -> None:
-        pixels = self._tensor("pixels")
-        self._apply(run, draws, [rows for rows, _ in parts], [out[pixels] for _, out in parts])
+        self._apply(run, draws, parts)
         for rows, out in parts:
             out[self._tensor("shapes")][:] = draws.shapes[rows]
 

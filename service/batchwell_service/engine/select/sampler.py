@@ -1,6 +1,7 @@
 """Which stored samples each step holds, and what keys the randomness of each."""
 
 from collections.abc import Callable, Hashable, Iterator
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,13 @@ class Sampler:
         """Equal for two samplers of a split if they select the same samples."""
         selection = self.selection
         return filter_key(self.split, selection), selection.indices_hash, self.member_count
+
+    def for_view(self, view: int) -> "Sampler":
+        """Return one of the same samples, with another view's key."""
+        other = copy(self)
+        other.selection = self.selection.model_copy(update={"view": view})
+        other.key = self._order_key.for_view(view)
+        return other
 
     def selected(self) -> NDArray:
         """Return the stored indices of all the selection's samples."""
