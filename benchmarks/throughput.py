@@ -66,13 +66,15 @@ def photo_entries(work: Work, peers: str | None) -> Entries:
     return entries
 
 
-def race(service: ServiceProcess, work: Work, entries: Entries) -> dict[str, Trainer]:
+def race(
+    service: ServiceProcess, work: Work, entries: Entries, seconds: float = 2
+) -> dict[str, Trainer]:
     with ExitStack() as stack:
         trainers = {
             name: stack.enter_context(Trainer(module, work, python))
             for name, (module, python) in entries.items()
         }
-        alternate(list(trainers.values()), 5, 2, service.process.pid)
+        alternate(list(trainers.values()), 5, seconds, service.process.pid)
     return trainers
 
 
@@ -105,6 +107,18 @@ def race_photos(photos: Path, peers: str | None) -> list[str]:
     return sections
 
 
+def race_dino(photos: Path, peers: str | None) -> str:
+    here = [sys.executable]
+    names = {"batchwell": "remote", "DataLoader": "dataloader", "Albumentations": "albumentations"}
+    entries = {name: (f"dino_{module}", here) for name, module in names.items()}
+    if peers:
+        entries["DALI on the CPU"] = "dino_dali", [peers]
+    with photos_service(photos, "flowers", None) as service:
+        work = Work("", 32, service.url, str(service.home), "flowers", photos=str(photos))
+        # A DataLoader gives only a few batches in a second.
+        return report("DINO's ten views, JPEG files", race(service, work, entries, seconds=6))
+
+
 def race_latents(peers: str | None) -> str:
     here = [sys.executable]
     entries = {"batchwell": ("latents_remote", here), "DataLoader": ("latents_dataloader", here)}
@@ -127,7 +141,7 @@ def main() -> None:
     )
     parser.add_argument(
         "--only",
-        help="print just transforms, races (of presets), photos, latents, or one of scenarios.py",
+        help="print just transforms, races (of presets), photos, dino, latents, or a scenario",
     )
     args = parser.parse_args()
     if args.photos and not args.photos.is_dir():
@@ -136,6 +150,11 @@ def main() -> None:
         if not args.photos:
             parser.error("--only photos needs --photos")
         race_photos(args.photos, args.peers)
+        return
+    if args.only == "dino":
+        if not args.photos:
+            parser.error("--only dino needs --photos")
+        race_dino(args.photos, args.peers)
         return
     if args.only == "latents":
         race_latents(args.peers)
@@ -156,6 +175,7 @@ def main() -> None:
         print(sections[-1])
     if args.photos and not args.only:
         sections += race_photos(args.photos, args.peers)
+        sections.append(race_dino(args.photos, args.peers))
     if not args.only:
         sections.append(race_latents(args.peers))
     if args.peers and not args.only:
