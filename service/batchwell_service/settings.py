@@ -22,7 +22,7 @@ from batchwell_service.catalogue.download import Downloader
 from batchwell_service.catalogue.library import Library
 from batchwell_service.ingest.files.addresses import split_addresses
 from batchwell_service.store.store import Store
-from batchwell_service.system.cores import usable_cores
+from batchwell._core.cores import usable_cores
 
 MIB = 1 << 20
 

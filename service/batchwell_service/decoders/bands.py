@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from batchwell._core.arrays import NDArray
-from batchwell_service.decoders.pillow import over_white, upright
+from batchwell._core.pillow import over_white, upright
 
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 

@@ -11,7 +11,7 @@ from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.decoders.npy import read_array
 from batchwell_service.decoders.pages import PixelFlags, frame_numbers, open_data
-from batchwell_service.decoders.pillow import blaming, check_size, open_image, orientation_of
+from batchwell._core.pillow import blaming, check_size, open_image, orientation_of
 from batchwell_service.decoders.sixteen_bits import wide_bands
 from batchwell_service.decoders.tiff import TiffPage, tiff_pages
 

@@ -8,7 +8,7 @@ from batchwell._core.arrays import NDArray
 from batchwell._core.schema import Array
 from batchwell.errors import InvalidInput
 from batchwell_service.decoders.pages import open_data
-from batchwell_service.decoders.pillow import blaming
+from batchwell._core.pillow import blaming
 from batchwell_service.store.columns.array import check_array
 
 

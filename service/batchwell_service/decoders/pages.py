@@ -13,7 +13,7 @@ from PIL import Image, ImageFile
 from batchwell.errors import InvalidInput
 from batchwell_service.decoders.bands import Bands
 from batchwell_service.decoders.jpeg_end import with_end_marker
-from batchwell_service.decoders.pillow import (
+from batchwell._core.pillow import (
     BadImage,
     blaming,
     decode_page,

@@ -11,7 +11,7 @@ from PIL import ExifTags, ImageFile
 
 from batchwell._core.arrays import NDArray
 from batchwell_service.decoders.bands import Bands
-from batchwell_service.decoders.pillow import open_image
+from batchwell._core.pillow import open_image
 
 
 def wide_bands(image: ImageFile.ImageFile, file: BinaryIO) -> Bands | None:

@@ -24,7 +24,7 @@ from batchwell_service.store.derived import carry_added_columns
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
-from batchwell_service.system.cores import usable_cores
+from batchwell._core.cores import usable_cores
 from batchwell_service.system.full_disk import temporary_folder
 
 

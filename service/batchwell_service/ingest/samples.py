@@ -18,7 +18,7 @@ from batchwell_service.decoders.kept import choose_decoder
 from batchwell_service.decoders.masks import MaskPage, NoMask, read_masks, upright_ids
 from batchwell_service.decoders.npy import read_array
 from batchwell_service.decoders.pages import Page, PixelFlags, read_pages
-from batchwell_service.decoders.pillow import BadImage, as_levels, blaming, upright
+from batchwell._core.pillow import BadImage, as_levels, blaming, upright
 from batchwell_service.ingest.columns.rows import ImageValue, MaskValue
 from batchwell_service.ingest.shaping import Shaping
 from batchwell_service.ingest.source.contents import Encoded, Partner

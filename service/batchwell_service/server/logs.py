@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import datetime, timezone
 
-from batchwell_service.decoders.pillow import ignore_warnings
+from batchwell._core.pillow import ignore_warnings
 from batchwell_service.settings import Settings
 from batchwell_service.system.terminal import printable
 

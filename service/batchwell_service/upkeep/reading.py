@@ -14,7 +14,7 @@ from batchwell_service.decoders.kept import decode_jpeg, decode_with_pillow, dec
 from batchwell_service.store.columns.packed import KEPT, LENGTH, Decoder, PackedColumn
 from batchwell_service.store.folder import VersionFolder
 from batchwell_service.store.manifest import ColumnEntry
-from batchwell_service.system.cores import usable_cores
+from batchwell._core.cores import usable_cores
 from batchwell_service.system.progress import Report
 
 _CHUNK_BYTES = 16 << 20
