@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 
 import batchwell
-from benchmarks.contenders import LIKE_CIFAR10, Work, remote
-from benchmarks.harness import MIB, Trainer, alternate, private_bytes, store_latents
+from benchmarks.contenders import CORES, LIKE_CIFAR10, OPAQUE, Work, remote
+from benchmarks.harness import MIB, Trainer, alternate, import_into, private_bytes, store_latents
 from benchmarks.training import training
 from tests.support.data import put, random_split
 from tests.support.processes import COMMAND, ISOLATED, ServiceProcess
@@ -41,6 +41,24 @@ def small_batches_and_datasets(service: ServiceProcess, base: Work) -> Rows:
             work = replace(base, recipe=recipe, batch_size=size)
             result = _pair(service, Trainer(contender, work), Trainer("dataloader", work))
             rows.append((f"{case}, `{recipe}`, against torchvision", result))
+    return rows
+
+
+def local_steps(service: ServiceProcess, base: Work) -> Rows:
+    """The service runs none of the transform. Photographs take part if there are any."""
+    cases = {"CIFAR-10": ("dataloader", replace(base, recipe=f"{OPAQUE}crown-ibp"))}
+    if base.photos:
+        import_into(service.home, "photos", Path(base.photos))
+        work = replace(base, recipe=f"{OPAQUE}imagenet", dataset="photos", batch_size=64)
+        # That DataLoader too goes from one short epoch into the next.
+        cases["JPEG files"] = "photos_dataloader", replace(work, choosing="`endless`")
+    rows = []
+    for case, (contender, work) in cases.items():
+        work = replace(work, workers=CORES)
+        result = _pair(service, ours := Trainer("remote", work), theirs := Trainer(contender, work))
+        cpu = (1e6 * statistics.median(map(sum, each.cpu_per_image)) for each in (ours, theirs))
+        result += "; CPU, us/image: {:.0f} against {:.0f}".format(*cpu)
+        rows.append((f"A lambda on {case}, against a DataLoader, with {CORES} workers", result))
     return rows
 
 
@@ -172,7 +190,17 @@ def _on_a_slow_link(home: Path) -> Rows:
     return rows
 
 
-ALL = (small_batches_and_datasets, training, resizing, choosing, gigabit, crowd, resuming, memory)
+ALL = (
+    small_batches_and_datasets,
+    local_steps,
+    training,
+    resizing,
+    choosing,
+    gigabit,
+    crowd,
+    resuming,
+    memory,
+)
 
 if __name__ == "__main__":
     Path(sys.argv[2]).write_text(json.dumps(_on_a_slow_link(Path(sys.argv[1]))))

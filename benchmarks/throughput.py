@@ -150,8 +150,9 @@ def main() -> None:
             sections.append(report(f"`{recipe}`", trainers))
             trainers.pop("bare socket", None)
             rates[f"{recipe}, images/s"] = {name: each.median for name, each in trainers.items()}
+        with_photos = replace(base, photos=args.photos and str(args.photos))
         chosen = [each for each in scenarios.ALL if args.only in (None, each.__name__)]
-        rows = [row for scenario in chosen for row in scenario(service, base)]
+        rows = [row for scenario in chosen for row in scenario(service, with_photos)]
         sections.append(table(["Case", "Result"], rows))
         print(sections[-1])
     if args.photos and not args.only:

@@ -41,7 +41,7 @@ def main() -> None:
         with closing(contender.epochs(work, setting)) as sizes:
             return warm_rate(sizes, _TRIAL_SECONDS)
 
-    settings = contender.SETTINGS
+    settings = contender.SETTINGS if work.workers is None else [f"{work.workers} workers"]
     best = max(settings, key=trial) if len(settings) > 1 else settings[0]
     with closing(contender.epochs(work, best)) as sizes:
         next(sizes)

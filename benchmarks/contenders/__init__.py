@@ -18,6 +18,7 @@ LIKE_CIFAR10 = "like-cifar10"  # it may be noise, which import refuses under the
 CROP = 224
 LOGIT = 0.05
 PRESETS, TRANSFORMS = ("crown-ibp", "realnvp"), ("TrivialAugment", "SimCLR")
+OPAQUE = "lambda: "  # before a transform's name, it hides all the steps from the service
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -28,6 +29,9 @@ def torchvision_transform(name: str) -> Any:
     values = [t.ToTensor(), t.Normalize(MEAN, STD)]
     crop, flip = t.RandomCrop(32, 4, padding_mode="reflect"), t.RandomHorizontalFlip()
     jitter = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.8)
+    if name.startswith(OPAQUE):
+        known = torchvision_transform(name.removeprefix(OPAQUE))
+        return lambda image: known(image)
     imagenet_values = [t.ToTensor(), t.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
     steps = {
         "TrivialAugment": [crop, flip, t.TrivialAugmentWide(), *values, t.RandomErasing()],
@@ -52,6 +56,7 @@ class Work:
     framework: str = "torch"
     choosing: str | None = None  # one of `remote.CHOICES`
     photos: str | None = None  # a folder of JPEG files for each class
+    workers: int | None = None  # if set, no other number is tried
     side: int | None = None  # if set, they are decoded and resized to it beforehand
 
     LATENT_SHAPE: ClassVar = 8, 32, 32

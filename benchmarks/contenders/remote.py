@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import batchwell
-from benchmarks.contenders import TRANSFORMS, Work, torchvision_transform
+from benchmarks.contenders import OPAQUE, TRANSFORMS, Work, torchvision_transform
 
 SETTINGS = ["defaults"]
 
@@ -27,7 +27,7 @@ CHOICES: dict[str, Callable[[], dict[str, Any]]] = {
 
 
 def epochs(work: Work, _setting: str) -> Iterator[int]:
-    is_transform = work.recipe in TRANSFORMS
+    is_transform = work.recipe in TRANSFORMS or work.recipe.startswith(OPAQUE)
     how = (
         {"transform": torchvision_transform(work.recipe)}
         if is_transform
@@ -39,6 +39,7 @@ def epochs(work: Work, _setting: str) -> Iterator[int]:
         **(CHOICES[work.choosing]() if work.choosing else {}),
         batch_size=work.batch_size,
         size=work.size,
+        workers=work.workers,
         framework=work.framework,
     )
     for images, _ in itertools.chain.from_iterable(itertools.repeat(loader)):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from batchwell._core.nested import map_leaves
 from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE, LABEL
 from batchwell._frameworks.pytrees import register_with_imported
 
@@ -84,11 +85,8 @@ class Batch:
         import torch
 
         def move(value: Any) -> Any:
-            if isinstance(value, list):
-                return list(map(move, value))
-            if isinstance(value, str):
+            if isinstance(value, str | bytes):
                 return value
             return torch.as_tensor(value).to(device, non_blocking=non_blocking)
 
-        moved = {name: move(value) for name, value in self.as_dict().items()}
-        return Batch.from_dict(moved, self.columns)
+        return Batch.from_dict(map_leaves(move, self.as_dict()), self.columns)

@@ -122,6 +122,8 @@ class Client:
         depth, advance = options.get("prefetch", 4), options.get("advance")
         if not isinstance(depth, int) or not 0 <= depth <= 1024:
             raise InvalidInput(f"prefetch={depth!r}: give a number of batches from 0 to 1024")
+        if (workers := options.get("workers")) is not None:
+            _check_workers(workers)
         selection = selection_of({**options, "rank": None, "world_size": None})
         rank, world_size = options.get("rank"), options.get("world_size")
         sharding = Sharding(rank, world_size, options.get("distributed"), selection.is_training)
@@ -178,8 +180,7 @@ class Client:
         After a kill, a call with an equal `key` goes on from where the first had come.
         """
         _check_switch("replace", replace)
-        if not isinstance(workers, int) or workers < 0:
-            raise InvalidInput(f"workers={workers!r:.80}: give a number of processes")
+        _check_workers(workers)
         sources, named = open_sources(splits, columns, kinds or {}, variants), key_of_write(key)
         with closing(Writes(self._replicas, name)) as writes:
             return create(writes, sources, class_names, replace, workers, named).model_dump()
@@ -223,6 +224,11 @@ class Client:
 def _check_switch(name: str, value: Any) -> None:
     if value not in (None, True, False):
         raise InvalidInput(f"{name}={value!r:.80}: give True or False")
+
+
+def _check_workers(workers: Any) -> None:
+    if isinstance(workers, bool) or not isinstance(workers, int) or workers < 0:
+        raise InvalidInput(f"workers={workers!r:.80}: give a number of processes")
 
 
 def _default_job() -> str:

@@ -89,6 +89,10 @@ class Incomplete(BatchwellError, TimeoutError):
     """A rank left its share of samples unfinished, or the whole was not there in time."""
 
 
+class StepFailed(BatchwellError):
+    """A step of a transform that a loader runs itself raised an error, or its worker died."""
+
+
 def error_for(status: int, detail: str) -> BatchwellError:
     """Return the error that an HTTP status stands for."""
     kinds: list[type[BatchwellError]] = [*BatchwellError.__subclasses__(), AlreadyExists]

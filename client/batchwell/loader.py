@@ -25,6 +25,8 @@ from batchwell._position.seed import Seed
 from batchwell._position.sharding import Sharding
 from batchwell._position.state import State
 from batchwell._served import Served
+from batchwell._workers.delivery import LocalWork
+from batchwell._workers.pool import default_workers
 from batchwell.batch import Batch
 from batchwell.dataset import Dataset
 from batchwell.errors import InvalidInput
@@ -84,7 +86,8 @@ class Loader(Served):
         super().__init__(planner, views)
         self._sharding, self._depth, self._advance = sharding, depth, advance
         selection = self._plan.selection
-        self._cursor = Cursor([view.fetcher.plan for view in views.each], advance)
+        plans = [view.fetcher.plan for view in views.each]
+        self._cursor = Cursor(plans, advance, has_local_steps=bool(views.local_steps))
         given = None if planner.options.get("seed") is None else selection.seed
         described = f"{self.name} {self.recipe.changed()} {selection.identity()} {sharding.shares}"
         self._seed = Seed(given, selection.is_training, described)
@@ -128,7 +131,7 @@ class Loader(Served):
     def dataset(self) -> Dataset:
         """The same samples, unsharded and in stored order."""
         views = [
-            View(each.fetcher.without_order(), each.destination.on_cpu())
+            View(each.fetcher.without_order(), each.destination.on_cpu(), each.local)
             for each in self._views.each
         ]
         return new_dataset(self._planner, Views(views, self._views.listed), of_loader=True)
@@ -147,7 +150,7 @@ class Loader(Served):
         """Return the position after the last consumed batch. It is the same on every rank."""
         sharded = self._expected()
         seed = self._seed.for_a_state(group_of(sharded))
-        return State.of(self._views, self._cursor.position(sharded), seed).model_dump()
+        return State.of(self._views, self._cursor.position(sharded), seed).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a state, at any batch size and world size."""
@@ -224,7 +227,8 @@ class Loader(Served):
         rest = sharded.model_copy(update=start._asdict())
         pid, steps_left = os.getpid(), rest.count_steps(samples)
         with ExitStack() as stack:
-            views = [self._open_view(view, rest, stack) for view in self._views.each]
+            work = stack.enter_context(closing(self._local_work(rest.seed, steps_left)))
+            views = [self._open_view(view, rest, stack, work) for view in self._views.each]
             while steps_left and os.getpid() == pid:
                 steps_left -= 1
                 offset = position.offset + sharded.global_batch_size
@@ -241,13 +245,14 @@ class Loader(Served):
     ) -> Generator[tuple[Any, list[Batch]], None, None]:
         """Yield each array of positions with its batch in each view and variant, in no pass."""
         views, replicas = self._views.each, self._replicas.for_one_pass()
-        finishers = [view.destination.finisher(self._plan.selection.seed) for view in views]
+        work = self._local_work(self._plan.selection.seed, self._plan.samples)
+        finishers, depth = list(map(work.finisher, views)), max(self._depth, work.least_depth)
 
         ways = list(product(zip(views, finishers, strict=True), variants))
 
         def fetch(view: View, variant: int, positions: Any) -> Any:
             update = {"positions": tuple(positions.tolist()), "variant": variant}
-            return view.fetcher.fetch(
+            return view.for_a_loader.fetch(
                 replicas, view.fetcher.plan.selection.model_copy(update=update)
             )
 
@@ -256,15 +261,23 @@ class Loader(Served):
                 for positions in batches:
                     yield positions, [each.finish(fetch(v, k, positions)) for (v, each), k in ways]
 
-        with closing(prefetch(fetched(), self._depth, replicas.interrupt)) as ahead:
+        with closing(work), closing(prefetch(fetched(), depth, replicas.interrupt)) as ahead:
             for positions, made in ahead:
                 pairs = zip(ways, made, strict=True)
                 yield positions, [finisher.hand_over(each) for ((_, finisher), _), each in pairs]
 
-    def _open_view(self, view: View, rest: Selection, stack: ExitStack) -> Iterator[Batch]:
-        finisher, replicas = view.destination.finisher(rest.seed), self._replicas.for_one_pass()
+    def _local_work(self, seed: int, most_steps: int) -> LocalWork:
+        workers = self._planner.options.get("workers") if self._views.local_steps else 0
+        workers = default_workers() if workers is None else workers
+        return LocalWork(self._views.each, seed, min(workers, most_steps * len(self._views.each)))
+
+    def _open_view(
+        self, view: View, rest: Selection, stack: ExitStack, work: LocalWork
+    ) -> Iterator[Batch]:
+        finisher, replicas = work.finisher(view), self._replicas.for_one_pass()
         selection = rest.model_copy(update={"view": view.fetcher.plan.selection.view})
-        steps = view.fetcher.stream(replicas, selection, self._pace)
+        steps = view.for_a_loader.stream(replicas, selection, self._pace)
         finished = (finisher.finish(arrays) for arrays in steps)
-        ahead = stack.enter_context(closing(prefetch(finished, self._depth, replicas.interrupt)))
+        depth = max(self._depth, work.least_depth)
+        ahead = stack.enter_context(closing(prefetch(finished, depth, replicas.interrupt)))
         return map(finisher.hand_over, ahead)

@@ -83,3 +83,4 @@ class LoaderOptions(SampleOptions, total=False):
     device: Any
     axes: Axes
     prefetch: int
+    workers: int | None

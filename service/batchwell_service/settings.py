@@ -16,13 +16,13 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from batchwell._core.cores import usable_cores
 from batchwell._core.messages import explain
 from batchwell.errors import InvalidInput
 from batchwell_service.catalogue.download import Downloader
 from batchwell_service.catalogue.library import Library
 from batchwell_service.ingest.files.addresses import split_addresses
 from batchwell_service.store.store import Store
-from batchwell._core.cores import usable_cores
 
 MIB = 1 << 20
 

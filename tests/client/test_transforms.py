@@ -3,13 +3,14 @@
 import copy
 import functools
 import pickle
+import re
 import warnings
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 from torchvision import datasets, tv_tensors
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
@@ -145,8 +146,11 @@ def test_a_dataset_gives_what_torchvisions_gives(client, stored, caplog, case):
     else:
         (message,) = caplog.messages
         assert f"runs {on_service} of the transform's {len(steps)} steps" in message
-        with pytest.raises(batchwell.InvalidInput, match=r"(step \d|ops: \w+).*client\.dataset"):
-            client.loader("tiny", transform=transform)
+        with pytest.raises(batchwell.InvalidInput, match=r"(step \d|ops: \w+).*A processor"):
+            client.processor("tiny", transform=transform)
+        ((images, _),) = client.loader("tiny", transform=transform, shuffle=False, workers=0)
+        expected, _ = default_collate(list(torchvisions(stored, transform)))
+        torch.testing.assert_close(images, expected, rtol=0, atol=0)
 
 
 def test_steps_on_v2s_levels_give_their_pil_results_and_scaling_is_to_tensors(client, stored):
@@ -240,9 +244,15 @@ def edited_policy():
         ([v1.PILToTensor()], {"dtype": "float16"}, "transform and dtype"),
     ],
 )
-def test_a_loader_refuses_what_it_would_not_reproduce(client, steps, options, cause):
-    with pytest.raises(batchwell.InvalidInput, match=cause):
-        client.loader("tiny", transform=v1.Compose(steps), **options)
+def test_the_service_takes_no_step_that_it_would_not_reproduce(
+    client, caplog, steps, options, cause
+):
+    if options or cause == "no tensor step":
+        with pytest.raises(batchwell.InvalidInput, match=cause):
+            client.loader("tiny", transform=v1.Compose(steps), **options)
+    else:
+        assert client.loader("tiny", transform=v1.Compose(steps)).state_dict()["local_steps"]
+        assert re.search(cause, *caplog.messages)
 
 
 def no_change(*_):
@@ -328,15 +338,14 @@ ALTERED = {
 
 
 def assert_follows(client, stored, transform, alter):
-    """Whether made before the alteration or after it, a loader raises and a dataset follows."""
+    """A loader made before the alteration raises. A later one follows it, as any dataset does."""
     loader, earlier = (
         make("tiny", transform=transform) for make in (client.loader, client.dataset)
     )
     alter()
     with pytest.raises(batchwell.InvalidInput, match="has been edited"):
         list(loader)
-    with pytest.raises(batchwell.InvalidInput, match=r"step 1.*client\.dataset"):
-        client.loader("tiny", transform=transform)
+    assert client.loader("tiny", transform=transform).recipe == batchwell.Recipe(dtype="uint8")
     torch.manual_seed(0)
     expected = list(torchvisions(stored, transform))
     for dataset in (earlier, client.dataset("tiny", transform=transform)):
@@ -387,8 +396,8 @@ def test_the_antialias_default_of_older_torchvisions(client, module):
     steps = [module.Resize(6, antialias="warn"), module.RandomResizedCrop(4, antialias="warn")]
     loader = client.loader("tiny", transform=v1.Compose([*steps, v1.ToTensor()]))
     assert loader.recipe.ops == "Resize(6), RandomResizedCrop(4)"
-    with pytest.raises(batchwell.InvalidInput, match="step 2"):  # on tensors it means False
-        client.loader("tiny", transform=v1.Compose([v1.PILToTensor(), *steps]))
+    on_tensors = client.loader("tiny", transform=v1.Compose([v1.PILToTensor(), *steps]))
+    assert on_tensors.recipe.ops is None  # there it means False
 
 
 def test_nothing_is_applied_or_undone_half_way(client):

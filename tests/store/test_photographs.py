@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,6 +26,7 @@ from torchvision.datasets import ImageFolder
 
 import batchwell
 from batchwell import DatasetUnavailable, InvalidInput
+from batchwell._core import pillow
 from batchwell.transforms import AdmCrop
 from batchwell_service.decoders import kept
 from batchwell_service.engine.backends.cpu import CpuBackend
@@ -498,13 +500,77 @@ def test_a_dataset_takes_images_as_they_are(served, pictures, steps, ops):
         np.testing.assert_array_equal(np.asarray(ours), np.asarray(transform(picture)))
 
 
+def as_given(image):
+    """Return all that a step can tell of its image, in a form that collates."""
+    return f"{type(image).__name__} {image.info} {image.mode} {image.size} {image.tobytes().hex()}"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork\\(\\)")
+@pytest.mark.parametrize("endless", [False, True])
+@pytest.mark.parametrize(
+    ("steps", "asked", "wire"),
+    [([], "auto", "files"), ([], "values", "ragged"), ([transforms.Pad(2)], "auto", "ragged")],
+)
+def test_local_steps_take_images_as_they_are(served, pictures, steps, asked, wire, endless):
+    transform = transforms.Compose([*steps, as_given])
+    options = {"wire": asked, "endless": endless, "batch_size": 25 if endless else 4, "workers": 1}
+    loader = served.client.loader("kinds", transform=transform, **options)
+    expected = [transform(Image.fromarray(np.asarray(each))) for each in pictures]
+    for batch, _ in zip(loader, range(3), strict=False):
+        assert batch.images == [expected[index] for index in batch.indices]
+    assert (loader._views.each[0].fetcher.wire, loader.dataset[3][0]) == (wire, expected[3])
+
+
+def test_an_endless_ragged_stream_has_each_epochs_own_draws(served):
+    transform = transforms.Compose([transforms.RandomRotation(40, expand=True), as_given])
+    options = {"transform": transform, "indices": [3, 3, 8], "seed": 1, "workers": 0}
+    epochs = served.client.loader("kinds", **options)
+    expected = [each for _ in range(5) for images, _ in epochs for each in images]
+    endless = iter(served.client.loader("kinds", endless=True, batch_size=7, **options))
+    assert next(endless).images + next(endless).images == expected[:14]
+
+
+def test_a_loader_refuses_at_once_known_steps_that_give_no_one_shape(served, pictures):
+    with pytest.raises(InvalidInput, match="transform: ops: a batch has one shape"):
+        served.client.loader("kinds", transform=transforms.PILToTensor())
+    options = {"batch_size": 1, "shuffle": False, "workers": 0}
+    alone = served.client.loader("kinds", transform=transforms.PILToTensor(), **options)
+    for (images, _), picture in zip(alone, pictures, strict=True):
+        assert np.array_equal(images[0], as_levels(picture))
+
+
+@pytest.mark.parametrize("name", ["420.jpg", "palette.png"])
+def test_a_trainers_pillow_that_decodes_otherwise_is_refused(served, monkeypatch, name):
+    def brighter(*given, decode=pillow.decode):
+        (image := decode(*given)).paste("white", (0, 0, 9, 9))
+        return image
+
+    monkeypatch.setattr(pillow, "decode", brighter)
+    monkeypatch.setattr("batchwell._delivery.files._checked_kinds", set())
+    index = list(KINDS).index(name)
+    loader = served.client.loader("kinds", transform=as_given, indices=[index], workers=0)
+    with pytest.raises(batchwell.StepFailed, match=f"sample {index}.*other levels.*wire='values'"):
+        list(loader)
+
+
+def test_files_over_http(served, kinds, pictures, http):
+    url = f"{served.url}/datasets/kinds/batch?wire=files&positions=2,0&recipe="
+    batch, paths = safetensors.numpy.load(http.get(f"{url}raw").content), sorted(kinds.glob("*/*"))
+    sent = map(bytes, np.split(batch["image.files"], batch["image.ends"]))
+    assert list(sent) == [paths[2].read_bytes(), paths[0].read_bytes(), b""]
+    assert batch["image.crcs"].tolist() == [zlib.crc32(pictures[n].tobytes()) for n in (2, 0)]
+    for recipe in ("plain", "raw&flip=true", "raw&ops=Pad(1)", "raw&axes=NHWC"):
+        assert "as they are" in http.get(url + recipe).text
+    assert "stored as pixels" in http.get("/datasets/tiny/batch?wire=files&recipe=raw").text
+
+
 def test_ragged_batches_over_http(served, pictures):
     with httpx.Client(base_url=f"{served.url}/datasets/kinds") as http:
         batch = safetensors.numpy.load(
             http.get("/batch?recipe=raw&wire=ragged&positions=2").content
         )
         assert np.array_equal(batch["pixels"].reshape(batch["shapes"][0]), as_levels(pictures[2]))
-        for query in ("stream?recipe=raw", "batch?recipe=plain", "batch?recipe=raw&flip=true"):
+        for query in ("stream?recipe=plain", "batch?recipe=plain", "batch?recipe=raw&flip=true"):
             assert http.get(f"/{query}&wire=ragged").status_code == 422
 
 

@@ -11,9 +11,9 @@ import httpx
 import pytest
 
 import batchwell
+from batchwell._core.cores import usable_cores
 from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
-from batchwell._core.cores import usable_cores
 from tests.support.files.photographs import photograph
 from tests.support.network.careless import metrics, send_and_wait
 from tests.support.network.crowd import PeakMemory, ask_cheaply, in_lock_step, start_costly

@@ -329,3 +329,15 @@ def test_rows_that_rot_in_a_draft_are_not_stored(client, home, name, file):
     with pytest.raises(InvalidInput, match="damaged on the service's disk"):
         client.add_columns(name, scaled(2))
     assert len(Store(home).versions(name)) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork\\(\\)")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_local_steps_give_what_they_give_in_a_loader(client, name, workers):
+    noisy = T.Compose([T.ToTensor(), lambda x: x + torch.rand(())])
+    options = {"transform": [noisy, VIEWS[0], noisy], "seed": 4, "workers": workers}
+    client.add_columns(name, lambda batch: {"z": batch.images}, batch_size=5, **options)
+    ((views, _),) = client.loader(name, shuffle=False, **options)
+    for variant, expected in enumerate(views):
+        ((z,),) = client.loader(name, columns=["z"], variant=variant, shuffle=False)
+        assert torch.equal(z, expected)

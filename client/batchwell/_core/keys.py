@@ -8,6 +8,7 @@ import hashlib
 from typing import NamedTuple
 
 ORDER, HOLDOUT, SHIFT, FLIP, UNIFORM, GAUSSIAN, OPERATION, WEIGHTED, VARIANT = range(9)
+LOCAL = 9  # seeds the generators of a transform's local steps
 
 REACH_BITS = 16  # the reach of a shift is a fixed-point number of pixels
 MAX_NORMAL = 5.7682  # sqrt(-2 ln 2^-24), rounded up: no Gaussian value is larger

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 IMAGE, LABEL, PATH, SEGMENTATION = "image", "label", "path", "segmentation"
 VARIANT = "variant"  # is not stored: it says which variant was drawn
+RANDOM_WORDS = "random_words"  # nor is this, which seeds the steps that a client runs
+NOT_STORED = VARIANT, RANDOM_WORDS
 DEFAULT_COLUMNS = IMAGE, LABEL
 
 MAX_NAME_CHARACTERS = 64
@@ -19,7 +21,7 @@ RENAMED = {"images": IMAGE, "labels": LABEL, "mask": SEGMENTATION}
 _TAKEN = {
     *RENAMED, "log_det", "indices", "others", "columns", "to", "as_dict", "from_dict",
     "pixels", "erased", "counters", "shapes", "checksum",
-    VARIANT, "original_size", "crop_top_left", "flipped", "none",
+    *NOT_STORED, "original_size", "crop_top_left", "flipped", "none",
 }  # fmt: skip
 
 
@@ -78,6 +80,7 @@ class Text(_Kind):
 
 
 Kind = Annotated[Image | Mask | Class | Array | Text, Field(discriminator="kind")]
+WORDS_KIND = Array(dtype="int64", shape=(4,))
 
 
 def may_hold(column: str, kind: str) -> bool:

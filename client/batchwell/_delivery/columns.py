@@ -9,8 +9,9 @@ import numpy as np
 from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.protocol.axes import Axes, channels_last
 from batchwell._core.protocol.plan import Plan
-from batchwell._core.protocol.specs import tensor_name
+from batchwell._core.protocol.specs import file_tensors, tensor_name
 from batchwell._core.schema import IMAGE, Image, Mask, Text
+from batchwell._delivery.files import KeptFile
 
 # Gives what a batch holds for an array. It has the dtype's bits, or is a narrower whole number.
 Convert = Callable[[NDArray, str], Any]
@@ -28,7 +29,7 @@ def take_others(plan: Plan, arrays: Arrays, convert: Convert, axes: Axes) -> dic
             others[name] = [data[a:b].decode() for a, b in pairwise([0, *ends.tolist()])]
         elif isinstance(kind, Image):
             arrays.pop(tensor_name(name, "log_det"), None)
-            others[name] = take_images(name, arrays, convert, plan.recipe.dtype, axes)
+            others[name] = take_images(plan, column, arrays, convert, axes)
         elif isinstance(kind, Mask) and not kind.shape:
             masks = _apart(arrays.pop(name), arrays.pop(tensor_name(name, "shapes")))
             others[name] = [convert(each, "int64") for each in masks]
@@ -37,8 +38,13 @@ def take_others(plan: Plan, arrays: Arrays, convert: Convert, axes: Axes) -> dic
     return others
 
 
-def take_images(column: str, arrays: Arrays, convert: Convert, dtype: str, axes: Axes) -> Any:
-    """Remove and return a column's finished images: a list, if they have their own shapes."""
+def take_images(plan: Plan, column: str, arrays: Arrays, convert: Convert, axes: Axes) -> Any:
+    """Remove and return a column's finished images: a list, if they are files or ragged."""
+    kind, dtype = plan.columns[column], plan.recipe.dtype
+    if isinstance(kind, Image) and file_tensors(column)[0] in arrays:
+        ends, crcs, files = map(arrays.pop, file_tensors(column))
+        pairs = zip(np.split(files, ends[:-1]), crcs.tolist(), strict=True)
+        return [KeptFile(data, kind.channels, crc) for data, crc in pairs]
 
     def arranged(images: NDArray) -> Any:
         return convert(channels_last(images) if axes == "NHWC" else images, dtype)

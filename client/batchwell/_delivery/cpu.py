@@ -82,12 +82,12 @@ class CpuFinisher:
     def finish(self, arrays: Arrays) -> Batch:
         plan, convert = self._plan, self._convert
         values = take_others(plan, arrays, convert, self._axes)
-        if "shapes" in arrays:
+        if IMAGE in plan.columns and plan.image_shape is None:
             arrays["log_det"] = np.zeros(len(arrays["indices"]), np.float32)
         elif "pixels" in arrays:
             finish_pixels(self.arguments, arrays)
         if IMAGE in plan.columns:
-            values["images"] = take_images(IMAGE, arrays, convert, plan.recipe.dtype, self._axes)
+            values["images"] = take_images(plan, IMAGE, arrays, convert, self._axes)
         for name, array in arrays.items():
             values[name] = array if self._framework == "numpy" else as_tensor(array)
         return Batch.from_dict(values, tuple(plan.columns))

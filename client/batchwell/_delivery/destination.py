@@ -53,6 +53,12 @@ class Destination:
     def on_cpu(self) -> "Destination":
         return Destination(self._plan, self._wire, self.framework, axes=self._axes)
 
+    def without_images(self) -> "Destination":
+        """Return that of the other columns."""
+        columns = {name: each for name, each in self._plan.columns.items() if each.kind != "image"}
+        plan = self._plan.model_copy(update={"columns": columns})
+        return Destination(plan, "values", self.framework, self._device)
+
     def finisher(self, seed: int) -> Finisher:
         """Return a finisher for one pass."""
         if self._device is None or self._device.type != "cuda":

@@ -22,7 +22,11 @@ _INSTEAD = advice_by_name(
         "prefetch_factor": f"write prefetch= in a loader, {_OR_STOCK}",
         "device": "give it to client.loader, or move each batch in your loop",
         "timeout": "give it to Client",
-        "num_workers persistent_workers worker_init_fn multiprocessing_context in_order": (
+        "num_workers": (
+            "the service does the work, and a loader runs any steps that it cannot in workers= "
+            f"processes. Leave it out, {_OR_STOCK}"
+        ),
+        "persistent_workers worker_init_fn multiprocessing_context in_order": (
             f"the service does the work, and prefetch= reads ahead. Leave it out, {_OR_STOCK}"
         ),
         "batch_size shuffle drop_last": f"use client.loader, {_OR_STOCK}",

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from copy import copy
 from typing import Any
 from urllib.parse import quote
 
@@ -16,6 +17,8 @@ from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
 from batchwell._core.protocol.specs import (
     array_specs,
     class_specs,
+    file_specs,
+    file_tensors,
     image_specs,
     mask_specs,
     ragged_image_specs,
@@ -30,7 +33,17 @@ from batchwell._core.protocol.wire import (
     parse,
     read_frames,
 )
-from batchwell._core.schema import DEFAULT_COLUMNS, LABEL, Array, Class, Kind, Mask, Text
+from batchwell._core.schema import (
+    DEFAULT_COLUMNS,
+    LABEL,
+    RANDOM_WORDS,
+    WORDS_KIND,
+    Array,
+    Class,
+    Kind,
+    Mask,
+    Text,
+)
 from batchwell._http.connection import Connection, OnDemand
 from batchwell._http.pace import Pace
 from batchwell._http.replicas import Replicas
@@ -121,6 +134,15 @@ class BatchFetcher:
             plan.model_copy(update=update), self.wire, pack_lists({"indices": indices})
         )
 
+    def with_random_words(self) -> "BatchFetcher":
+        """Return one whose batches also have the seeds of local steps."""
+        fetcher, columns = copy(self), {**self.plan.columns, RANDOM_WORDS: WORDS_KIND}
+        fetcher.plan = self.plan.model_copy(update={"columns": columns})
+        return fetcher
+
+    def tensors_of(self, column: str) -> list[str]:
+        return [name for name, _, _ in self._specs(column, self.plan.columns[column], 1, None)]
+
     def _query(self, selection: Selection) -> dict[str, Any]:
         pinned: dict[str, Any] = {**self.plan.pins(), "wire": self.wire}
         if tuple(self.plan.columns) != DEFAULT_COLUMNS:
@@ -155,6 +177,9 @@ class BatchFetcher:
             return text_specs(name, count, length("", count * kind.longest))
         if isinstance(kind, Mask):
             return mask_specs(name, count, kind, length("", _MAX_RAGGED_LEVELS))
+        if self.wire == "files":
+            files = None if tensors is None else tensors.get(file_tensors(name)[-1], ())
+            return file_specs(name, count, _MAX_RAGGED_LEVELS if files is None else np.size(files))
         if plan.image_shape is None:
             return ragged_image_specs(name, count, length("pixels", _MAX_RAGGED_LEVELS))
         dtype, erasures, noisy = plan.recipe.dtype, len(plan.erased_values), plan.tables is None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from batchwell._planning.transforms.description import name_of
 from batchwell._planning.views import View
 from batchwell.errors import InvalidInput
 
@@ -26,11 +27,19 @@ def refuse_unpaired_steps(view: View) -> None:
     paired = [*plan.of_kind("image", "mask"), *made_from_views]
     steps = view.local.steps if view.local else ()
     if len(paired) > 1 and not all(map(_changes_only_values, steps)):
-        step = steps[0]
         raise InvalidInput(
-            f"transform: from {getattr(step, '__name__', type(step).__name__)} on it would run "
+            f"transform: from {name_of(steps[0])} on it would run "
             f"here, on one image at a time, and {paired[1]} might no longer match {paired[0]}: "
-            "leave those steps out, and apply them to the items"
+            "leave those steps out, and apply them to the items or the batches"
+        )
+
+
+def refuse_ragged_masks(view: View) -> None:
+    """Local steps may bring a batch's images to one shape, but nothing would its masks."""
+    if view.fetcher.wire == "ragged" and (masks := view.fetcher.plan.of_kind("mask")):
+        raise InvalidInput(
+            f"a batch has one shape, and {masks[0]}'s masks have several: select some of one "
+            "shape, or use client.dataset"
         )
 
 

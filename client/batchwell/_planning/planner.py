@@ -22,7 +22,7 @@ from batchwell._delivery.destination import Destination
 from batchwell._http.fetcher import BatchFetcher, dataset_path
 from batchwell._http.replicas import Replicas
 from batchwell._http.response import Response
-from batchwell._planning.columns import checked_columns, refuse_unpaired_steps
+from batchwell._planning.columns import checked_columns, refuse_ragged_masks, refuse_unpaired_steps
 from batchwell._planning.randomness import refuse_equal_views, refuse_unwanted_randomness
 from batchwell._planning.transforms.division import Division
 from batchwell._planning.transforms.edits import TransformWatch
@@ -99,13 +99,8 @@ class Planner:
         return planner
 
     def loader_views(self) -> Views:
-        """Plan each view, whose transform the service must run in full."""
-        views = []
-        for options in self._views():
-            fetcher = self.whole(options)
-            destination = self._destination(fetcher, self.axes)
-            views.append(View(fetcher, destination, None, _watch(options, None)))
-        return self._checked(views)
+        """Plan each view, with any steps of its transform that are left to the workers."""
+        return self._checked(list(map(self._loader_view, self._views())))
 
     def is_outdated(self, views: Views) -> bool:
         """Whether the transform, or the list of them, was edited since it gave these views."""
@@ -120,15 +115,15 @@ class Planner:
         return self._checked(list(map(self._dataset_view, self._views())))
 
     def plan(self, options: Options) -> BatchFetcher:
-        wire = options.get("wire") or "auto"
+        wire: Any = options.get("wire") or "auto"
         query = {**_recipe_query(options), **self._selection}
         if options.get("view"):
             query["view"] = options["view"]
         if self._columns:
             query["columns"] = self._columns
         fetcher = partial(BatchFetcher, lists=self._lists)
-        if wire == "ragged":
-            return fetcher(self._ask(query, "ragged"), "ragged")
+        if wire in ("ragged", "files"):
+            return fetcher(self._ask(query, wire), wire)
         try:
             plan = self._ask(query, "pixels" if wire == "pixels" else None)
         except TooLarge:
@@ -153,18 +148,10 @@ class Planner:
         wants_pixels = wire == "pixels" or (wire == "auto" and plan.recipe.dtype != "uint8")
         return fetcher(plan, "pixels" if wants_pixels and can_finish(plan) else "values")
 
-    def whole(self, view: Options) -> BatchFetcher:
-        if view.get("transform") is None:
-            return self.plan(view)
-        try:
-            return self._divide(view).whole(self.plan)
-        except InvalidInput as error:
-            if not isinstance(self.options["transform"], list | tuple):
-                raise
-            raise InvalidInput(
-                f"view {view['view']}: {error}. A list of transforms gives a view for each; "
-                "Compose joins steps"
-            ) from None
+    def whole(self, options: Options) -> BatchFetcher:
+        if options.get("transform") is None:
+            return self.plan(options)
+        return self._divide(options).whole(self.plan)
 
     def _checked(self, views: list[View]) -> Views:
         for view in views:
@@ -173,16 +160,32 @@ class Planner:
         refuse_equal_views(self.options, views, self.replicas)
         return Views(views, has_views(self.options))
 
+    def _loader_view(self, options: Options) -> View:
+        try:
+            refuse_ragged_masks(view := self._view(options, batched=True))
+            return view
+        except InvalidInput as error:
+            if not isinstance(self.options.get("transform"), list | tuple):
+                raise
+            raise InvalidInput(
+                f"view {options['view']}: {error}. A list of transforms gives a view for each; "
+                "Compose joins steps"
+            ) from None
+
     def _dataset_view(self, options: Options) -> View:
+        view = self._view(options, batched=False)
+        if view.local and view.local.image != "PIL" and view.destination.framework != "torch":
+            raise InvalidInput("steps of the transform run here on tensors: give framework='torch'")
+        return view
+
+    def _view(self, options: Options, batched: bool) -> View:
         if options.get("transform") is None:
             fetcher, local = self.plan(options), None
         else:
-            fetcher, local = self._divide(options).longest(self.plan)
+            fetcher, local = self._divide(options).longest(self.plan, batched)
         if local:  # its steps expect the channels first
             local = replace(local, channels_last=self.axes == "NHWC")
         destination = self._destination(fetcher, "NCHW" if local else self.axes)
-        if local and local.image != "PIL" and destination.framework != "torch":
-            raise InvalidInput("steps of the transform run here on tensors: give framework='torch'")
         return View(fetcher, destination, local, _watch(options, local))
 
     def _destination(self, fetcher: BatchFetcher, axes: Axes) -> Destination:

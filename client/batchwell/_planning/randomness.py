@@ -1,9 +1,6 @@
 """Refuses augmentation that was not meant, and views that would have none."""
 
-import random
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +8,7 @@ import numpy as np
 from batchwell._core.recipe import Recipe
 from batchwell._core.tensors import is_tensor
 from batchwell._http.replicas import Replicas
+from batchwell._planning.transforms.generators import Generators
 from batchwell._planning.views import View
 from batchwell.errors import InvalidInput
 
@@ -53,9 +51,10 @@ def _has_random_local_steps(view: View, replicas: Replicas) -> bool:
     """They may be any code, so they are tried on the first sample."""
     if not (view.local and view.local.steps):
         return False
-    first = view.fetcher.plan.selection.model_copy(update={"positions": (0,)})
-    arrays, image = view.fetcher.fetch(replicas, first), view.fetcher.plan.of_kind("image")[0]
-    with _generators_kept():
+    fetcher = view.fetcher.without_order()
+    first = fetcher.plan.selection.model_copy(update={"positions": (0,), "offset": 0, "step": 0})
+    arrays, image = fetcher.fetch(replicas, first), fetcher.plan.of_kind("image")[0]
+    with Generators(view.local.steps).kept():
         results = (
             view.local(view.destination.cpu_finisher.finish(_copied(arrays))[image][0])
             for _ in range(_TRIES)
@@ -66,16 +65,6 @@ def _has_random_local_steps(view: View, replicas: Replicas) -> bool:
 
 def _copied(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {name: array.copy() for name, array in arrays.items()}  # a step may work in place
-
-
-@contextmanager
-def _generators_kept() -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        if torch := sys.modules.get("torch"):
-            stack.enter_context(torch.random.fork_rng([]))
-        yield
 
 
 def _content(result: Any) -> Any:

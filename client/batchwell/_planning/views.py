@@ -25,6 +25,11 @@ class View(NamedTuple):
     local: LocalSteps | None = None
     watch: TransformWatch | None = None  # None without a transform
 
+    @property
+    def for_a_loader(self) -> BatchFetcher:
+        """A loader seeds its local steps, where a dataset leaves that to its `DataLoader`."""
+        return self.fetcher.with_random_words() if self.local else self.fetcher
+
 
 @dataclass(frozen=True)
 class Views:
@@ -44,6 +49,15 @@ class Views:
         """Whether the first view's recipe says how every view's values are made."""
         values = {view.fetcher.plan.recipe.model_copy(update={"ops": None}) for view in self.each}
         return len(values) == 1 and not any(view.local and view.local.steps for view in self.each)
+
+    @property
+    def local_steps(self) -> list[str]:
+        """What a loader's state says of them."""
+        return [
+            f"{step} of view {number}" if self.listed else step
+            for number, view in enumerate(self.each)
+            for step in (view.local.described if view.local else ())
+        ]
 
     def identity(self) -> dict[str, Any]:
         """Return what a loader's state compares about them."""

@@ -62,12 +62,13 @@ class Pass:
 class Cursor:
     """A loader's position. Methods take the selection as sharded now, which sets a step's size."""
 
-    def __init__(self, plans: Sequence[Plan], advance: bool) -> None:
+    def __init__(self, plans: Sequence[Plan], advance: bool, has_local_steps: bool = False) -> None:
         """`plans` are those of the loader's views."""
         self._first, self._samples, self._advance = plans[0].selection, plans[0].samples, advance
         # An evaluation after two looks must not lack a batch, so there each look takes an epoch.
         self._looks_continue = self._first.is_training and bool(self._first.augment)
-        self._epochs_differ = self._first.shuffle or any(plan.is_random for plan in plans)
+        may_be_random = has_local_steps or any(plan.is_random for plan in plans)
+        self._epochs_differ = self._first.shuffle or may_be_random
         self._mark = _Mark()
         self._open: list[Pass] = []
         self._loop: Pass | None = None  # the open pass whose position a state holds

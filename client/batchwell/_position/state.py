@@ -1,6 +1,7 @@
 """What `state_dict` returns: a position, and all that decides which bytes follow it."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -28,6 +29,7 @@ class State(BaseModel):
     hashes: dict[str, str] = {}
     recipe: dict[str, Any]
     selection: dict[str, Any]
+    local_steps: list[str] = []  # ranks do not compare these: a step may hold its rank
 
     @classmethod
     def of(cls, views: Views, position: Position, seed: int) -> "State":
@@ -40,6 +42,7 @@ class State(BaseModel):
             hashes=plan.hashes,
             recipe=plan.recipe.changed(),
             selection={**selection.identity(), **views.identity()},
+            local_steps=views.local_steps,
         )
 
     @classmethod
@@ -62,6 +65,9 @@ class State(BaseModel):
         except InvalidInput as error:
             raise StateMismatch(f"this is not a loader's state: {error}") from None
 
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(exclude=None if self.local_steps else {"local_steps"})
+
     def flat(self) -> dict[str, Any]:
         flat = {"fingerprint": self.fingerprint, **self.recipe, **self.selection}
         if "classes" in flat:
@@ -79,6 +85,13 @@ class State(BaseModel):
                 f"the state was saved with {changed}: "
                 "give the loader the state's values, or start it afresh"
             )
+        for theirs, own in zip_longest(self.local_steps, ours.local_steps, fillvalue="none"):
+            if theirs != own:
+                raise StateMismatch(
+                    f"the state was saved with the local step {theirs}, not {own}: give the loader "
+                    "the same transform, or start it afresh. To go on with this one, set "
+                    "state['local_steps'] = loader.state_dict().get('local_steps', [])"
+                )
         for column in sorted(name for name in in_both if self.hashes[name] != ours.hashes[name]):
             raise StateMismatch(
                 f"the state was saved with other {'class names' if column == LABEL else column}: "

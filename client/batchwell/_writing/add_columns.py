@@ -197,6 +197,7 @@ def _call(
     settings = {
         "recipes": [view.fetcher.plan.recipe.changed() for view in first._views.each],
         "columns": first.columns,
+        **({"local_steps": steps} if (steps := first._views.local_steps) else {}),
         **plan.selection.model_dump(include={"seed", "epoch", "view", "augment", "variant"}),
     }
     return Call(

@@ -28,7 +28,7 @@ class Options(Parameters):
     """The columns to serve. Each is a tensor under its name, but for images and labels."""
     wire: Wire = "values"
     """pixels sends augmented uint8 levels, for the client to make the values from.
-    ragged sends levels of any shapes."""
+    ragged sends levels of any shapes, and files the kept files."""
     axes: Axes = "NCHW"
     """NHWC has the channels last. The plan's image_shape stays C,H,W."""
     fingerprint: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")

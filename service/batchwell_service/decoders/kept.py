@@ -13,9 +13,9 @@ import numpy as np
 import PIL
 import simplejpeg
 
+from batchwell._core import pillow
 from batchwell._core.arrays import NDArray
 from batchwell.errors import BatchwellError
-from batchwell._core import pillow
 from batchwell_service.store.columns.packed import Decoder
 
 # What a decoder holds for each pixel. libjpeg-turbo has the RGB result, and for a file of several

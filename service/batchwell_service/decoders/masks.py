@@ -8,10 +8,10 @@ import numpy as np
 from PIL import ImageFile
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.pillow import blaming, check_size, open_image, orientation_of
 from batchwell.errors import InvalidInput
 from batchwell_service.decoders.npy import read_array
 from batchwell_service.decoders.pages import PixelFlags, frame_numbers, open_data
-from batchwell._core.pillow import blaming, check_size, open_image, orientation_of
 from batchwell_service.decoders.sixteen_bits import wide_bands
 from batchwell_service.decoders.tiff import TiffPage, tiff_pages
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.pillow import blaming
 from batchwell._core.schema import Array
 from batchwell.errors import InvalidInput
 from batchwell_service.decoders.pages import open_data
-from batchwell._core.pillow import blaming
 from batchwell_service.store.columns.array import check_array
 
 

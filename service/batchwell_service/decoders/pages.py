@@ -10,16 +10,10 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 import numpy as np
 from PIL import Image, ImageFile
 
+from batchwell._core.pillow import BadImage, blaming, decode_page, open_image, orientation_of
 from batchwell.errors import InvalidInput
 from batchwell_service.decoders.bands import Bands
 from batchwell_service.decoders.jpeg_end import with_end_marker
-from batchwell._core.pillow import (
-    BadImage,
-    blaming,
-    decode_page,
-    open_image,
-    orientation_of,
-)
 from batchwell_service.decoders.sixteen_bits import wide_bands
 from batchwell_service.decoders.tiff import TiffPage, tiff_pages
 

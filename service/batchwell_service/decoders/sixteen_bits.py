@@ -10,8 +10,8 @@ import numpy as np
 from PIL import ExifTags, ImageFile
 
 from batchwell._core.arrays import NDArray
-from batchwell_service.decoders.bands import Bands
 from batchwell._core.pillow import open_image
+from batchwell_service.decoders.bands import Bands
 
 
 def wide_bands(image: ImageFile.ImageFile, file: BinaryIO) -> Bands | None:

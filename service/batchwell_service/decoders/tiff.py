@@ -16,8 +16,8 @@ from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import PREFIXES, ImageFileDirectory_v2
 
 from batchwell._core.arrays import NDArray
-from batchwell_service.decoders.bands import Bands
 from batchwell._core.pillow import check_size, open_image
+from batchwell_service.decoders.bands import Bands
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK = 0, 1, 2, 3, 5
 _CHANNELS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _PALETTE: 1, _CMYK: 4}  # the others have 3

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE, LABEL, RENAMED, VARIANT
+from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE, LABEL, NOT_STORED, RENAMED, VARIANT
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.producers.producer import Context
@@ -21,7 +21,7 @@ def check_stored(dataset: StoredVersion, split: Split, columns: Sequence[str]) -
     for place, name in enumerate(columns):
         if name in columns[:place]:
             raise InvalidInput(f"columns has {name!r:.80} twice: give it once")
-        if name not in split.entries and name != VARIANT:
+        if name not in split.entries and name not in NOT_STORED:
             hint = _hint(dataset, split, name, tuple(columns) == DEFAULT_COLUMNS)
             raise InvalidInput(
                 f"columns: {dataset.name}'s {split.name} has no column {name!r:.80}, only "
@@ -53,7 +53,7 @@ def first_image(dataset: StoredVersion, split: Split, columns: Sequence[str]) ->
 
 def check_together(columns: Sequence[str], context: Context) -> None:
     split, selection = context.sampler.split, context.sampler.selection
-    kinds = {name: split.entries[name].holds for name in columns if name != VARIANT}
+    kinds = {name: split.entries[name].holds for name in columns if name not in NOT_STORED}
     if selection.variant and all(kind.variants == 1 for kind in kinds.values()):
         raise InvalidInput(
             f"variant={selection.variant}: none of {', '.join(columns)} has variants; leave it out"
@@ -111,8 +111,6 @@ def _check_no_recipe(columns: Sequence[str], context: Context) -> None:
             f"the recipe has {', '.join(unusable)}, which none of {', '.join(columns)} can use: "
             "leave the recipe out, or add a column of images"
         )
-    if context.wire == "ragged" and context.sampler.selection.endless:
-        raise InvalidInput("wire=ragged and endless exclude each other: give only one")
 
 
 def _check_pairs(names: list[str], context: Context) -> None:

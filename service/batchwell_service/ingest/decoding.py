@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from batchwell._core.pillow import BadImage, ignore_warnings
 from batchwell._core.schema import IMAGE
 from batchwell.errors import BatchwellError, InvalidInput
 from batchwell_service.decoders.pages import PixelFlags, has_colour
-from batchwell._core.pillow import BadImage, ignore_warnings
 from batchwell_service.ingest.columns.rows import ImageValue
 from batchwell_service.ingest.samples import Decoded, Rules, decode_sample
 from batchwell_service.ingest.shaping import Shaping

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from batchwell._core.cores import usable_cores
 from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput
 from batchwell.version import __version__
@@ -24,7 +25,6 @@ from batchwell_service.store.derived import carry_added_columns
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
-from batchwell._core.cores import usable_cores
 from batchwell_service.system.full_disk import temporary_folder
 
 

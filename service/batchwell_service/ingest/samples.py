@@ -12,13 +12,13 @@ import numpy as np
 from PIL import Image
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.pillow import BadImage, as_levels, blaming, upright
 from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.decoders.kept import choose_decoder
 from batchwell_service.decoders.masks import MaskPage, NoMask, read_masks, upright_ids
 from batchwell_service.decoders.npy import read_array
 from batchwell_service.decoders.pages import Page, PixelFlags, read_pages
-from batchwell._core.pillow import BadImage, as_levels, blaming, upright
 from batchwell_service.ingest.columns.rows import ImageValue, MaskValue
 from batchwell_service.ingest.shaping import Shaping
 from batchwell_service.ingest.source.contents import Encoded, Partner

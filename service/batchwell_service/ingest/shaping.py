@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell.errors import InvalidInput, TooLarge
 from batchwell._core.pillow import MAX_IMAGE_PIXELS, BadImage
+from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.kernels.images import SLACK, Images
 from batchwell_service.engine.ops.geometry.resize import resize
 from batchwell_service.engine.ops.pipeline import pipeline_for

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from batchwell._core.schema import IMAGE, LABEL, VARIANT
+from batchwell._core.schema import IMAGE, LABEL, NOT_STORED
 from batchwell_service.store.folder import VersionFolder
 from batchwell_service.store.manifest import Manifest, SplitEntry, Version
 
@@ -18,7 +18,7 @@ class Needs(NamedTuple):
 
     @property
     def stored_columns(self) -> set[str]:
-        return {*self.columns, *self.hashes} - {LABEL, VARIANT}
+        return {*self.columns, *self.hashes} - {LABEL, *NOT_STORED}
 
     def has_columns(self, manifest: Manifest) -> bool:
         split = manifest.splits.get(self.split)

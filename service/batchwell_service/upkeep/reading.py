@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 
 from batchwell._core.arrays import Arrays, NDArray
+from batchwell._core.cores import usable_cores
 from batchwell.errors import DatasetUnavailable, InvalidInput
 from batchwell_service.decoders.kept import decode_jpeg, decode_with_pillow, decoder_fault
 from batchwell_service.store.columns.packed import KEPT, LENGTH, Decoder, PackedColumn
 from batchwell_service.store.folder import VersionFolder
 from batchwell_service.store.manifest import ColumnEntry
-from batchwell._core.cores import usable_cores
 from batchwell_service.system.progress import Report
 
 _CHUNK_BYTES = 16 << 20

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchwell._core.pillow import as_levels, blaming, open_image
 from batchwell._core.protocol.writes import Call, ColumnSpec, Commit
 from batchwell._core.schema import IMAGE, LABEL
 from batchwell.errors import InvalidInput
 from batchwell.version import __version__
 from batchwell_service.decoders.pages import PixelFlags, has_colour
-from batchwell._core.pillow import as_levels, blaming, open_image
 from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.ingest.samples import kept_file
 from batchwell_service.store.columns.array import ArrayWriter, array_kind

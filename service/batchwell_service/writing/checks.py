@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.pillow import MAX_IMAGE_PIXELS, blaming, open_image
 from batchwell._core.protocol.parts import Part
 from batchwell._core.protocol.writes import Call, ColumnSpec
 from batchwell._core.schema import MAX_TEXT_BYTES
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.decoders.pages import Page, PixelFlags, read_pages
-from batchwell._core.pillow import MAX_IMAGE_PIXELS, blaming, open_image
 from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.store.columns.array import array_kind, check_array
 from batchwell_service.store.columns.classes import MAX_CLASSES

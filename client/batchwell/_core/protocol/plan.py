@@ -10,7 +10,7 @@ from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import Kind
 
-Wire = Literal["values", "pixels", "ragged"]
+Wire = Literal["values", "pixels", "ragged", "files"]
 
 
 class Tables(BaseModel):
@@ -31,7 +31,7 @@ class Plan(BaseModel):
     selection: Selection
     samples: int  # in an epoch
     steps: int | None  # None if it is endless
-    image_shape: tuple[int, int, int] | None = None  # None with wire=ragged, or without an image
+    image_shape: tuple[int, int, int] | None = None  # None if they are ragged, files or not served
     class_names: list[str]
     tables: Tables | None = None
     selected: int  # how many samples weighted draws are made from

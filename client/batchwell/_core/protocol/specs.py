@@ -56,6 +56,16 @@ def image_specs(
     return *erased, *counters, ("pixels", "uint8", (count, *shape))
 
 
+def file_tensors(column: str) -> tuple[str, str, str]:
+    return f"{column}.ends", f"{column}.crcs", f"{column}.files"
+
+
+def file_specs(column: str, count: int, nbytes: int) -> TensorSpecs:
+    """Kept files lie end to end. Each has the CRC-32 of the HWC levels that it decodes to."""
+    ends, crcs, files = file_tensors(column)
+    return (ends, "int64", (count,)), (crcs, "int64", (count,)), (files, "uint8", (nbytes,))
+
+
 def ragged_image_specs(column: str, count: int, levels: int) -> TensorSpecs:
     """The images have their own shapes, and lie end to end."""
     shapes = tensor_name(column, "shapes"), "int64", (count, 3)

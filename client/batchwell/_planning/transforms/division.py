@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from batchwell._core.protocol.descriptions import OperationInfo
 from batchwell._core.recipe import Recipe
+from batchwell._planning.transforms.description import describe, name_of
 from batchwell._planning.transforms.local import LocalSteps
 from batchwell._planning.transforms.steps import UnknownStep, flatten
 from batchwell._planning.transforms.translation import Translation, Translator
@@ -15,7 +17,8 @@ Planned = TypeVar("Planned")
 
 log = logging.getLogger("batchwell")
 
-_USE_A_DATASET = "client.dataset takes any transform, and runs such steps itself"
+_ONLY_THE_SERVICES = "A processor holds only steps that the service runs"
+_NO_ONE_SHAPE = "ops: a batch has one shape"
 _NOT_ABOUT_IMAGES = {"one_hot"}
 
 
@@ -54,24 +57,25 @@ class Division:
         if self._why_unknown:
             raise InvalidInput(
                 f"transform: the service cannot run {self._name(last.steps)}, since "
-                f"{self._why_unknown}. {_USE_A_DATASET}"
+                f"{self._why_unknown}. {_ONLY_THE_SERVICES}"
             )
-        if last.image == "PIL":
-            raise InvalidInput(
-                "transform: it has no tensor step, and a batch cannot hold PIL images. Add "
-                "ToTensor(), or use client.dataset"
-            )
+        self._refuse_pil_result()
         try:
             return plan({**self._options, **last.fields})
         except InvalidInput as error:
             if not str(error).startswith("ops"):
                 raise
-            raise InvalidInput(f"transform: {error}. {_USE_A_DATASET}") from None
+            raise InvalidInput(f"transform: {error}. {_ONLY_THE_SERVICES}") from None
 
     def longest(
-        self, plan: Callable[[Mapping[str, Any]], Planned]
+        self, plan: Callable[[Mapping[str, Any]], Planned], batched: bool
     ) -> tuple[Planned, LocalSteps | None]:
-        """Plan as many steps as the service accepts, and return the rest with that plan."""
+        """Plan as many steps as the service accepts, and return the rest with that plan.
+
+        The results are `batched` in a loader, and stay apart in a dataset.
+        """
+        if batched:
+            self._refuse_pil_result()
         # These would apply half way through, where nobody would expect them.
         beside = sorted(self._given - _NOT_ABOUT_IMAGES)
         if self._options.get("log_det"):
@@ -85,39 +89,59 @@ class Division:
                     f"{self._name(translation.steps)} ({why}): leave one of them out"
                 )
             try:
-                planned = self._plan_part(plan, translation)
+                planned = self._plan_part(plan, translation, batched)
                 break
             except (InvalidInput, TooLarge) as refusal:
                 if not translation.steps or beside or str(refusal).startswith("augment"):
                     raise
                 why = str(refusal)
-        if rest:
+                if batched and not rest and self._would_fail_here_too(refusal):
+                    raise type(refusal)(f"transform: {why}") from None
+        if rest and not (self._options.get("views") and self._options.get("view")):
             log.warning(
-                "the service runs %d of the transform's %d steps, and this process the rest, from "
-                "%s on (%s)",
+                "the service runs %d of the transform's %d steps, and %s the rest, from %s on (%s)",
                 translation.steps,
                 len(self._steps),
+                "the loader" if batched else "this process",
                 self._name(translation.steps),
                 why,
             )
+        if batched:
+            described = tuple(map(describe, rest))
+            return planned, LocalSteps(translation.image, rest, described) if rest else None
         wraps = translation.image == "tv_tensor" and self._options.get("framework") != "numpy"
         local = rest or wraps or translation.image == "PIL"
         return planned, LocalSteps(translation.image, rest) if local else None
 
+    def _refuse_pil_result(self) -> None:
+        if not self._why_unknown and self._translations[-1].image == "PIL":
+            raise InvalidInput(
+                "transform: it has no tensor step, and a batch cannot hold PIL images. Add "
+                "ToTensor(), or use client.dataset"
+            )
+
+    def _would_fail_here_too(self, refusal: Exception) -> bool:
+        return str(refusal).startswith(_NO_ONE_SHAPE) and self._options.get("batch_size") != 1
+
     def _plan_part(
-        self, plan: Callable[[Mapping[str, Any]], Planned], translation: Translation
+        self, plan: Callable[[Mapping[str, Any]], Planned], translation: Translation, batched: bool
     ) -> Planned:
         options = {**self._options, **translation.fields}
+        untouched = translation.image == "PIL" and not translation.ops
+        if batched and untouched and options.get("wire") in (None, "auto"):
+            with suppress(InvalidInput):  # if they are stored as pixels
+                return plan({**options, "wire": "files"})
         try:
             return plan(options)
         except (InvalidInput, TooLarge) as refusal:
             if translation.dtype != "uint8" or self._given - _NOT_ABOUT_IMAGES:
                 raise
-            try:  # a dataset's items, unlike a batch, need not have one shape
+            if batched and translation.steps == len(self._steps):
+                raise
+            try:  # a dataset's items, and what local steps are given, need not have one shape
                 return plan({**options, "wire": "ragged"})
             except InvalidInput:
                 raise refusal from None
 
     def _name(self, place: int) -> str:
-        step = self._steps[place]
-        return f"{getattr(step, '__name__', type(step).__name__)} (step {place + 1})"
+        return f"{name_of(self._steps[place])} (step {place + 1})"

@@ -23,7 +23,7 @@ def check_batch(job: Job, settings: Settings) -> None:
     if job.is_ragged:  # to know its size, it has to be drawn
         most = _MAX_RAGGED_DRAW_BYTES // job.draw_bytes if job.wire == "ragged" else _MAX_TEXTS
         if job.sampler.count(job.selection.step) > most:
-            reason = "wire=ragged and these ops" if job.wire == "ragged" else "text"
+            reason = "wire=ragged and these ops" if job.wire == "ragged" else "text or files"
             raise TooLarge(f"{cause}: with {reason}, ask for up to {most:,}")
     frame_bytes = job.frame_bytes(job.selection.step)
     check_response(frame_bytes, settings, cause, "ask for fewer or smaller samples")

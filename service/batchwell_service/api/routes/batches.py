@@ -30,7 +30,7 @@ _OF_A_BATCH = "columns", "recipe", Recipe, Selection, "wire", "axes", *_PINS, "c
 _BATCH, _STREAM = Query(*_OF_A_BATCH), Query(*_OF_A_BATCH, "count")
 _LABELS = Query(*MEMBER_FIELDS, *_PINS)
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
-_MAX_SIZED_STEPS, _MAX_SIZED_SAMPLES = 256, 1 << 16  # a stream of text is sized before it begins
+_MAX_SIZED_STEPS, _MAX_SIZED_SAMPLES = 256, 1 << 16  # uneven frames are sized before they begin
 _OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON
 
 
@@ -68,8 +68,6 @@ async def stream(name: str, request: Request) -> Response:
     job = await service.job(request, name, given)
     if job.selection.positions:
         raise InvalidInput("positions makes a single batch: ask /batch for it")
-    if job.wire == "ragged":
-        raise InvalidInput("wire=ragged makes batches of unequal sizes: ask /batch for each")
     steps = range(job.selection.step, job.sampler.steps)[: min(count, _MAX_COUNT)]
     room = min(service.settings.max_response_bytes, service.settings.max_stream_bytes)
     if job.is_ragged:

@@ -29,3 +29,14 @@ def fractions(key: EpochKey, purpose: int, places: NDArray) -> NDArray:
         high, low, _, _ = random_block(key, purpose, places[at], 0)
         out[at] = np.int64(high << uint64(21) | low >> uint64(11)) * 2.0**-53
     return out
+
+
+@kernel
+def first_words(key: EpochKey, purpose: int, indices: NDArray) -> NDArray:
+    """Return each sample's first four words, as (samples, 4)."""
+    out = np.empty((len(indices), 4), np.int64)
+    for sample in range(len(indices)):
+        words = random_block(key, purpose, indices[sample], 0)
+        for at in range(4):
+            out[sample, at] = np.int64(words[at])
+    return out

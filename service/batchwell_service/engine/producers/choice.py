@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Sequence
 
-from batchwell._core.schema import VARIANT
+from batchwell._core.schema import NOT_STORED, RANDOM_WORDS
 from batchwell_service.engine.producers.array import ArrayProducer
 from batchwell_service.engine.producers.classes import ClassProducer
-from batchwell_service.engine.producers.image import ArrayImageProducer, ImageProducer
+from batchwell_service.engine.producers.files import FileProducer
+from batchwell_service.engine.producers.image import ArrayImageProducer
 from batchwell_service.engine.producers.image_ops import OpsImageProducer, RaggedImageProducer
 from batchwell_service.engine.producers.mask import MaskProducer
 from batchwell_service.engine.producers.producer import Context, Producer
+from batchwell_service.engine.producers.random_words import RandomWordsProducer
 from batchwell_service.engine.producers.text import TextProducer
 from batchwell_service.engine.producers.variants import ProducerOfVariants, VariantProducer
 from batchwell_service.store.columns.fixed import FixedColumn
 
 
-def _image_producer(name: str, context: Context) -> ImageProducer:
+def _image_producer(name: str, context: Context) -> Producer:
+    if context.wire == "files":
+        return FileProducer(name, context)
     if context.wire == "ragged":
         return RaggedImageProducer(name, context)
     if isinstance(context.sampler.split.column(name), FixedColumn) and not context.recipe.ops:
@@ -37,7 +41,7 @@ def producers_for(columns: Sequence[str], context: Context) -> list[Producer]:
     stored = {
         name: _PRODUCERS[entries[name].holds.kind](name, context)
         for name in columns
-        if name != VARIANT
+        if name not in NOT_STORED
     }
     with_variants = [
         each
@@ -46,6 +50,5 @@ def producers_for(columns: Sequence[str], context: Context) -> list[Producer]:
     ]
     for each in with_variants:
         each.keep_beside({name: entries[name] for name in stored})
-    return [
-        stored.get(name) or VariantProducer(next(iter(with_variants), None)) for name in columns
-    ]
+    made = {**stored, RANDOM_WORDS: RandomWordsProducer()}
+    return [made.get(name) or VariantProducer(next(iter(with_variants), None)) for name in columns]

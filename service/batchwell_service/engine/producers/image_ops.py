@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchwell._core.arrays import NDArray
+from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.protocol.specs import ragged_image_specs
 from batchwell._core.protocol.wire import TensorSpecs
 from batchwell.errors import InvalidInput, TooLarge
@@ -21,6 +21,7 @@ from batchwell_service.engine.ops.scratch import apply_calls, buffers, sample_by
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
 from batchwell_service.engine.producers.image import ImageProducer
 from batchwell_service.engine.producers.producer import Context, Parts
+from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.engine.select.sampler import Run
 from batchwell_service.store.columns.fixed import LARGE_ROW_BYTES, FixedColumn
 from batchwell_service.store.columns.packed import PackedColumn
@@ -182,15 +183,40 @@ class OpsImageProducer(ImageProducer):
 
 
 class RaggedImageProducer(OpsImageProducer):
-    """Serves the levels of images that keep their own shapes."""
+    """Serves the levels of images that keep their own shapes.
+
+    An endless frame may have several runs, and only the whole frame says where their levels go.
+    Until it is complete, its tensor of shapes holds each sample's index, counter and epoch.
+    """
 
     is_ragged = True
 
     def specs(self, step: int, count: int) -> TensorSpecs:
-        (run,) = self._context.sampler.each_run(step)
-        return ragged_image_specs(self.name, count, int(image_bytes(self.draw(run).shapes).sum()))
+        shapes = (self.draw(run).shapes for run in self._context.sampler.each_run(step))
+        return ragged_image_specs(self.name, count, sum(int(image_bytes(x).sum()) for x in shapes))
 
     def fill(self, run: Run, draws: Any, parts: Parts) -> None:
+        if not self._context.sampler.selection.endless:
+            return self._fill_now(run, draws, parts)
+        notes = np.stack(np.broadcast_arrays(run.indices, run.counters, run.key.epoch), 1)
+        for rows, out in parts:
+            out[self._tensor("shapes")][:] = notes[rows]
+
+    def complete(self, tensors: Arrays) -> None:
+        if not (sampler := self._context.sampler).selection.endless:
+            return
+        shapes, pixels = self._tensor("shapes"), self._tensor("pixels")
+        (indices, counters, epochs), done = tensors[shapes].T.copy(), 0
+        starts = np.unique(epochs, return_index=True)[1].tolist()
+        for rows in map(slice, starts, [*starts[1:], None]):
+            take_turns()
+            key = sampler.key._replace(epoch=int(epochs[rows.start]))
+            draws = self.draw(run := Run(rows, key, indices[rows], counters[rows]))
+            room = slice(done, done := done + int(image_bytes(draws.shapes).sum()))
+            out = {shapes: tensors[shapes][rows], pixels: tensors[pixels][room]}
+            self._fill_now(run, draws, [(slice(0, len(run.indices)), out)])
+
+    def _fill_now(self, run: Run, draws: Draws, parts: Parts) -> None:
         pixels = self._tensor("pixels")
         self._apply(run, draws, [rows for rows, _ in parts], [out[pixels] for _, out in parts])
         for rows, out in parts:
@@ -204,9 +230,8 @@ class RaggedImageProducer(OpsImageProducer):
                 "wire=ragged carries only levels: give recipe=raw, with at most size, one_hot, or "
                 "ops that do not erase"
             )
-        if context.axes != "NCHW" or context.sampler.selection.endless:
-            other = "endless" if context.axes == "NCHW" else "axes"
-            raise InvalidInput(f"wire=ragged and {other} exclude each other: give only one")
+        if context.axes != "NCHW":
+            raise InvalidInput("wire=ragged and axes exclude each other: give only one")
         return tuple(outputs.table[-1].tolist())
 
 

@@ -24,6 +24,8 @@ class MaskProducer(Producer):
     def __init__(self, name: str, context: Context) -> None:
         super().__init__(name, context)
         sampler, self.is_ragged = context.sampler, context.wire == "ragged"
+        if self.is_ragged and sampler.selection.endless:
+            raise InvalidInput("for masks, wire=ragged and endless exclude each other: give one")
         key = "mask shapes", self.column.key, sampler.members_key
         smallest, self._largest = context.cache.get(key, 64, self._extremes)
         if smallest != self._largest and not self.is_ragged:

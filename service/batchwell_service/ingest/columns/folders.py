@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
+from batchwell._core.pillow import BadImage
 from batchwell._core.schema import SEGMENTATION
 from batchwell.errors import InvalidInput
 from batchwell_service.decoders.masks import NoMask, read_masks
 from batchwell_service.decoders.pages import PixelFlags
-from batchwell._core.pillow import BadImage
 from batchwell_service.ingest.columns.found import Found, Values
 from batchwell_service.ingest.columns.pairing import one_to_one, pair
 from batchwell_service.ingest.source.contents import Partner, PartnerKind

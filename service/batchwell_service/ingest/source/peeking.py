@@ -8,7 +8,7 @@ from collections.abc import Set
 from contextlib import closing, suppress
 from pathlib import Path
 
-from batchwell_service.decoders.pillow import OTHER_IMAGES
+from batchwell._core.pillow import OTHER_IMAGES
 from batchwell_service.ingest.files.archives import tar_members
 from batchwell_service.ingest.source.tree import is_image, stem_of
 

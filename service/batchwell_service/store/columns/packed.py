@@ -57,9 +57,10 @@ class PackedColumn(Column):
         """Fill `out` with a sample's stored bytes, after the first `skip`."""
         self._file.read(int(self.index[sample, START]) + skip, out)
 
-    def read_file(self, sample: int) -> NDArray:
+    def read_file(self, sample: int, out: NDArray | None = None) -> NDArray:
         """Return a kept file's bytes, once they have matched their CRC."""
-        self.read(sample, data := np.empty(self.index[sample, LENGTH], np.uint8))
+        data = np.empty(self.index[sample, LENGTH], np.uint8) if out is None else out
+        self.read(sample, data)
         if zlib.crc32(data.data) != self.index[sample, FILE_CRC]:
             raise self.damage(sample, "its bytes have changed")
         return data

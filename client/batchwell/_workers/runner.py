@@ -1,0 +1,70 @@
+"""Puts a batch's images through one view's local steps, each with its own seeds."""
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from batchwell._core.arrays import Arrays
+from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.specs import tensor_name
+from batchwell._core.schema import IMAGE, RANDOM_WORDS
+from batchwell._delivery.cpu import CpuFinisher
+from batchwell._planning.transforms.generators import Generators
+from batchwell._planning.transforms.local import LocalSteps
+from batchwell._workers.collation import Collated, collate
+from batchwell.errors import StepFailed
+
+_UNKNOWN_LOG_DET = np.float32("nan")
+
+_one_at_a_time = threading.RLock()  # the generators are the whole process's
+
+
+class Task(NamedTuple):
+    """A frame's tensors of images, with its `indices` and its random words."""
+
+    view: int
+    arrays: Arrays
+
+
+class Runner:
+    """Does the same in a worker and in the trainer's process."""
+
+    def __init__(self, plan: Plan, local: LocalSteps, framework: str) -> None:
+        images = {name: plan.columns[name] for name in plan.of_kind("image")}
+        self._finisher = CpuFinisher(plan.model_copy(update={"columns": images}), "numpy")
+        self._names = list(map(tensor_name, images))
+        self._log_det = {"log_det": _UNKNOWN_LOG_DET} if IMAGE in images else {}
+        self._local, self._framework = local, framework
+
+    def __call__(self, task: Task, note: Callable[[int], object] = int) -> Collated:
+        """`note` is told each sample's index, before its turn."""
+        indices, words = task.arrays["indices"].tolist(), task.arrays.pop(RANDOM_WORDS).tolist()
+        served, results = self._finisher.finish(task.arrays), []
+        columns = (self._local.apart(served[name]) for name in self._names)
+        for index, of_sample, *images in zip(indices, words, *columns, strict=True):
+            note(index)
+            self._generators.seed(*of_sample)
+            try:
+                made = dict(zip(self._names, map(self._local, images), strict=True))
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                raise StepFailed(f"the transform failed on sample {index}: {cause}") from error
+            results.append(made | self._log_det)
+        return collate(results, indices, self._framework)
+
+    def beside_the_trainer(self, task: Task) -> Collated:
+        """Leave the generators as they were. A sum's bits depend on torch's number of threads."""
+        with _one_at_a_time, self._generators.kept(), ExitStack() as stack:
+            if (torch := sys.modules.get("torch")) and (threads := torch.get_num_threads()) > 1:
+                stack.callback(torch.set_num_threads, threads)
+                torch.set_num_threads(1)
+            return self(task)
+
+    @cached_property
+    def _generators(self) -> Generators:
+        return Generators(self._local.steps)
