@@ -30,7 +30,7 @@ with atheris.instrument_imports(
 HEADER = wire.batch_header(
     1,
     class_specs("label", 1, None)
-    + image_specs("image", 1, (1, 2, 2), "values", "float16", 0, False)
+    + image_specs("image", 1, (1, 2, 2), "values", "float16", (), False)
     + text_specs("caption", 1, 3),
 )
 DOCUMENT = HEADER.encoded.ljust(HEADER.document_bytes, b"\1")

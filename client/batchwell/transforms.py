@@ -3,13 +3,16 @@
 Given to a loader or a dataset they run on the service. They also work by themselves.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from batchwell._core.tensors import is_tensor
 from batchwell.errors import InvalidInput
 
-__all__ = ["AdmCrop", "Binarize", "Cutout"]
+__all__ = ["AdmCrop", "Binarize", "Cutout", "PillowBlur"]
+
+_MAX_RADIUS = 1_000_000  # as on the service
 
 
 @dataclass(eq=False)
@@ -76,3 +79,23 @@ class Binarize:
         if image.is_floating_point():
             return torch.bernoulli(image)
         return (torch.randint_like(image, 255) < image).to(image.dtype) * 255
+
+
+@dataclass(eq=False)
+class PillowBlur:
+    """`ImageFilter.GaussianBlur` on a PIL image. `radius` is a number, or `(min, max)`."""
+
+    radius: float | Sequence[float]
+
+    def __call__(self, image: Any) -> Any:
+        import numpy as np
+        import torch
+        from PIL import Image, ImageFilter
+
+        if not isinstance(image, Image.Image):
+            raise InvalidInput(f"{self} needs a PIL image: put it before ToTensor")
+        bounds = np.ravel(self.radius).tolist()
+        if len(bounds) not in (1, 2) or not 0 <= bounds[0] <= bounds[-1] <= _MAX_RADIUS:
+            raise InvalidInput(f"{self}: give a radius from 0 to {_MAX_RADIUS:,}, or (min, max)")
+        radius = bounds[0] + (bounds[-1] - bounds[0]) * float(torch.rand(()))
+        return image.filter(ImageFilter.GaussianBlur(radius))

@@ -178,7 +178,7 @@ def test_every_operation_is_read_as_its_text_would_be(client, name, module):
     for ops in lists_of(name):
         if (module, name) == (v2, "RandomChoice"):
             ops = ops.replace("[1, 2, 5]", "[0.125, 0.25, 0.625]")  # v2 keeps only the shares
-        erases = name in ("Cutout", "RandomErasing")
+        erases = name in ("Cutout", "RandomErasing", "TimmErasing")
         steps = as_transform(ops, module)
         transform = module.Compose([VALUES[0], *steps] if erases else [*steps, VALUES[0]])
         dataset = client.dataset("shapes", transform=transform)
@@ -226,8 +226,6 @@ def edited_policy():
         ([v1.ToTensor(), Cutout(2), VALUES[1]], {}, r"Normalize \(step 3\)"),
         ([v1.ToTensor(), Cutout(2), v1.RandomHorizontalFlip()], {}, "follows erasing"),
         ([Cutout(2), v1.ToTensor()], {}, "after ToTensor"),
-        ([v1.ToTensor(), v1.RandomErasing(value="random")], {}, "random values are not served"),
-        ([*V2_VALUES, v2.RandomErasing(value="random")], {}, "random values are not served"),
         ([v1.RandomPerspective(), v1.ToTensor()], {}, "RandomPerspective"),
         ([V2_VALUES[0], v2.RandAugment(interpolation=Image.BILINEAR)], {}, "before the tensor"),
         ([edited_policy(), v1.ToTensor()], {}, "has been changed"),

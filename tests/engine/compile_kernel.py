@@ -9,6 +9,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
+from batchwell._core.values.cuda.erasing import write_noise
 from batchwell._core.values.cuda.kernel import OPTIONS, write_batch
 from batchwell._core.values.cuda.launch import Launch
 from batchwell_service.engine.cache import ByteCache
@@ -50,3 +51,7 @@ for (key, kind), target in itertools.product(variants.items(), TARGETS):
     assert "div.full" not in compiled.asm["ptx"]  # the approximate division
     assert not re.search(r"(div|rem)\.[su]32", compiled.asm["ptx"])  # some 20 instructions each
     print(target.arch, kind, signature["out"])
+
+for bits, target in itertools.product(("*i16", "*i32"), TARGETS):
+    signature = dict(zip(write_noise.arg_names, (bits, "*i64", bits, *["i32"] * 4), strict=True))
+    assert triton.compile(ASTSource(write_noise, signature), target).asm["cubin"]

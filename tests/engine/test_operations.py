@@ -60,6 +60,7 @@ CASES = {
     "Grayscale": ["", "3"],
     "RandomGrayscale": [""],
     "GaussianBlur": ["(3, 7), (0.6, 3)", "23"],
+    "PillowBlur": ["(0.1, 2)", "7.5"],
     "RandomInvert": [""],
     "RandomPosterize": ["3"],
     "RandomSolarize": ["100.5", "128, 0.9"],
@@ -74,6 +75,7 @@ CASES = {
     "TrivialAugmentWide": ["", '5, "bilinear", 200'],
     "RandomErasing": ["0.8, value=7", "1, (0.5, 1), (1, 9)"],
     "Cutout": ["7", "8, True"],
+    "TimmErasing": ['0.8, max_count=3, device="cpu"', "1, 0.3, 0.9, 2, 4, min_count=2"],
 }
 SHAPES = (3, 17, 23), (1, 40, 19)
 GOLDEN = ROOT / "tests/fixtures/golden-operations.json"

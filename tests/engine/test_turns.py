@@ -39,6 +39,7 @@ def count_turns(monkeypatch, work):
 
 LONG_KERNELS = [
     ((2000, 2000), "GaussianBlur(63, 1000)"),
+    ((6000, 6000), "PillowBlur(2)"),
     ((3000, 3000), "ColorJitter(hue=(0.2, 0.2))"),
     ((1500, 1500), 'RandomRotation((30, 30), "bicubic")'),
     ((4000, 4000), "RandomRotation((30, 30))"),

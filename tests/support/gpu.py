@@ -40,7 +40,7 @@ def _hasten_interpreter():
     patch, patched = interpreter._patch_lang, set()
 
     def once_for_each_module(function):
-        if function.__name__ == "write_batch":
+        if function.__name__ in ("write_batch", "write_noise"):
             patched.clear()
         if function.__module__ not in patched:
             patched.add(function.__module__)

@@ -93,6 +93,7 @@ _RANDOM = [
             "Equalize",
         )
     ),
+    _call("PillowBlur", st.floats(0, 9) | _range(0, 9)),
     _call("RandomPosterize", st.integers(1, 8), _p),
     _call("RandomSolarize", st.floats(-1, 257), _p),
     _call("RandomAdjustSharpness", st.floats(0, 9), _p),
@@ -103,6 +104,7 @@ _RANDOM = [
 _ERASING = [
     _call("RandomErasing", _p, _range(0, 1), _range(0.1, 9), st.sampled_from([0, 200, (1, 2, 3)])),
     _call("Cutout", _side, st.booleans()),
+    _call("TimmErasing", _p, _p, _p, st.floats(0.1, 9), st.just("max_count=3")),
 ]
 
 

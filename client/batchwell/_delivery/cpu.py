@@ -10,6 +10,7 @@ from batchwell._core.buffers import buffers
 from batchwell._core.dtypes import DTYPES
 from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.specs import erased_shape
 from batchwell._core.schema import IMAGE
 from batchwell._core.tensors import as_tensor
 from batchwell._core.values.arguments import FinishArguments
@@ -30,7 +31,8 @@ def has_kernels() -> bool:
 
 def can_finish(plan: Plan) -> bool:
     """Whether this process can make the values from the plan's pixels."""
-    return plan.of_kind("image") == [IMAGE] and bool(plan.tables or has_kernels())
+    without_noise = bool(plan.tables) and not plan.erases_with_noise
+    return plan.of_kind("image") == [IMAGE] and (without_noise or has_kernels())
 
 
 def finish_pixels(arguments: FinishArguments, arrays: Arrays) -> None:
@@ -75,8 +77,8 @@ class CpuFinisher:
         """Finish one blank image now, so that no stream waits and no forked worker compiles."""
         blank: Arrays = {"pixels": np.zeros((1, *self.arguments.image_shape), np.uint8)}
         blank["counters"] = np.zeros((1, 2), np.int64)
-        if erasures := len(self._plan.erased_values):
-            blank["erased"] = np.zeros((1, erasures, 4), np.int64)
+        if erasures := self._plan.erased_values:
+            blank["erased"] = np.zeros(erased_shape(1, erasures), np.int64)
         finish_pixels(self.arguments, blank)
 
     def finish(self, arrays: Arrays) -> Batch:

@@ -33,7 +33,9 @@ class CudaFinisher:
         self._device, self._stream = torch.device("cuda", index), _copy_stream(index)
         self._plan, self._axes, recipe = plan, axes, plan.recipe
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            finishes = finishes and passes_probes(self._device, recipe.noisy, recipe.dtype)
+            finishes = finishes and passes_probes(
+                self._device, recipe.noisy, recipe.dtype, plan.erases_with_noise
+            )
             self._stage = GpuStage(self._arguments, self._device) if finishes else None
 
     @cached_property

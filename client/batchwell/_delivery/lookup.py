@@ -24,7 +24,8 @@ def look_up(tables: LookupTables, pixels: NDArray, images: NDArray, log_det: NDA
 
 def erase(arguments: FinishArguments, boxes: NDArray, images: NDArray) -> None:
     """A slice for each box is several times faster than a mask over the whole batch."""
-    values = as_served(arguments.erased_values, arguments.recipe.dtype)
+    constants = [each for each in arguments.erased_values if not isinstance(each, str)]
+    values = as_served(constants, arguments.recipe.dtype)
     for some, value in zip(boxes.swapaxes(0, 1), values, strict=True):
         fill = value[0] if len(set(value.tolist())) == 1 else value.reshape(-1, 1, 1)
         (rows,) = some[:, 2].nonzero()

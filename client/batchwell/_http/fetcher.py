@@ -157,7 +157,7 @@ class BatchFetcher:
             return mask_specs(name, count, kind, length("", _MAX_RAGGED_LEVELS))
         if plan.image_shape is None:
             return ragged_image_specs(name, count, length("pixels", _MAX_RAGGED_LEVELS))
-        dtype, erasures, noisy = plan.recipe.dtype, len(plan.erased_values), plan.tables is None
+        dtype, erasures, noisy = plan.recipe.dtype, plan.erased_values, plan.tables is None
         return image_specs(name, count, plan.image_shape, self.wire, dtype, erasures, noisy)
 
     def _checked(self, tensors: Arrays, count: int) -> Arrays:

@@ -145,7 +145,7 @@ class Planner:
                     "none: leave them out"
                 )
             return fetcher(plan, "values")
-        if wire == "pixels" and plan.recipe.noisy and not has_kernels():
+        if wire == "pixels" and (plan.recipe.noisy or plan.erases_with_noise) and not has_kernels():
             raise InvalidInput(
                 "wire='pixels' with noise needs numba: run `pip install '.[fast]'` in batchwell's "
                 "folder, or use wire='values'"

@@ -57,5 +57,8 @@ def compile_operations(engine: Engine) -> None:
         job = engine.job(dataset, Recipe(ops=example(name)), Selection(), "pixels")
         engine.render(job, [0])
     describe_draws(job, 0)
+    erasing = Recipe(ops='Cutout(1), RandomErasing(value="random")')
+    for recipe in (erasing, erasing.override(dtype="float16")):  # noise has a kernel for each width
+        engine.render(engine.job(dataset, recipe, Selection(), "values"), [0])
     engine.render(engine.job(dataset, Recipe(), Selection(weights="balanced"), "pixels"), [0])
     split_channels(read_only(images.reshape(-1)), images.reshape(-1).copy(), 0)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchwell._core.protocol.descriptions import SampleDraws
+from batchwell._core.protocol.plan import ErasedValue
 from batchwell._core.values.cpu.kernel import draw_flips_and_shifts
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.scheduler import take_turns
@@ -53,10 +54,17 @@ def _calls(job: Job, run: Run) -> Iterator[NamedCall]:
             )
 
     for boxes, values in zip(draws.erasures if draws else (), finish.erased_values, strict=True):
-        value = values[0] if len(set(values)) == 1 else [[[each]] for each in values]
         for row, box in enumerate(boxes.tolist()):
-            if all(box[2:]):
-                yield row, "erase", {**dict(zip("ijhw", box, strict=True)), "v": value}
+            if all(box[2:4]):
+                yield row, *_erasure(box, values)
+
+
+def _erasure(box: list[int], values: ErasedValue) -> tuple[str, dict[str, Any]]:
+    place = dict(zip("ijhw", box[:4], strict=True))
+    if isinstance(values, str):
+        return "erase_with_noise", {**place, "key": box[4:], "per": values}
+    value = values[0] if len(set(values)) == 1 else [[[each]] for each in values]
+    return "erase", {**place, "v": value}
 
 
 def _plain(name: str, value: Any, at: int) -> Any:

@@ -11,8 +11,9 @@ import numpy as np
 import PIL
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from pydantic_core import to_json
+from timm.data.random_erasing import RandomErasing as TimmErasing
 from torchvision import transforms
 from torchvision.transforms import functional
 
@@ -52,6 +53,19 @@ def binarize(picture, key, counter):
     return as_pil((words * 255 >> 32 < levels.ravel()).reshape(levels.shape) * np.uint8(255))
 
 
+def pillow_blur(picture, radius):
+    return picture.filter(ImageFilter.GaussianBlur(radius))
+
+
+def erase_with_noise(image, i, j, h, w, key, per):
+    shape = (len(image), h, w) if per == "pixel" else (len(image), 1, 1)
+    noise = spec.erasing_noise(key, math.prod(shape)).reshape(shape)
+    return functional.erase(image, i, j, h, w, torch.tensor(noise))
+
+
+OWN_FUNCTIONS = {each.__name__: each for each in (binarize, pillow_blur, erase_with_noise)}
+
+
 def replay(picture, calls, to_values=functional.pil_to_tensor):
     image = picture
     for name, arguments in calls:
@@ -60,10 +74,11 @@ def replay(picture, calls, to_values=functional.pil_to_tensor):
                 **arguments,
                 "interpolation": transforms.InterpolationMode(arguments["interpolation"]),
             }
-        if name == "erase":
+        if name.startswith("erase"):
             image = image if torch.is_tensor(image) else to_values(image)
+        if name == "erase":
             arguments = {**arguments, "v": torch.tensor(arguments["v"])}
-        image = (binarize if name == "binarize" else getattr(functional, name))(image, **arguments)
+        image = (OWN_FUNCTIONS.get(name) or getattr(functional, name))(image, **arguments)
     return image if torch.is_tensor(image) else to_values(image)
 
 
@@ -94,7 +109,8 @@ def as_transform(ops, module=transforms):
         **{each.value: f"AutoAugmentPolicy.{each.name}" for each in transforms.AutoAugmentPolicy},
     }.items():
         ops = ops.replace(f'"{word}"', member)
-    return eval(f"[{ops}]", {**vars(module), **vars(batchwell.transforms)})
+    names = {**vars(module), **vars(batchwell.transforms), "TimmErasing": TimmErasing}
+    return eval(f"[{ops}]", names)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import bisect
 import hashlib
 import itertools
 import math
+import statistics
 from fractions import Fraction
 
 import numpy as np
@@ -85,6 +86,12 @@ def unit_values(levels, recipe, *sample):
         normals = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1).ravel()
         x = x + recipe.gaussian * normals[: q.size]
     return x.reshape(levels.shape)
+
+
+def erasing_noise(key, count):
+    blocks = [philox([block, 0, 0, 0], key) for block in range(count // 8 + 1)]
+    halves = np.array(blocks, "<u4").view("<u2").ravel()[:count].tolist()
+    return np.float32([statistics.NormalDist().inv_cdf((half + 0.5) / 2**16) for half in halves])
 
 
 def view_seed(seed, view):

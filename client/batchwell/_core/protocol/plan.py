@@ -11,6 +11,8 @@ from batchwell._core.recipe import Recipe
 from batchwell._core.schema import Kind
 
 Wire = Literal["values", "pixels", "ragged"]
+NoiseFor = Literal["pixel", "channel"]  # what has a normal value of its own in an erased box
+ErasedValue = list[float] | NoiseFor  # a list has a number for each channel
 
 
 class Tables(BaseModel):
@@ -38,7 +40,7 @@ class Plan(BaseModel):
     class_count: int | None = None  # with one_hot: the width of a label, to be sent back
     replaced_seconds_ago: int | None = None  # if this version has just superseded another
     random_ops: bool = False
-    erased_values: list[list[float]] = []  # for each erasing operation, one for each channel
+    erased_values: list[ErasedValue] = []  # for each of a sample's boxes
     finish_version: int = 1  # for readers of wire=pixels: it would change with the values' bits
     noise_key: tuple[int, int, int] | None = None  # Philox's two key words, and the split id
 
@@ -54,6 +56,10 @@ class Plan(BaseModel):
     def is_random(self) -> bool:
         """Whether an image changes from one epoch to the next."""
         return self.random_ops or self.recipe.is_random(bool(self.selection.augment))
+
+    @property
+    def erases_with_noise(self) -> bool:
+        return any(isinstance(each, str) for each in self.erased_values)
 
     @property
     def draws_variants(self) -> bool:

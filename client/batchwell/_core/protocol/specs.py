@@ -3,7 +3,9 @@
 The service lays a frame out by them, and the client checks it against them.
 """
 
-from batchwell._core.protocol.plan import Wire
+from collections.abc import Sequence
+
+from batchwell._core.protocol.plan import ErasedValue, Wire
 from batchwell._core.protocol.wire import TensorSpecs
 from batchwell._core.schema import IMAGE, LABEL, Array, Mask
 
@@ -39,19 +41,24 @@ def mask_specs(column: str, count: int, kind: Mask, pixels: int) -> TensorSpecs:
     return (tensor_name(column, "shapes"), "int64", (count, 2)), (column, kind.dtype, (pixels,))
 
 
+def erased_shape(count: int, erasures: Sequence[ErasedValue]) -> tuple[int, int, int]:
+    """A box is its top, left, height and width. If any holds noise, two words of a key follow."""
+    return count, len(erasures), 6 if any(isinstance(each, str) for each in erasures) else 4
+
+
 def image_specs(
     column: str,
     count: int,
     shape: tuple[int, ...],
     wire: Wire,
     dtype: str,
-    erasures: int,
+    erasures: Sequence[ErasedValue],
     noisy: bool,
 ) -> TensorSpecs:
     if wire == "values":
         log_det = tensor_name(column, "log_det"), "float32", (count,)
         return log_det, (tensor_name(column), dtype, (count, *shape))
-    erased = [("erased", "int64", (count, erasures, 4))] if erasures else []
+    erased = [("erased", "int64", erased_shape(count, erasures))] if erasures else []
     counters = [("counters", "int64", (count, 2))] if noisy else []
     return *erased, *counters, ("pixels", "uint8", (count, *shape))
 

@@ -12,7 +12,7 @@ from numpy import float32
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.keys import EpochKey, shift_reach
-from batchwell._core.protocol.plan import Plan, Wire
+from batchwell._core.protocol.plan import ErasedValue, Plan, Wire
 from batchwell._core.recipe import Recipe
 from batchwell._core.values.tables import LookupTables
 
@@ -81,7 +81,7 @@ class FinishArguments:
     augment: bool
     key: EpochKey
     tables: LookupTables | None  # None for a recipe with noise
-    erased_values: list[list[float]]  # for each erasing operation, one for each channel
+    erased_values: list[ErasedValue]  # for each of a sample's boxes
 
     @classmethod
     def for_pixels(cls, plan: Plan) -> "FinishArguments":

@@ -18,6 +18,13 @@ def probe_levels() -> NDArray:
     return (np.arange(4 * 3 * 18 * 21) * 7 % 251).astype(np.uint8).reshape(4, 3, 18, 21)
 
 
+def probe_boxes() -> NDArray:
+    """Two for each image, with their keys. The largest is more than one block, and one is empty."""
+    return np.array(
+        [[(n, 1, 18 - 6 * n, 20, 2**32 - 1 - n, 2**31), (3, n, 2, 5, n, 7)] for n in range(4)]
+    )
+
+
 def probe_recipes() -> list[Recipe]:
     """Vary one field of each base recipe at a time. A new field joins by having an example."""
     return [

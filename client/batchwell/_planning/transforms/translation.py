@@ -117,7 +117,7 @@ class Translator:
                 "on floats the service does only flips, Normalize and erasing: move it "
                 "before ToTensor"
             )
-        elif family == "v1" or name == "AdmCrop":
+        elif family == "v1" or name in ("AdmCrop", "PillowBlur"):
             raise UnknownStep(
                 "the service gives its result on a PIL image: move it before the tensor step"
             )

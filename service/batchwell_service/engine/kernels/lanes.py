@@ -11,6 +11,8 @@ from numba.extending import intrinsic, models, register_model
 
 from batchwell._core.values.cpu.vectors import VECTOR_BYTES, load_vector, store_vector
 
+BOX_WEIGHT_BITS = 24
+
 _WORDS = ir.VectorType(ir.IntType(32), VECTOR_BYTES)
 _BYTES = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
 
@@ -70,6 +72,36 @@ def store_sums(_typing: Any, out: Any, target: Any, sums: Any, shift: Any) -> An
         store_vector(context, builder, out, operands[0], operands[1], builder.trunc(levels, _BYTES))
 
     return types.void(out, types.intp, _SUMS, types.int32), build
+
+
+# fmt: off
+@intrinsic  # type: ignore[untyped-decorator]
+def slide_box(
+    _typing: Any, sums: Any, out: Any, target: Any, image: Any, behind: Any, ahead: Any,
+    inner: Any, outer: Any,
+) -> Any:
+    # fmt: on
+    """Write one step of sixteen box blurs to out[target : target+16], and return the next sums.
+
+    `sums` run from the levels at `behind` up to those before `ahead`. These two ends have the
+    weight `outer`, and all between them `inner`. The result takes all 32 bits, without a sign.
+    """
+
+    def build(context: Any, builder: Any, _signature: Any, operands: Any) -> Any:
+        first, last = (
+            builder.zext(load_vector(context, builder, image, operands[3], end), _WORDS)
+            for end in operands[4:6]
+        )
+        between, ends = builder.sub(operands[0], first), builder.add(first, last)
+        total = _WORDS([1 << BOX_WEIGHT_BITS - 1] * VECTOR_BYTES)
+        for part, weight in zip((between, ends), operands[6:], strict=True):
+            total = builder.add(total, builder.mul(part, _in_every_lane(builder, weight)))
+        levels = builder.lshr(total, _WORDS([BOX_WEIGHT_BITS] * VECTOR_BYTES))
+        store_vector(context, builder, out, operands[1], operands[2], builder.trunc(levels, _BYTES))
+        return builder.add(between, last)
+
+    place, weight = types.intp, types.int32
+    return _SUMS(_SUMS, out, place, image, place, place, weight, weight), build
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -42,7 +42,7 @@ class Draws:
     made_bytes: NDArray  # and the size of the largest image that they make of it
     rows_read: NDArray  # (N,2): the top and the bottom of what they read of the stored image
     calls: list[Call] = field(default_factory=list)
-    # For each erasing operation, (N,4) boxes of top, left, height and width. Empty ones do nothing.
+    # (N,4) boxes of top, left, height and width, or (N,6) with a key for noise. Some are empty.
     erasures: list[NDArray] = field(default_factory=list)
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from batchwell._core import keys
 from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.plan import NoiseFor
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.kernels import random_numbers
 from batchwell_service.engine.ops.draws import Samples
@@ -15,6 +16,8 @@ from batchwell_service.engine.ops.shapes import Shapes
 
 MAX_PIXELS = 100_000_000
 _MAX_SHAPES = 1 << 14  # each choice may double the shapes that have to be checked
+
+Erased = tuple[float, ...] | NoiseFor  # one number, or one for each channel
 
 
 class TooManyShapes(TooLarge):
@@ -28,7 +31,7 @@ class Operation(BaseModel):
 
     example: ClassVar[str]  # arguments that show it well on a small image, and use its kernels
     random: ClassVar[bool] = True
-    erases: ClassVar[bool] = False  # if so, it has a `value`, and adds to the draws' erasures
+    erases: ClassVar[bool] = False  # if so, it adds an erasure for each of its `erased_values`
 
     _use: int = 0  # how many operations of this kind come before it in the text
 
@@ -45,6 +48,11 @@ class Operation(BaseModel):
     def moves(self) -> bool:
         """Whether it, and not one inside it, may move a pixel."""
         return ".geometry." in type(self).__module__
+
+    @property
+    def erased_values(self) -> list[Erased]:
+        """What it writes into each of the boxes that it draws for a sample."""
+        return []
 
     def draw(self, samples: Samples) -> None:
         """Record the calls that these samples get. Released draws never change."""

@@ -44,9 +44,10 @@ class Pipeline:
         self.random = any(each.varies for each in self.operations)
         moving = [each for each in self.operations if any(inner.moves for inner in each.walk())]
         self.moves, self.moves_at_random = bool(moving), any(each.varies for each in moving)
-        self.erased_values = [getattr(each, "value") for each in self.operations if each.erases]  # noqa: B009
+        self.erased_values = [value for each in self.operations for value in each.erased_values]
         steps = (getattr(each, "num_ops", 1) for outer in self.operations for each in outer.walk())
         self.draw_bytes = _DRAWING_BYTES + _CALL_BYTES * sum(steps)  # for each sample
+        self.draw_bytes += _CALL_BYTES * len(self.erased_values)
 
     def output_channels(self, channels: int) -> int:
         for operation in self.operations:

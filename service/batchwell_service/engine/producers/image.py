@@ -4,8 +4,6 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.axes import channels_last
 from batchwell._core.protocol.specs import image_specs, tensor_name
@@ -14,7 +12,7 @@ from batchwell._core.values.arguments import FinishArguments
 from batchwell._core.values.cpu.launch import erase
 from batchwell.errors import TooLarge
 from batchwell_service.engine.backends.backend import Unfinished
-from batchwell_service.engine.backends.erasing import checked_erased_values
+from batchwell_service.engine.backends.erasing import checked_erased_values, stacked_boxes
 from batchwell_service.engine.backends.lookup_tables import checked_tables
 from batchwell_service.engine.kernels.images import Shape
 from batchwell_service.engine.load.levels import Levels, load_levels, resized_shape, resizing_bytes
@@ -60,7 +58,7 @@ class ImageProducer(Producer):
         finish, shape = self.finish, self.finish.image_shape
         if self._context.axes == "NHWC":
             shape = (*shape[1:], shape[0])
-        erasures, noisy = len(finish.erased_values), finish.tables is None
+        erasures, noisy = finish.erased_values, finish.tables is None
         dtype = finish.recipe.dtype
         return image_specs(self.name, count, shape, finish.wire, dtype, erasures, noisy)
 
@@ -72,7 +70,8 @@ class ImageProducer(Producer):
         if moves_channels:  # the stages write C,H,W into the same bytes
             images = [each.reshape(-1, *finish.image_shape) for each in images]
         self._write(run, draws, parts, images)
-        boxes = np.stack(draws.erasures, 1) if draws and draws.erasures else None
+        erasures = draws and draws.erasures
+        boxes = stacked_boxes(erasures, finish.erased_values) if erasures else None
         for (rows, out), written in zip(parts, images, strict=True):
             if "counters" in out:
                 out["counters"][:, 0], out["counters"][:, 1] = run.counters[rows], run.key.epoch

@@ -20,7 +20,6 @@ from batchwell._core.values.cpu import math32, philox
 from batchwell._core.values.cpu.jit import helper, kernel
 from batchwell._core.values.cpu.vectors import (
     VECTOR_BYTES,
-    copy,
     move_vector,
     stored_image,
     use_widest_vectors,
@@ -269,25 +268,3 @@ def write_noisy(
         elif dtype_code == 2:
             for i in range(size):
                 narrow[i] = math32.bfloat16_bits(x[i])
-
-
-@kernel
-def erase(values: NDArray, boxes: NDArray, fills: NDArray) -> None:
-    """Write fills[k, c] into box k, of (top, left, height, width), of each image of a batch.
-
-    It works on bytes, so as to serve every dtype: `values` is (N, C, H, W times the item's size).
-    """
-    _, channels, rows, row_bytes = values.shape
-    item_bytes = fills.shape[2]
-    row = np.empty(row_bytes, np.uint8)
-    for k in range(len(fills)):
-        for channel in range(channels):
-            for at in range(row_bytes):
-                row[at] = fills[k, channel, at % item_bytes]
-            for sample in range(len(values)):
-                top, left, height, width = boxes[sample, k]
-                for y in range(max(top, 0), min(top + height, rows)):  # they may be a server's
-                    copy(
-                        row,
-                        values[sample, channel, y, left * item_bytes : (left + width) * item_bytes],
-                    )

@@ -8,7 +8,8 @@ from batchwell._core.arrays import NDArray
 from batchwell._core.keys import EpochKey
 from batchwell._core.recipe import Recipe
 from batchwell._core.values.arguments import FinishArguments, FlipAndShift, NoisySteps
-from batchwell._core.values.cpu import kernel
+from batchwell._core.values.cpu import erasing, kernel
+from batchwell._core.values.normals import normals
 from batchwell._core.values.tables import LOG_DET_UNIT, LookupTables, as_served
 
 _DTYPE_CODES = {"float32": 0, "float16": 1, "bfloat16": 2}
@@ -57,5 +58,12 @@ def _computes(recipe: Recipe, tables: LookupTables) -> bool:
 
 
 def erase(arguments: FinishArguments, boxes: NDArray, images: NDArray) -> None:
-    values = as_served(arguments.erased_values, arguments.recipe.dtype)
-    kernel.erase(images.view(np.uint8), boxes, values.view(np.uint8).reshape(*values.shape, -1))
+    dtype = arguments.recipe.dtype
+    for k, value in enumerate(arguments.erased_values):
+        some = boxes[:, k].copy()  # one layout, so that each kernel is compiled once
+        if isinstance(value, str):
+            table = normals(dtype)
+            erasing.write_noise(images.view(table.dtype), some, table, value == "pixel")
+        else:
+            fill = as_served([value], dtype).view(np.uint8).reshape(len(value), -1)
+            erasing.write_constant(images.view(np.uint8), some, fill)

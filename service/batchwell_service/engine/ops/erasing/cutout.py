@@ -1,13 +1,11 @@
 """Cutout (DeVries and Taylor, 2017)."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import StrictBool
 
 from batchwell_service.engine.ops.arguments import Side
 from batchwell_service.engine.ops.draws import Samples
-from batchwell_service.engine.ops.operation import Operation, below
+from batchwell_service.engine.ops.operation import Erased, Operation, below
 from batchwell_service.engine.ops.shapes import Shapes
 
 
@@ -16,10 +14,13 @@ class Cutout(Operation):
 
     example = "16"
     erases = True
-    value: ClassVar[tuple[float, ...]] = (0.0,)
 
     side: Side
     inside: StrictBool = False
+
+    @property
+    def erased_values(self) -> list[Erased]:
+        return [(0.0,)]
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         shapes.require(
