@@ -270,7 +270,6 @@ class OwnErasing(TimmErasing):
     [
         [*VALUES, OwnErasing(device="cpu")],
         [*VALUES, changed(TimmErasing(device="cpu"), _erase=print)],
-        [*VALUES, changed(TimmErasing(min_count=2, device="cpu"), max_count=0)],
         [*VALUES, TimmErasing(max_count=17, device="cpu")],
         [v1.PILToTensor(), v1.RandomErasing(value="random")],
         [TimmErasing(device="cpu")],

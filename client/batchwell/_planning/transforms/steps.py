@@ -15,8 +15,9 @@ from typing import Any, Literal, NamedTuple
 
 from batchwell._core.protocol.descriptions import OperationInfo
 from batchwell._planning.transforms.stock import package_of, why_not_stock
+from batchwell._planning.transforms.timm_erasing import erasing_arguments
 
-Family = Literal["v1", "v2", "batchwell"]
+Family = Literal["v1", "v2", "timm", "batchwell"]
 
 _MODULES: dict[Family, str] = {
     "v1": "torchvision.transforms",
@@ -51,6 +52,8 @@ def _kind_of_class(cls: type) -> Kind:
         exported = vars(sys.modules.get(module, sys)).get(cls.__name__) is cls
         if exported and package_of(cls.__module__) == package_of(module):  # not assigned there
             return Kind(family, cls.__name__)
+    if (cls.__module__, cls.__qualname__) == ("timm.data.random_erasing", "RandomErasing"):
+        return Kind("timm", "TimmErasing")
     raise UnknownStep("its exact class is not one that the service knows")
 
 
@@ -77,6 +80,8 @@ def arguments_of(step: Any, operations: Mapping[str, OperationInfo]) -> dict[str
     family, name = kind_of(step)
     if name not in operations:
         raise UnknownStep("it is not one of the service's operations")
+    if name == "TimmErasing":
+        return erasing_arguments(step)
     names = [argument.name for argument in operations[name].arguments]
     for other, parameter in inspect.signature(type(step)).parameters.items():
         variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

@@ -40,7 +40,7 @@ def package_of(module: str) -> str:
 
 def _replaced_method(cls: type) -> str | None:
     for base in cls.__mro__:
-        if package_of(base.__module__) not in ("torchvision", "batchwell"):
+        if package_of(base.__module__) not in ("torchvision", "timm", "batchwell"):
             break
         if _found_stock.get(base) == vars(base):
             continue
