@@ -27,6 +27,8 @@ from batchwell._position.seed import Seed
 from batchwell._position.sharding import Sharding
 from batchwell._position.state import State
 from batchwell._served import Served
+from batchwell._workers.delivery import LocalWork
+from batchwell._workers.pool import default_workers
 from batchwell.batch import Batch
 from batchwell.dataset import Dataset
 from batchwell.errors import InvalidInput
@@ -86,7 +88,8 @@ class Loader(Served):
         super().__init__(planner, views)
         self._sharding, self._depth, self._advance = sharding, depth, advance
         selection = self._plan.selection
-        self._cursor = Cursor([view.fetcher.plan for view in views.each], advance)
+        plans = [view.fetcher.plan for view in views.each]
+        self._cursor = Cursor(plans, advance, has_local_steps=bool(views.local_steps))
         given = None if planner.options.get("seed") is None else selection.seed
         described = f"{self.name} {self.recipe.changed()} {selection.identity()} {sharding.shares}"
         self._seed = Seed(given, selection.is_training, described)
@@ -130,7 +133,7 @@ class Loader(Served):
     def dataset(self) -> Dataset:
         """The same samples, unsharded and in stored order."""
         views = [
-            View(each.fetcher.without_order(), each.destination.on_cpu())
+            View(each.fetcher.without_order(), each.destination.on_cpu(), each.local)
             for each in self._views.each
         ]
         return new_dataset(self._planner, Views(views, self._views.listed), of_loader=True)
@@ -149,7 +152,7 @@ class Loader(Served):
         """Return the position after the last consumed batch. It is the same on every rank."""
         sharded = self._expected()
         seed = self._seed.for_a_state(group_of(sharded))
-        return State.of(self._views, self._cursor.position(sharded), seed).model_dump()
+        return State.of(self._views, self._cursor.position(sharded), seed).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a state, at any batch size and world size."""
@@ -225,8 +228,8 @@ class Loader(Served):
         samples, position = self._plan.samples, start
         rest = sharded.model_copy(update=start._asdict())
         pid, steps_left = os.getpid(), rest.count_steps(samples)
-        stream = partial(self._views.fetcher.stream, selection=rest, pace=self._pace)
-        with closing(self._delivered(stream, rest.seed)) as steps:
+        stream = partial(self._views.for_a_loader.stream, selection=rest, pace=self._pace)
+        with closing(self._delivered(stream, rest.seed, steps_left)) as steps:
             while steps_left and os.getpid() == pid:
                 steps_left -= 1
                 offset = position.offset + sharded.global_batch_size
@@ -242,7 +245,7 @@ class Loader(Served):
         self, batches: Iterable[Any], variants: Sequence[int]
     ) -> Generator[list[Batch], None, None]:
         """Yield the batch of each array of positions in each variant and view, in no pass."""
-        selection, fetcher = self._plan.selection, self._views.fetcher
+        selection, fetcher = self._plan.selection, self._views.for_a_loader
 
         def fetch(replicas: Replicas) -> Generator[list[Arrays], None, None]:
             for positions in batches:
@@ -250,20 +253,26 @@ class Loader(Served):
                 asked = (selection.model_copy(update=each) for each in updates)
                 yield [arrays for each in asked for arrays in fetcher.fetch(replicas, each)]
 
-        return self._delivered(fetch, selection.seed)
+        return self._delivered(fetch, selection.seed, self._plan.samples)
 
     def _delivered(
-        self, fetch: Callable[[Replicas], Generator[list[Arrays], None, None]], seed: int
+        self,
+        fetch: Callable[[Replicas], Generator[list[Arrays], None, None]],
+        seed: int,
+        most_steps: int,
     ) -> Generator[list[Batch], None, None]:
         """Yield the batches of all views, which one thread fetches and finishes ahead."""
-        finishers = [view.destination.finisher(seed) for view in self._views.each]
-        replicas = self._replicas.for_one_pass()
+        views, replicas = self._views.each, self._replicas.for_one_pass()
+        workers = self._planner.options.get("workers") if self._views.local_steps else 0
+        workers = default_workers() if workers is None else workers
 
         def finished() -> Generator[list[Any], None, None]:
             with closing(replicas), closing(fetch(replicas)) as steps:
                 for step in steps:
                     yield [each.finish(arrays) for each, arrays in zip(cycle(finishers), step)]
 
-        with closing(prefetch(finished(), self._depth, replicas.interrupt)) as ahead:
-            for step in ahead:
-                yield [each.hand_over(made) for each, made in zip(cycle(finishers), step)]
+        with closing(LocalWork(views, seed, min(workers, most_steps * len(views)))) as work:
+            finishers, depth = list(map(work.finisher, views)), max(self._depth, work.least_depth)
+            with closing(prefetch(finished(), depth, replicas.interrupt)) as ahead:
+                for step in ahead:
+                    yield [each.hand_over(made) for each, made in zip(cycle(finishers), step)]

@@ -86,3 +86,4 @@ class LoaderOptions(SampleOptions, total=False):
     device: Any
     axes: Axes
     prefetch: int
+    workers: int | None

@@ -32,8 +32,11 @@ def like_dino(side, hue=0.1):
     return crop(side, T.RandomHorizontalFlip(), *steps, tensor=values)
 
 
+NOISY = T.Compose([T.ToTensor(), torch.bernoulli])
 LISTS = {
     "on both wires": [crop(5), crop(3, tensor=T.PILToTensor()), crop(4, T.Grayscale()), crop(5)],
+    "with local steps": [crop(5, tensor=NOISY), crop(4, tensor=NOISY), crop(5, tensor=NOISY)],
+    "local and not": [crop(5), crop(4), crop(5, tensor=NOISY), crop(5, tensor=NOISY)],
     "ten": [like_dino(8), like_dino(7), *(like_dino(4) for _ in range(8))],
     "32 of two kinds": [like_dino(4), like_dino(5)] * 16,
     "32 that differ": [like_dino(4, hue / 100) for hue in range(32)],
@@ -55,12 +58,12 @@ def asked(monkeypatch):
 
 @pytest.mark.parametrize("listed", LISTS)
 def test_each_view_is_that_of_a_loader_of_its_own(client, http, asked, listed):
-    options = {"batch_size": 9, "seed": 4, "one_hot": True}
+    options = {"batch_size": 9, "seed": 4, "one_hot": True, "workers": 0}
     before, batches = set(threading.enumerate()), []
     for batch in client.loader("tiny", transform=LISTS[listed], **options):
         assert len(set(threading.enumerate()) - before) <= 1
         batches.append(batch)
-    assert len(asked) == (8 if listed == "32 that differ" else 1)
+    assert len(asked) == {"32 that differ": 8, "local and not": 2}.get(listed, 1)
     for query in asked:
         spelled = {name: spell(value) for name, value in query.items()}
         answer = http.get("/datasets/tiny/stream", params={**spelled, "count": 1})

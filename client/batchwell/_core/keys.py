@@ -8,6 +8,7 @@ import hashlib
 from typing import NamedTuple
 
 ORDER, HOLDOUT, SHIFT, FLIP, UNIFORM, GAUSSIAN, OPERATION, WEIGHTED, VARIANT = range(9)
+LOCAL = 9  # seeds the generators of a transform's local steps
 SUBSET = 11
 
 REACH_BITS = 16  # the reach of a shift is a fixed-point number of pixels

@@ -11,6 +11,7 @@ from batchwell._core.protocol.selection import Selection
 from batchwell._core.protocol.views import specs_in_frame, spell_views, tensors_of_view
 from batchwell._core.protocol.wire import TensorSpecs
 from batchwell._core.recipe import Recipe
+from batchwell._core.schema import RANDOM_WORDS
 from batchwell._http.fetcher import BatchFetcher
 from batchwell._http.pace import Pace
 from batchwell._http.replicas import Replicas
@@ -81,12 +82,13 @@ class _Together(BatchFetcher):
         spelled = spell_views([{**view.plan.recipe.changed(), "wire": view.wire} for view in each])
         of_one_size = all(view.wire in ("values", "pixels") for view in each)
         short = len(quote_plus(spelled, safe=",:")) <= _MAX_SPELLED
-        return cls(each, spelled) if of_one_size and short else None
+        alike = len({tuple(view.plan.columns) for view in each}) == 1  # local steps add one
+        return cls(each, spelled) if of_one_size and short and alike else None
 
     def apart(self, tensors: Arrays) -> list[Arrays]:
         first, *later = (tensors_of_view(tensors, place) for place in range(len(self._each)))
-        of_images = {name for name, _, _ in self._image_specs(self._each[0], 1)}
-        others = {name: array for name, array in first.items() if name not in of_images}
+        of_its_own = {name for name, _, _ in self._own_specs(self._each[0], 1)}
+        others = {name: array for name, array in first.items() if name not in of_its_own}
         # Copied, since whoever gets one view may work on its columns in place.
         return [first, *({name: a.copy() for name, a in others.items()} | own for own in later)]
 
@@ -98,10 +100,11 @@ class _Together(BatchFetcher):
     def _frame_specs(self, count: int, tensors: Arrays | None) -> TensorSpecs:
         specs = super()._frame_specs(count, tensors)
         for place, view in enumerate(self._each[1:], 1):
-            specs += specs_in_frame(self._image_specs(view, count), place)
+            specs += specs_in_frame(self._own_specs(view, count), place)
         return specs
 
     @staticmethod
-    def _image_specs(view: BatchFetcher, count: int) -> TensorSpecs:
-        columns, images = view.plan.columns, view.plan.of_kind("image")
-        return sum((view._specs(name, columns[name], count, None) for name in images), ())
+    def _own_specs(view: BatchFetcher, count: int) -> TensorSpecs:
+        columns = view.plan.columns
+        own = (name for name in columns if columns[name].kind == "image" or name == RANDOM_WORDS)
+        return sum((view._specs(name, columns[name], count, None) for name in own), ())

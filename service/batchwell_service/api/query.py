@@ -30,7 +30,7 @@ class Options(Parameters):
     """The columns to serve. Each is a tensor under its name, but for images and labels."""
     wire: Wire = "values"
     """pixels sends augmented uint8 levels, for the client to make the values from.
-    ragged sends levels of any shapes."""
+    ragged sends levels of any shapes, and files the kept files."""
     views: str | None = None
     """A JSON list, for several views in one batch. Each is an object with its own recipe, fields
     and wire, or the place of an equal one before it. Their numbers count up from view."""

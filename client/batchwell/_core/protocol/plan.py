@@ -10,7 +10,9 @@ from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import Kind
 
-Wire = Literal["values", "pixels", "ragged"]
+Wire = Literal["values", "pixels", "ragged", "files"]
+NoiseFor = Literal["pixel", "channel"]  # what has a normal value of its own in an erased box
+ErasedValue = list[float] | NoiseFor  # a list has a number for each channel
 
 
 class Tables(BaseModel):
@@ -31,14 +33,14 @@ class Plan(BaseModel):
     selection: Selection
     samples: int  # in an epoch
     steps: int | None  # None if it is endless
-    image_shape: tuple[int, int, int] | None = None  # None with wire=ragged, or without an image
+    image_shape: tuple[int, int, int] | None = None  # None if they are ragged, files or not served
     class_names: list[str]
     tables: Tables | None = None
     selected: int  # how many samples weighted draws are made from
     class_count: int | None = None  # with one_hot: the width of a label, to be sent back
     replaced_seconds_ago: int | None = None  # if this version has just superseded another
     random_ops: bool = False
-    erased_values: list[list[float]] = []  # for each erasing operation, one for each channel
+    erased_values: list[ErasedValue] = []  # for each of a sample's boxes
     finish_version: int = 1  # for readers of wire=pixels: it would change with the values' bits
     noise_key: tuple[int, int, int] | None = None  # Philox's two key words, and the split id
 
@@ -54,6 +56,10 @@ class Plan(BaseModel):
     def is_random(self) -> bool:
         """Whether an image changes from one epoch to the next."""
         return self.random_ops or self.recipe.is_random(bool(self.selection.augment))
+
+    @property
+    def erases_with_noise(self) -> bool:
+        return any(isinstance(each, str) for each in self.erased_values)
 
     @property
     def draws_variants(self) -> bool:
