@@ -39,6 +39,7 @@ def count_turns(monkeypatch, work):
 
 LONG_KERNELS = [
     ((2000, 2000), "GaussianBlur(63, 1000)"),
+    ((6000, 6000), "PillowBlur(2)"),
     ((3000, 3000), "ColorJitter(hue=(0.2, 0.2))"),
     ((1500, 1500), 'RandomRotation((30, 30), "bicubic")'),
     ((4000, 4000), "RandomRotation((30, 30))"),
@@ -100,7 +101,7 @@ def test_sizing_an_endless_stream_does_not_go_through_its_epochs(engine, folder,
     job = make_job(engine, store.open("mixed"), ops="CenterCrop(1)", endless=True, batch_size=999)
     monkeypatch.delattr(type(job.sampler), "indices")
     before = job.scratch_bytes()
-    job.narrow(range(16))
+    job.views[0].narrow(range(16))
     assert job.scratch_bytes() == before > 3 * 30 * 20
 
 

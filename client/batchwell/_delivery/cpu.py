@@ -10,6 +10,7 @@ from batchwell._core.buffers import buffers
 from batchwell._core.dtypes import DTYPES
 from batchwell._core.protocol.axes import Axes
 from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.specs import erased_shape
 from batchwell._core.schema import IMAGE
 from batchwell._core.tensors import as_tensor
 from batchwell._core.values.arguments import FinishArguments
@@ -30,7 +31,8 @@ def has_kernels() -> bool:
 
 def can_finish(plan: Plan) -> bool:
     """Whether this process can make the values from the plan's pixels."""
-    return plan.of_kind("image") == [IMAGE] and bool(plan.tables or has_kernels())
+    without_noise = bool(plan.tables) and not plan.erases_with_noise
+    return plan.of_kind("image") == [IMAGE] and (without_noise or has_kernels())
 
 
 def finish_pixels(arguments: FinishArguments, arrays: Arrays) -> None:
@@ -75,19 +77,19 @@ class CpuFinisher:
         """Finish one blank image now, so that no stream waits and no forked worker compiles."""
         blank: Arrays = {"pixels": np.zeros((1, *self.arguments.image_shape), np.uint8)}
         blank["counters"] = np.zeros((1, 2), np.int64)
-        if erasures := len(self._plan.erased_values):
-            blank["erased"] = np.zeros((1, erasures, 4), np.int64)
+        if erasures := self._plan.erased_values:
+            blank["erased"] = np.zeros(erased_shape(1, erasures), np.int64)
         finish_pixels(self.arguments, blank)
 
     def finish(self, arrays: Arrays) -> Batch:
         plan, convert = self._plan, self._convert
         values = take_others(plan, arrays, convert, self._axes)
-        if "shapes" in arrays:
+        if IMAGE in plan.columns and plan.image_shape is None:
             arrays["log_det"] = np.zeros(len(arrays["indices"]), np.float32)
         elif "pixels" in arrays:
             finish_pixels(self.arguments, arrays)
         if IMAGE in plan.columns:
-            values["images"] = take_images(IMAGE, arrays, convert, plan.recipe.dtype, self._axes)
+            values["images"] = take_images(plan, IMAGE, arrays, convert, self._axes)
         for name, array in arrays.items():
             values[name] = array if self._framework == "numpy" else as_tensor(array)
         return Batch.from_dict(values, tuple(plan.columns))

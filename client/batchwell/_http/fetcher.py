@@ -1,7 +1,7 @@
 """A plan's batches as numpy arrays, fetched whole and in order through any fault."""
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from copy import copy
 from typing import Any
 from urllib.parse import quote
 
@@ -16,6 +16,8 @@ from batchwell._core.protocol.selection import MEMBER_FIELDS, Selection
 from batchwell._core.protocol.specs import (
     array_specs,
     class_specs,
+    file_specs,
+    file_tensors,
     image_specs,
     mask_specs,
     ragged_image_specs,
@@ -30,7 +32,17 @@ from batchwell._core.protocol.wire import (
     parse,
     read_frames,
 )
-from batchwell._core.schema import DEFAULT_COLUMNS, LABEL, Array, Class, Kind, Mask, Text
+from batchwell._core.schema import (
+    DEFAULT_COLUMNS,
+    LABEL,
+    RANDOM_WORDS,
+    WORDS_KIND,
+    Array,
+    Class,
+    Kind,
+    Mask,
+    Text,
+)
 from batchwell._http.connection import Connection, OnDemand
 from batchwell._http.pace import Pace
 from batchwell._http.replicas import Replicas
@@ -44,6 +56,7 @@ _SHARED_BYTES = 1 << 16
 _NO_ORDER = {
     **dict.fromkeys(("weights", "weights_hash", "epoch_size")),
     **dict.fromkeys(("endless", "pad_last"), False),
+    "repeats": 1,
 }
 
 
@@ -62,7 +75,7 @@ class BatchFetcher:
     def stream(
         self, replicas: Replicas, selection: Selection, pace: Pace
     ) -> Generator[Arrays, None, None]:
-        """Yield the steps from the selection's offset to the end of its epoch, then hang up."""
+        """Yield the steps from the selection's offset to the end of its epoch."""
         steps = selection.count_steps(self.plan.samples)
         frame_bytes = self._header(selection.rows(0, self.plan.samples)).document_bytes
         query, most = self._query(selection), max(2, _STREAM_BYTES // self._usual_bytes(selection))
@@ -81,8 +94,7 @@ class BatchFetcher:
                 if step == asked:
                     raise ProtocolError("the stream held no batch")
 
-        with closing(replicas):
-            yield from replicas.persist(attempt, pinned=True)
+        yield from replicas.persist(attempt, pinned=True)
 
     def fetch(self, replicas: Replicas, selection: Selection) -> Arrays:
         """Return the batch of the selection's positions."""
@@ -103,6 +115,10 @@ class BatchFetcher:
         query = {**self._query(selection), "positions": positions}
         return replicas.fetch(path, query, read, self._lists)
 
+    def apart(self, tensors: Arrays) -> list[Arrays]:
+        """Return the arrays of each view in a frame."""
+        return [tensors]
+
     def members(self, replicas: Replicas) -> Arrays:
         """Return the `labels` and the stored `indices` of the selected samples."""
         selection = self.plan.selection.changed()
@@ -121,6 +137,15 @@ class BatchFetcher:
             plan.model_copy(update=update), self.wire, pack_lists({"indices": indices})
         )
 
+    def with_random_words(self) -> "BatchFetcher":
+        """Return one whose batches also have the seeds of local steps."""
+        fetcher, columns = copy(self), {**self.plan.columns, RANDOM_WORDS: WORDS_KIND}
+        fetcher.plan = self.plan.model_copy(update={"columns": columns})
+        return fetcher
+
+    def tensors_of(self, column: str) -> list[str]:
+        return [name for name, _, _ in self._specs(column, self.plan.columns[column], 1, None)]
+
     def _query(self, selection: Selection) -> dict[str, Any]:
         pinned: dict[str, Any] = {**self.plan.pins(), "wire": self.wire}
         if tuple(self.plan.columns) != DEFAULT_COLUMNS:
@@ -137,10 +162,12 @@ class BatchFetcher:
         return self._header(selection.rows(0, self.plan.samples), {}).document_bytes
 
     def _header(self, count: int, tensors: Arrays | None = None) -> Header:
+        return batch_header(count, self._frame_specs(count, tensors))
+
+    def _frame_specs(self, count: int, tensors: Arrays | None) -> TensorSpecs:
         """Values that lie end to end are as long as in `tensors`, or else as long as can be."""
         columns = self.plan.columns.items()
-        specs = (spec for each in columns for spec in self._specs(*each, count, tensors))
-        return batch_header(count, tuple(specs))
+        return tuple(spec for each in columns for spec in self._specs(*each, count, tensors))
 
     def _specs(self, name: str, kind: Kind, count: int, tensors: Arrays | None) -> TensorSpecs:
         def length(part: str, most: int) -> int:
@@ -155,9 +182,12 @@ class BatchFetcher:
             return text_specs(name, count, length("", count * kind.longest))
         if isinstance(kind, Mask):
             return mask_specs(name, count, kind, length("", _MAX_RAGGED_LEVELS))
+        if self.wire == "files":
+            files = None if tensors is None else tensors.get(file_tensors(name)[-1], ())
+            return file_specs(name, count, _MAX_RAGGED_LEVELS if files is None else np.size(files))
         if plan.image_shape is None:
             return ragged_image_specs(name, count, length("pixels", _MAX_RAGGED_LEVELS))
-        dtype, erasures, noisy = plan.recipe.dtype, len(plan.erased_values), plan.tables is None
+        dtype, erasures, noisy = plan.recipe.dtype, plan.erased_values, plan.tables is None
         return image_specs(name, count, plan.image_shape, self.wire, dtype, erasures, noisy)
 
     def _checked(self, tensors: Arrays, count: int) -> Arrays:

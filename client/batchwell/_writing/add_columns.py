@@ -33,6 +33,8 @@ _CHOOSE_SAMPLES = [
     "split",
     "holdout",
     "classes",
+    "per_class",
+    "subset_seed",
     "limit",
     "indices",
     "shuffle",
@@ -42,6 +44,7 @@ _CHOOSE_SAMPLES = [
     "pad_last",
     "weights",
     "epoch_size",
+    "repeats",
     "endless",
     "advance",
     "distributed",
@@ -89,10 +92,11 @@ class _Maker:
 
     def rows(self, batches: Iterable[NDArray]) -> Iterator[tuple[int, Row]]:
         with closing(self._loader._views_at(batches, self.variants)) as fetched:
-            for numbers, views in fetched:
+            for views in fetched:
+                numbers = views[0].indices.tolist()  # the selection is the whole split
                 # Each view's are copied out at once, since a model may reuse its output's memory.
                 results = [self._items(self._function(view), len(numbers)) for view in views]
-                for number, *items in zip(numbers.tolist(), *results, strict=True):
+                for number, *items in zip(numbers, *results, strict=True):
                     yield number, self._row(number, items)
 
     def _items(self, result: Any, count: int) -> list[dict[Any, Any]]:
@@ -197,6 +201,7 @@ def _call(
     settings = {
         "recipes": [view.fetcher.plan.recipe.changed() for view in first._views.each],
         "columns": first.columns,
+        **({"local_steps": steps} if (steps := first._views.local_steps) else {}),
         **plan.selection.model_dump(include={"seed", "epoch", "view", "augment", "variant"}),
     }
     return Call(

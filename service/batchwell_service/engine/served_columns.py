@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE, LABEL, RENAMED, VARIANT
+from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE, LABEL, NOT_STORED, RENAMED, VARIANT
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.producers.producer import Context
@@ -21,12 +21,22 @@ def check_stored(dataset: StoredVersion, split: Split, columns: Sequence[str]) -
     for place, name in enumerate(columns):
         if name in columns[:place]:
             raise InvalidInput(f"columns has {name!r:.80} twice: give it once")
-        if name not in split.entries and name != VARIANT:
+        if name not in split.entries and name not in NOT_STORED:
             hint = _hint(dataset, split, name, tuple(columns) == DEFAULT_COLUMNS)
             raise InvalidInput(
                 f"columns: {dataset.name}'s {split.name} has no column {name!r:.80}, only "
                 f"{', '.join(split.entries)}{hint}"
             )
+
+
+def check_views(split: Split, columns: Sequence[str], wires: Sequence[str]) -> None:
+    """Refuse several views, on these wires, that one frame cannot hold."""
+    if not (images := of_kind(split, columns, "image")):
+        raise InvalidInput(f"views act on images, and {', '.join(columns)} are none: leave it out")
+    if not set(wires) <= {"values", "pixels"}:
+        raise InvalidInput("views need wire=values or wire=pixels: ask for any other with view=")
+    if len(columns) + len(images) * (len(wires) - 1) > _MAX_SERVED:
+        raise TooLarge(f"the views have over {_MAX_SERVED} columns in all: ask for some at a time")
 
 
 def _hint(dataset: StoredVersion, split: Split, name: str, by_default: bool) -> str:
@@ -53,7 +63,7 @@ def first_image(dataset: StoredVersion, split: Split, columns: Sequence[str]) ->
 
 def check_together(columns: Sequence[str], context: Context) -> None:
     split, selection = context.sampler.split, context.sampler.selection
-    kinds = {name: split.entries[name].holds for name in columns if name != VARIANT}
+    kinds = {name: split.entries[name].holds for name in columns if name not in NOT_STORED}
     if selection.variant and all(kind.variants == 1 for kind in kinds.values()):
         raise InvalidInput(
             f"variant={selection.variant}: none of {', '.join(columns)} has variants; leave it out"
@@ -111,8 +121,6 @@ def _check_no_recipe(columns: Sequence[str], context: Context) -> None:
             f"the recipe has {', '.join(unusable)}, which none of {', '.join(columns)} can use: "
             "leave the recipe out, or add a column of images"
         )
-    if context.wire == "ragged" and context.sampler.selection.endless:
-        raise InvalidInput("wire=ragged and endless exclude each other: give only one")
 
 
 def _check_pairs(names: list[str], context: Context) -> None:

@@ -4,6 +4,7 @@ import bisect
 import hashlib
 import itertools
 import math
+import statistics
 from fractions import Fraction
 
 import numpy as np
@@ -55,6 +56,17 @@ def permutation(count, purpose, seed, epoch, split="train"):
     return [walk(place) for place in range(count)]
 
 
+def per_class(labels, members, count, subset_seed, split="train"):
+    order = [i for i in permutation(len(labels), 11, subset_seed, 0, split) if i in members]
+    classes = {labels[i] for i in members} - {-1}
+    return sorted(i for c in classes for i in [i for i in order if labels[i] == c][:count])
+
+
+def repeated(order, repeats):
+    """Return each place's sample, and the index in its counter."""
+    return [(order[place // repeats], place) for place in range(len(order))]
+
+
 def augmented(image, recipe, *sample):
     """`sample` is the stored index, the seed, the epoch and the split."""
     _, height, width = image.shape
@@ -85,6 +97,12 @@ def unit_values(levels, recipe, *sample):
         normals = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1).ravel()
         x = x + recipe.gaussian * normals[: q.size]
     return x.reshape(levels.shape)
+
+
+def erasing_noise(key, count):
+    blocks = [philox([block, 0, 0, 0], key) for block in range(count // 8 + 1)]
+    halves = np.array(blocks, "<u4").view("<u2").ravel()[:count].tolist()
+    return np.float32([statistics.NormalDist().inv_cdf((half + 0.5) / 2**16) for half in halves])
 
 
 def view_seed(seed, view):
