@@ -39,7 +39,7 @@ class LocalSteps:
     def apart(self, served: Any) -> Iterable[Any]:
         """Return a batch's images. Cutting a small PIL image from a strip beats making it."""
         if self.image != "PIL" or isinstance(served, list) or served[0].size > _SMALL_LEVELS:
-            return iter(served)
+            return list(served)
         _, channels, height, width = served.shape
         strip = _picture(served.transpose(0, 2, 1, 3).reshape(-1, channels, width))
         return (strip.crop((0, top, width, top + height)) for top in range(0, strip.height, height))
