@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks import scenarios
 from benchmarks.chart import bar_chart
-from benchmarks.contenders import PRESETS, TRANSFORMS, Work
+from benchmarks.contenders import DEIT, PRESETS, TRANSFORMS, Work
 from benchmarks.harness import (
     MIB,
     Trainer,
@@ -105,6 +105,17 @@ def race_photos(photos: Path, peers: str | None) -> list[str]:
     return sections
 
 
+def race_deit(photos: Path, peers: str | None) -> str:
+    here = [sys.executable]
+    entries = {"batchwell": ("remote", here), "DataLoader": ("photos_dataloader", here)}
+    entries["Albumentations"] = "deit_albumentations", here
+    if peers:
+        entries["DALI on the CPU"] = "deit_dali", [peers]
+    with photos_service(photos, "flowers", None) as service:
+        work = Work(DEIT, 64, service.url, str(service.home), "flowers", photos=str(photos))
+        return report(f"`{DEIT}`, JPEG files", race(service, work, entries))
+
+
 def race_latents(peers: str | None) -> str:
     here = [sys.executable]
     entries = {"batchwell": ("latents_remote", here), "DataLoader": ("latents_dataloader", here)}
@@ -127,7 +138,7 @@ def main() -> None:
     )
     parser.add_argument(
         "--only",
-        help="print just transforms, races (of presets), photos, latents, or one of scenarios.py",
+        help="print just transforms, races (of presets), photos, deit, latents, or a scenario",
     )
     args = parser.parse_args()
     if args.photos and not args.photos.is_dir():
@@ -136,6 +147,11 @@ def main() -> None:
         if not args.photos:
             parser.error("--only photos needs --photos")
         race_photos(args.photos, args.peers)
+        return
+    if args.only == "deit":
+        if not args.photos:
+            parser.error("--only deit needs --photos")
+        race_deit(args.photos, args.peers)
         return
     if args.only == "latents":
         race_latents(args.peers)
@@ -156,6 +172,7 @@ def main() -> None:
         print(sections[-1])
     if args.photos and not args.only:
         sections += race_photos(args.photos, args.peers)
+        sections.append(race_deit(args.photos, args.peers))
     if not args.only:
         sections.append(race_latents(args.peers))
     if args.peers and not args.only:

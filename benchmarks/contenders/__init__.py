@@ -18,6 +18,7 @@ LIKE_CIFAR10 = "like-cifar10"  # it may be noise, which import refuses under the
 CROP = 224
 LOGIT = 0.05
 PRESETS, TRANSFORMS = ("crown-ibp", "realnvp"), ("TrivialAugment", "SimCLR")
+DEIT = "DeiT"  # timm's transform, on photographs
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -25,6 +26,13 @@ def torchvision_transform(name: str) -> Any:
     """Return one of the transforms that race, as its users write it."""
     from torchvision import transforms as t
 
+    if name == DEIT:
+        from timm.data import transforms_factory
+
+        policy, erasing = "rand-m9-mstd0.5-inc1", {"re_prob": 0.25, "re_mode": "pixel"}
+        return transforms_factory.create_transform(
+            CROP, is_training=True, auto_augment=policy, interpolation="bicubic", **erasing
+        )
     values = [t.ToTensor(), t.Normalize(MEAN, STD)]
     crop, flip = t.RandomCrop(32, 4, padding_mode="reflect"), t.RandomHorizontalFlip()
     jitter = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.8)
@@ -43,7 +51,7 @@ def torchvision_transform(name: str) -> Any:
 class Work:
     """What a contender is to make, and where it finds the data."""
 
-    recipe: str  # a preset, or one of TRANSFORMS
+    recipe: str  # a preset, one of TRANSFORMS, or DEIT
     batch_size: int
     url: str
     home: str

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import batchwell
-from benchmarks.contenders import TRANSFORMS, Work, torchvision_transform
+from benchmarks.contenders import DEIT, TRANSFORMS, Work, torchvision_transform
 
 SETTINGS = ["defaults"]
 
@@ -27,7 +27,7 @@ CHOICES: dict[str, Callable[[], dict[str, Any]]] = {
 
 
 def epochs(work: Work, _setting: str) -> Iterator[int]:
-    is_transform = work.recipe in TRANSFORMS
+    is_transform = work.recipe in (*TRANSFORMS, DEIT)
     how = (
         {"transform": torchvision_transform(work.recipe)}
         if is_transform

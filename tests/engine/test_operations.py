@@ -44,6 +44,19 @@ CASES = {
         '9, (0.9, 1), (0.2, 0.5), "bicubic"',
         '20, interpolation="nearest"',
     ],
+    "RandomResizedCropAndInterpolation": [
+        '(12, 20), interpolation="random"',
+        '9, (0.9, 1), (0.2, 0.5), "lanczos"',
+    ],
+    "ResizeKeepRatio": ["(9, 30)", '25, 1, "bicubic"', "(11, 7), 0.3"],
+    "CenterCropOrPad": ["(12, 28), 9", '(45, 16), 0, "reflect"'],
+    "TrimBorder": ["3"],
+    "TimmRandAugment": [
+        "9, magnitude_std=0.5",
+        '25, 3, 1, magnitude_std="uniform", magnitude_max=20, interpolation="nearest", fill=7',
+        '7, 2, 0.9, primitives=("TranslateX", "Posterize", "Color"), choice_weights=(0.5, 0.25, '
+        "0.25), translate_const=9",
+    ],
     "RandomHorizontalFlip": ["0.3"],
     "RandomVerticalFlip": ["0.7"],
     "RandomRotation": [
@@ -195,12 +208,15 @@ def test_its_golden_hash_holds(engine, name):
     )
 
 
-@every_operation
+@pytest.mark.parametrize(
+    "name", sorted(OPERATIONS.keys() - {"TimmRandAugment"})
+)  # timm's takes ops
 def test_it_has_torchvisions_arguments_and_defaults(http, name):
     described = http.get("/ops").json()[name]
     (example,) = as_transform(described["example"])
     theirs = inspect.signature(type(example)).parameters.values()
     theirs = [each for each in theirs if each.kind == each.POSITIONAL_OR_KEYWORD]
+    theirs = [each for each in theirs if not each.name.startswith("random_")]  # ResizeKeepRatio's
     assert [each["name"] for each in described["arguments"]] == [each.name for each in theirs]
     for ours, parameter in zip(described["arguments"], theirs, strict=True):
         default = getattr(parameter.default, "value", parameter.default)

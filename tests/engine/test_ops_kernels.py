@@ -6,12 +6,12 @@ import numba
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, reject, settings
+from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms
 
-from batchwell import InvalidInput
+from batchwell import InvalidInput, TooLarge
 from batchwell_service.engine.kernels import hue, math64
 from batchwell_service.engine.ops import scratch
 from batchwell_service.engine.ops.choice import auto_augment, policy
@@ -43,7 +43,7 @@ def test_a_list_replays_or_is_refused_before_any_batch(engine, ops, shape, seed,
     images = random_split(6, shape, seed % 7)[0] if seed % 2 else textured(6, shape)
     try:
         make_job(engine, dataset_of(images), "raw", ops=ops)
-    except InvalidInput:
+    except (InvalidInput, TooLarge):
         reject()
     assert_replays(engine, images, ops, seed=seed, epoch=epoch, **fields)
 
@@ -59,6 +59,7 @@ def test_a_step_that_draws_nothing_is_torchvisions_or_fails_there_too(engine, op
         with pytest.raises(InvalidInput):
             make_batch(engine, dataset_of(images), "raw", ops=ops)
     else:
+        assume(max(expected.shape) <= 1024)  # the limit on a side
         assert np.array_equal(
             make_batch(engine, dataset_of(images), "raw", ops=ops)["images"][0], expected
         )

@@ -65,6 +65,9 @@ _FIXED = [
     _call("Pad", _padding, _fill, st.just('"constant"')),
     _call("Pad", _padding, st.just(0), _mode),
     _call("AdmCrop", st.integers(1, 12)),
+    _call("ResizeKeepRatio", _size, _p, _filter),
+    _call("CenterCropOrPad", _size, _fill, st.just('"constant"')),
+    _call("CenterCropOrPad", _size, st.just(0), _mode),
     _call("Grayscale", st.sampled_from([1, 3])),
 ]
 _RANDOM = [
@@ -100,6 +103,16 @@ _RANDOM = [
     _call("AutoAugment", _quoted("imagenet", "cifar10", "svhn"), _warp, _fill),
     _call("RandAugment", st.integers(0, 4), st.integers(0, 9), st.integers(10, 40), _warp, _fill),
     _call("TrivialAugmentWide", st.integers(2, 40), _warp, _fill),
+    _call(
+        "TimmRandAugment", st.integers(0, 30), st.integers(0, 4), _p, st.just(1), st.integers(5, 30)
+    ),
+    _call(
+        "RandomResizedCropAndInterpolation",
+        _size,
+        _range(0, 1.2),
+        _range(0.2, 5),
+        _filter | _quoted("random"),
+    ),
 ]
 _ERASING = [
     _call("RandomErasing", _p, _range(0, 1), _range(0.1, 9), st.sampled_from([0, 200, (1, 2, 3)])),

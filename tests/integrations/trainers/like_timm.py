@@ -12,9 +12,11 @@ from tests.integrations.trainers.both_ways import both_ways, network
 def timm(way):
     seen, model = {}, network()
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    for name, options in {
-        "train": {"is_training": True, "auto_augment": "rand-m9", "re_prob": 0.5},
-        "plain train": {"is_training": True, "use_prefetcher": False},
+    whole = {"scale": (1, 1), "ratio": (1, 1), "hflip": 1.0, "color_jitter": None}
+    local = {"train_crop_mode": "rkrc", "auto_augment": "rand-m9", "re_prob": 0.5}
+    for name, options in {  # the service would draw other numbers, so its steps here draw none
+        "train": {"is_training": True, **local},
+        "plain train": {"is_training": True, "use_prefetcher": False, **whole},
         "test": {},
     }.items():
         random.seed(0)

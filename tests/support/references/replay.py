@@ -1,4 +1,4 @@
-"""Replays /draws with torchvision on PIL images, and notes the calls that torchvision makes."""
+"""Replays /draws with torchvision and timm on PIL images, and notes torchvision's calls."""
 
 import hashlib
 import inspect
@@ -20,7 +20,7 @@ from torchvision.transforms import functional
 import batchwell
 from batchwell_service.engine.replay import describe_draws
 from tests.support.data import dataset_of, make_batch, make_job
-from tests.support.references import spec
+from tests.support.references import spec, timm_steps
 
 needs_pillow_13 = pytest.mark.skipif(
     int(PIL.__version__.split(".")[0]) < 13,
@@ -69,6 +69,9 @@ OWN_FUNCTIONS = {each.__name__: each for each in (binarize, pillow_blur, erase_w
 def replay(picture, calls, to_values=functional.pil_to_tensor):
     image = picture
     for name, arguments in calls:
+        if name.startswith("timm_"):
+            image = timm_steps.primitive(name, image, arguments)
+            continue
         if "interpolation" in arguments:
             arguments = {
                 **arguments,
@@ -104,6 +107,8 @@ def assert_replays(engine, images, ops, **options):
 
 def as_transform(ops, module=transforms):
     """Build torchvision's own steps from the text of a list."""
+    if ops.startswith(timm_steps.NAMES):
+        return [timm_steps.step_of(ops)]
     for word, member in {
         **{each.value: f"InterpolationMode.{each.name}" for each in transforms.InterpolationMode},
         **{each.value: f"AutoAugmentPolicy.{each.name}" for each in transforms.AutoAugmentPolicy},

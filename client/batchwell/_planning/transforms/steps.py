@@ -37,6 +37,21 @@ class Kind(NamedTuple):
     name: str
 
 
+# Classes that are known by where they were written. timm's share names with other steps.
+_OTHERS = {
+    "torchvision.transforms._presets.ImageClassification": Kind("v1", "ImageClassification"),
+    "timm.data.auto_augment.RandAugment": Kind("timm", "TimmRandAugment"),
+    "timm.data.random_erasing.RandomErasing": Kind("timm", "TimmErasing"),
+    **{
+        f"timm.data.transforms.{name}": Kind("timm", name)
+        for name in (
+            *("RandomResizedCropAndInterpolation", "ResizeKeepRatio", "CenterCropOrPad"),
+            *("TrimBorder", "MaybeToTensor", "MaybePILToTensor"),
+        )
+    },
+}
+
+
 def kind_of(step: Any) -> Kind:
     kind = _kind_of_class(type(step))
     if why := why_not_stock(step):
@@ -48,12 +63,12 @@ def _kind_of_class(cls: type) -> Kind:
     """Nothing is imported: whoever holds a step has imported its module."""
     if cls is getattr(sys.modules.get("torch.nn"), "Identity", None):
         return Kind("v2", "Identity")
+    if kind := _OTHERS.get(f"{cls.__module__}.{cls.__qualname__}"):
+        return kind
     for family, module in _MODULES.items():
         exported = vars(sys.modules.get(module, sys)).get(cls.__name__) is cls
         if exported and package_of(cls.__module__) == package_of(module):  # not assigned there
             return Kind(family, cls.__name__)
-    if (cls.__module__, cls.__qualname__) == ("timm.data.random_erasing", "RandomErasing"):
-        return Kind("timm", "TimmErasing")
     raise UnknownStep("its exact class is not one that the service knows")
 
 

@@ -1,9 +1,11 @@
 """Tells whether a step of a known class would do what that class does as it was released.
 
 Besides its arguments, a step goes by its hooks, its methods, v2's tables and torch's default dtype.
+timm's steps go by its version and its module's functions too.
 """
 
 import sys
+from types import ModuleType
 from typing import Any
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
@@ -13,7 +15,7 @@ _SIGNED = (
 )
 _UNSIGNED = ("Posterize", "Solarize", "AutoContrast", "Equalize")
 
-_found_stock: dict[type, dict[str, Any]] = {}  # each class's members when they last passed
+_found_stock: dict[object, dict[str, Any]] = {}  # a class's or module's members when last passed
 
 
 def why_not_stock(step: Any) -> str | None:
@@ -27,7 +29,9 @@ def why_not_stock(step: Any) -> str | None:
         return "its _transformed_types have been changed"
     if hasattr(cls, "_AUGMENTATION_SPACE") and not _has_stock_space(step):
         return "its _AUGMENTATION_SPACE has been changed"
-    if cls.__name__ == "ToTensor":
+    if package_of(cls.__module__) == "timm" and (why := _why_not_timms(step)):
+        return why
+    if cls.__name__ in ("ToTensor", "MaybeToTensor"):
         torch = sys.modules["torch"]
         if (dtype := torch.get_default_dtype()) != torch.float32:
             return f"it gives torch's default dtype, which is {dtype}, and the service float32"
@@ -52,6 +56,44 @@ def _replaced_method(cls: type) -> str | None:
                 return f"{base.__name__}.{name}"
         _found_stock[base] = dict(vars(base))
     return None
+
+
+def _why_not_timms(step: Any) -> str | None:
+    if not (version := sys.modules["timm"].__version__).startswith("1.0."):
+        return f"the service knows the steps of timm 1.0, and this is timm {version}"
+    module = sys.modules[type(step).__module__]
+    if function := _replaced_function(module):
+        return f"{module.__name__}.{function} has been replaced"
+    for op in getattr(step, "ops", ()):
+        if type(op) is not module.AugmentOp or not _is_stock_op(op, module):
+            return "one of its ops is not timm's AugmentOp as it was made"
+    return None
+
+
+def _replaced_function(module: ModuleType) -> str | None:
+    if _found_stock.get(module) != vars(module):
+        for name, member in vars(module).items():
+            imported = isinstance(member, type) or getattr(member, "__module__", "") == "typing"
+            if callable(member) and not imported and _name_in(module, member) != name:
+                return name
+        _found_stock[module] = dict(vars(module))
+    return None
+
+
+def _is_stock_op(op: Any, module: ModuleType) -> bool:
+    functions = op.aug_fn, op.level_fn
+    return (
+        type(op).__module__ == module.__name__
+        and not _replaced_method(type(op))
+        and functions == (module.NAME_TO_OP.get(op.name), module.LEVEL_TO_ARG.get(op.name))
+        and all(_name_in(module, getattr(each, "func", each)) for each in functions if each)
+    )
+
+
+def _name_in(module: ModuleType, function: Any) -> str | None:
+    """Return the name that a function was written under, if that was in this module."""
+    written_there = getattr(function, "__globals__", None) is vars(module)
+    return function.__name__ if written_there else None
 
 
 def _has_stock_space(step: Any) -> bool:

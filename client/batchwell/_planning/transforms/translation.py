@@ -14,6 +14,7 @@ from batchwell._planning.transforms.steps import (
     literal,
     plain,
 )
+from batchwell._planning.transforms.timm_policy import policy_arguments
 
 _FLIPS = ("RandomHorizontalFlip", "RandomVerticalFlip")
 _CHOICES = ("RandomApply", "RandomChoice")
@@ -56,12 +57,19 @@ class Translator:
 
     def _add(self, so_far: Translation, step: Any) -> Translation:
         name = kind_of(step).name
-        if name in ("ToTensor", "PILToTensor"):
-            if so_far.image != "PIL":
-                raise UnknownStep("it is given a tensor")
-            return replace(
-                so_far, image="tensor", values={} if name == "ToTensor" else so_far.values
-            )
+        if name == "ToPILImage":
+            if so_far.steps or step.mode not in (None, "L" if so_far.channels == 1 else "RGB"):
+                raise UnknownStep("the service takes it only as the first step, in the same mode")
+            return so_far
+        if name in ("MaybeToTensor", "MaybePILToTensor") and so_far.image != "PIL":
+            return so_far
+        if (name := name.removeprefix("Maybe")) in ("ToTensor", "PILToTensor"):
+            return _to_tensor(so_far, scaled=name == "ToTensor")
+        if name == "ImageClassification":
+            resize = f"Resize({literal(step.resize_size)}, {literal(step.interpolation)})"
+            ops = *so_far.ops, resize, f"CenterCrop({literal(step.crop_size)})"
+            cropped = _to_tensor(replace(so_far, ops=ops), scaled=True)
+            return _normalize(cropped, plain(step.mean), plain(step.std))
         if name == "ToImage":
             return replace(so_far, image="tv_tensor")
         if name == "ToPureTensor":
@@ -82,7 +90,10 @@ class Translator:
         return replace(so_far, ops=(*so_far.ops, text), channels=channels, erased=erased)
 
     def _spell(self, so_far: Translation, step: Any) -> str:
-        arguments, name = arguments_of(step, self._operations), kind_of(step).name
+        if (name := kind_of(step).name) == "TimmRandAugment":
+            arguments = policy_arguments(step, so_far.channels)
+        else:
+            arguments = arguments_of(step, self._operations)
         self._check_place(so_far, step, arguments)
         spelled = {
             argument: self._spell_inner(so_far, name, value)
@@ -117,7 +128,7 @@ class Translator:
                 "on floats the service does only flips, Normalize and erasing: move it "
                 "before ToTensor"
             )
-        elif family == "v1" or name in ("AdmCrop", "PillowBlur"):
+        elif family in ("v1", "timm") or name in ("AdmCrop", "PillowBlur"):
             raise UnknownStep(
                 "the service gives its result on a PIL image: move it before the tensor step"
             )
@@ -131,6 +142,12 @@ class Translator:
                 "on tensors a bilinear warp blends in the fill, and Pillow's does not: move it "
                 "before the tensor step"
             )
+
+
+def _to_tensor(so_far: Translation, scaled: bool) -> Translation:
+    if so_far.image != "PIL":
+        raise UnknownStep("it is given a tensor")
+    return replace(so_far, image="tensor", values={} if scaled else so_far.values)
 
 
 def _convert(so_far: Translation, dtype: Any, scale: bool) -> Translation:

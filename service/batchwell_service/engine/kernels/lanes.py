@@ -153,3 +153,15 @@ def transpose_block(_typing: Any, out: Any, targets: Any, image: Any, sources: A
 
     rows_type = types.UniTuple(types.intp, 3)
     return types.void(out, rows_type, image, rows_type), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def four_levels(_typing: Any, image: Any, source: Any) -> Any:
+    """Return image[source : source+4] as one word, with the first level in its low byte."""
+
+    def build(context: Any, builder: Any, _signature: Any, operands: Any) -> Any:
+        start = context.make_array(image)(context, builder, operands[0]).data
+        address = builder.bitcast(builder.gep(start, [operands[1]]), ir.IntType(32).as_pointer())
+        return builder.load(address, align=1)
+
+    return types.uint32(image, types.intp), build

@@ -1,10 +1,11 @@
 """The numbers in [0,1) by which operations, weights and variants choose. They never change."""
 
 import numpy as np
-from numpy import uint64
+from numpy import float32, int32, uint64
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.keys import OPERATION, EpochKey
+from batchwell._core.values.cpu import math32
 from batchwell._core.values.cpu.jit import kernel
 from batchwell._core.values.cpu.philox import random_block
 
@@ -28,4 +29,14 @@ def fractions(key: EpochKey, purpose: int, places: NDArray) -> NDArray:
     for at in range(len(places)):
         high, low, _, _ = random_block(key, purpose, places[at], 0)
         out[at] = np.int64(high << uint64(21) | low >> uint64(11)) * 2.0**-53
+    return out
+
+
+@kernel
+def normals(first: NDArray, second: NDArray) -> NDArray:
+    """Return sqrt(-2 ln(1 - first)) cos(2 pi second), from the top 24 bits of each uniform."""
+    out = np.empty(len(first))
+    for at in range(len(out)):
+        radius = np.sqrt(-2.0 * math32.log(float32(1 - int(first[at] * 2**24) / 2**24)))
+        out[at] = radius * math32.cos_sin(int32(second[at] * 2**24))[0]
     return out

@@ -7,20 +7,22 @@ d x + e y + f) of the input. Rounding is part of the result, so every sum keeps 
 import math
 
 import numpy as np
-from numpy import uint64
+from numpy import int32, uint8, uint32, uint64
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.values.cpu.jit import helper, kernel, subroutine
+from batchwell._core.values.cpu.vectors import use_widest_vectors
 from batchwell_service.engine.kernels.box import OUTSIDE, gather
-from batchwell_service.engine.kernels.images import Images, Shape, current, replace
+from batchwell_service.engine.kernels.images import Images, Shape, current, plane, replace
+from batchwell_service.engine.kernels.lanes import four_levels
 from batchwell_service.engine.kernels.turns import Turns, must_stop
 
 Matrix = tuple[float, float, float, float, float, float]
 Colour = tuple[int, int, int]
-Offsets = tuple[int, int, int, int]
 
 _FIXED_BITS = 16
 _NEAREST_WORK, _SMOOTH_WORK = 30, 200  # for each pixel
+_BLOCK = 256  # pixels that go through each short loop together, so that it is vectorized
 
 
 @subroutine
@@ -135,16 +137,71 @@ def warp_nearest(images: Images, matrices: NDArray, fill: NDArray, turns: Turns)
 
 
 @helper
-def _neighbours(point: float, side: int, stride: int) -> tuple[Offsets, float]:
-    """Return the offsets of the four pixels around a point, and how far it is past the second."""
-    second, last = math.floor(point), side - 1
-    first, third, fourth = max(second - 1, 0), min(second + 1, last), min(second + 2, last)
-    return (
-        first * stride,
-        max(second, 0) * stride,
-        third * stride,
-        fourth * stride,
-    ), point - second
+def _write_centres(first: int, width: int, xs: NDArray, ys: NDArray) -> None:
+    """Write the centres of the output's pixels, from its pixel `first` on."""
+    (y, x), done = divmod(first, width), 0
+    while done < len(xs):
+        row_xs, row_ys = xs[done : done + width - x], ys[done:]
+        for at in range(len(row_xs)):
+            row_xs[at], row_ys[at] = int32(x + at) + 0.5, y + 0.5
+        y, x, done = y + 1, 0, done + len(row_xs)
+
+
+@helper
+def _locate(
+    matrix: Matrix,
+    shape: Shape,
+    xs: NDArray,
+    ys: NDArray,
+    columns: NDArray,
+    rows: NDArray,
+    inside: NDArray,
+) -> tuple[bool, bool]:
+    """Find the input pixel before each centre, and leave in xs and ys how far past it that lies.
+
+    Return whether any lies between two columns, and whether any between two rows.
+    """
+    a, b, c, d, e, f = matrix
+    between_columns = between_rows = False
+    for at in range(len(xs)):
+        x, y = a * xs[at] + b * ys[at] + c, d * xs[at] + e * ys[at] + f
+        inside[at] = within = (x >= 0) & (x < shape[2]) & (y >= 0) & (y < shape[1])
+        x, y = x - 0.5 if within else 1.0, y - 0.5 if within else 0.0
+        column, row = np.floor(x), np.floor(y)
+        xs[at], ys[at], columns[at], rows[at] = x - column, y - row, int32(column), int32(row)
+        between_columns |= x != column
+        between_rows |= y != row
+    return between_columns, between_rows
+
+
+@helper
+def _find_edges(columns: NDArray, width: int, edges: NDArray) -> NDArray:
+    """Return the pixels whose four neighbours in a row are not all in the image."""
+    count = 0
+    for at in range(len(columns)):
+        if columns[at] < 1 or columns[at] > width - 3:
+            edges[count], count = at, count + 1
+    return edges[:count]
+
+
+@helper
+def _take_neighbours(
+    levels: NDArray, width: int, starts: NDArray, columns: NDArray, edges: NDArray, out: NDArray
+) -> None:
+    """Write the four levels from each start as one word. Past a side, its last pixel repeats."""
+    for at in range(len(starts)):
+        out[at] = four_levels(levels, starts[at])
+    for at in edges:
+        word, first = np.int64(0), columns[at] - 1
+        for tap in range(4):
+            column = min(max(first + tap, 0), width - 1)
+            word |= np.int64(levels[starts[at] - first + column]) << 8 * tap
+        out[at] = word
+
+
+@helper
+def _level(word: uint32, tap: int) -> float:
+    return float(int32(word >> 8 * tap & 255))
 
 
 @helper
@@ -153,55 +210,70 @@ def _cubic(v1: float, v2: float, v3: float, v4: float, t: float) -> float:
 
 
 @helper
-def _along_row(image: NDArray, row: int, columns: Offsets, t: float, cubic: bool) -> float:
-    left, right = float(image[uint64(row + columns[1])]), float(image[uint64(row + columns[2])])
-    if not cubic:
-        return left + (right - left) * t
-    first, fourth = float(image[uint64(row + columns[0])]), float(image[uint64(row + columns[3])])
-    return _cubic(first, left, right, fourth, t)
+def _blend_across(words: NDArray, xs: NDArray, between: bool, cubic: bool, out: NDArray) -> None:
+    if not between:
+        for at in range(len(xs)):
+            out[at] = _level(words[at], 1)
+    elif cubic:
+        for at in range(len(xs)):
+            word = words[at]
+            out[at] = _cubic(
+                _level(word, 0), _level(word, 1), _level(word, 2), _level(word, 3), xs[at]
+            )
+    else:
+        for at in range(len(xs)):
+            left = _level(words[at], 1)
+            out[at] = left + (_level(words[at], 2) - left) * xs[at]
 
 
 @helper
-def _interpolate(
-    image: NDArray,
-    start: int,
-    rows: Offsets,
-    down: float,
-    columns: Offsets,
-    across: float,
-    cubic: bool,
-) -> float:
-    upper = _along_row(image, start + rows[1], columns, across, cubic)
-    lower = _along_row(image, start + rows[2], columns, across, cubic)
-    if not cubic:
-        return upper + (lower - upper) * down
-    above = _along_row(image, start + rows[0], columns, across, cubic)
-    below = _along_row(image, start + rows[3], columns, across, cubic)
-    return min(max(_cubic(above, upper, lower, below, down), 0.0), 255.0)
+def _blend_down(
+    lines: NDArray, ys: NDArray, cubic: bool, inside: NDArray, fill: uint8, out: NDArray
+) -> None:
+    above, upper, lower, below = lines[0], lines[1], lines[2], lines[3]
+    for at in range(len(ys)):
+        if cubic:
+            level = _cubic(above[at], upper[at], lower[at], below[at], ys[at])
+        else:
+            level = upper[at] + (lower[at] - upper[at]) * ys[at]
+        truncated = uint8(min(max(int32(level), int32(0)), int32(255)))
+        out[at] = truncated if inside[at] else fill
 
 
 @kernel
 def warp_smooth(
     images: Images, matrices: NDArray, cubic: bool, fill: NDArray, turns: Turns
 ) -> None:
-    """Bilinear or bicubic. Pillow truncates the result."""
+    """Bilinear or bicubic: along each of the four rows around a point, and then down them.
+
+    A shear or a shift stays on whole rows or whole columns, and so skips most of that. The lines
+    that it leaves stale are finite, and get the weight 0.
+    """
+    use_widest_vectors()
+    points, places = np.empty((2, _BLOCK)), np.empty((3, _BLOCK), int32)
+    inside, words = np.empty(_BLOCK, np.bool_), np.empty(_BLOCK, uint32)
+    starts, lines = np.empty((4, _BLOCK), np.int64), np.zeros((4, _BLOCK))
     for i in range(len(images.rows)):
-        image, (channels, old_height, old_width) = current(images, i)
-        out, (_, height, width) = replace(images, i)
-        a, b, c, d, e, f = _matrix(matrices, i)
-        for y in range(height):
-            if must_stop(turns, width * _SMOOTH_WORK):
+        image, shape = current(images, i)
+        out, new_shape = replace(images, i)
+        (channels, height, width), area = shape, new_shape[1] * new_shape[2]
+        for first in range(0, area, _BLOCK):
+            if must_stop(turns, _BLOCK * _SMOOTH_WORK):
                 break
-            for x in range(width):
-                from_x = a * (x + 0.5) + b * (y + 0.5) + c
-                from_y = d * (x + 0.5) + e * (y + 0.5) + f
-                if not (0 <= from_x < old_width and 0 <= from_y < old_height):
-                    for channel in range(channels):
-                        out[uint64((channel * height + y) * width + x)] = fill[channel]
-                    continue
-                rows, down = _neighbours(from_y - 0.5, old_height, old_width)
-                columns, across = _neighbours(from_x - 0.5, old_width, 1)
-                for channel in range(channels):
-                    start = channel * old_height * old_width
-                    level = _interpolate(image, start, rows, down, columns, across, cubic)
-                    out[uint64((channel * height + y) * width + x)] = int(level)
+            count = min(_BLOCK, area - first)
+            xs, ys = points[0][:count], points[1][:count]
+            columns, rows = places[0][:count], places[1][:count]
+            _write_centres(first, new_shape[2], xs, ys)
+            across, down = _locate(_matrix(matrices, i), shape, xs, ys, columns, rows, inside)
+            edges = _find_edges(columns, width, places[2])
+            top, bottom = (1, 2) if not down else (0, 4) if cubic else (1, 3)
+            for tap in range(top, bottom):
+                line = starts[tap]
+                for at in range(count):
+                    line[at] = min(max(rows[at] + tap - 1, 0), height - 1) * width + columns[at] - 1
+            for channel in range(channels):
+                levels = plane(image, shape, channel)
+                for tap in range(top, bottom):
+                    _take_neighbours(levels, width, starts[tap][:count], columns, edges, words)
+                    _blend_across(words, xs, across, cubic, lines[tap])
+                _blend_down(lines, ys, cubic, inside, fill[channel], out[channel * area + first :])

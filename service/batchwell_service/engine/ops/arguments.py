@@ -11,7 +11,7 @@ from batchwell_service.engine.ops.shapes import Shapes
 
 MAX_SIDE = 2**15
 _MAX_NUMBER = 1e6  # so that no product of arguments overflows
-_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
+PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
 
 
 def _only_number(value: Any) -> Any:
@@ -49,6 +49,11 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def or_random(filters: Any) -> Any:
+    """timm's "random" stands for two filters."""
+    return ("bilinear", "bicubic") if filters == "random" else listed(filters)
+
+
 def _as_fill(levels: tuple[float, ...]) -> tuple[int, ...]:
     if len(levels) not in (1, 3):
         raise ValueError("give one level, or one for each channel")
@@ -57,7 +62,7 @@ def _as_fill(levels: tuple[float, ...]) -> tuple[int, ...]:
 
 def _as_filter(value: Any) -> Any:
     if type(value) is int:
-        return _PILLOW_FILTERS.get(value, value)
+        return PILLOW_FILTERS.get(value, value)
     return "nearest" if value == "nearest-exact" else value  # the same on a PIL image
 
 

@@ -34,16 +34,12 @@ def resized_crop(
     resize_boxes(images, np.stack((top, left, height, width), 1), interpolation)
 
 
-class RandomResizedCrop(Operation):
-    """Crops a box of random area and aspect ratio, and resizes it to `size`."""
-
-    example = "32, scale=(0.3, 1)"
+class ResizedCrop(Operation):
+    """What torchvision's and timm's share: all but the filter."""
 
     size: Size
     scale: Annotated[tuple[NotNegative, NotNegative], Two, Ascending] = (0.08, 1.0)
     ratio: PositiveRange = (3 / 4, 4 / 3)
-    interpolation: ResizeFilter = "bilinear"
-    antialias: Antialias = True
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         shapes.require(
@@ -52,8 +48,8 @@ class RandomResizedCrop(Operation):
         )
         return shapes.resized(*self.size)
 
-    def draw(self, samples: Samples) -> None:
-        uniforms, shapes = self.uniforms(samples, BOX_UNIFORMS), samples.shapes
+    def call_crop(self, samples: Samples, uniforms: NDArray, interpolation: str) -> None:
+        shapes = samples.shapes
         widths, heights = attempted_sides(uniforms, shapes, self.scale, self.ratio)
         fits = (widths > 0) & (widths <= shapes.width) & (heights > 0) & (heights <= shapes.height)
         boxes, found = first_that_fits(uniforms, shapes, heights, widths, fits)
@@ -63,7 +59,7 @@ class RandomResizedCrop(Operation):
         after = shapes.resized(*self.size)
         changes = after.differ_from(shapes) | (height < shapes.height) | (width < shapes.width)
         window = {"top": top, "left": left, "height": height, "width": width}
-        resizing = {"size": self.size, "interpolation": self.interpolation}
+        resizing = {"size": self.size, "interpolation": interpolation}
         samples.will_read_only(top, top + height)
         samples.call(resized_crop, when=changes, becomes=after, **window, **resizing)
 
@@ -74,3 +70,15 @@ class RandomResizedCrop(Operation):
         width = np.where(ratios > most, np.rint(shapes.height * most), shapes.width)
         top, left = (shapes.height - height) // 2, (shapes.width - width) // 2
         return np.stack((top, left, height, width), 1).astype(np.int64)
+
+
+class RandomResizedCrop(ResizedCrop):
+    """Crops a box of random area and aspect ratio, and resizes it to `size`."""
+
+    example = "32, scale=(0.3, 1)"
+
+    interpolation: ResizeFilter = "bilinear"
+    antialias: Antialias = True
+
+    def draw(self, samples: Samples) -> None:
+        self.call_crop(samples, self.uniforms(samples, BOX_UNIFORMS), self.interpolation)
