@@ -101,7 +101,8 @@ class Trainer(ExitStack):
     def __init__(self, contender: str, work: Work, python: Sequence[str] = (sys.executable,)):
         super().__init__()
         self._log = self.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-        command = [*python, "-m", "benchmarks.trainer", contender, json.dumps(asdict(work))]
+        given = {name: value for name, value in asdict(work).items() if value is not None}
+        command = [*python, "-m", "benchmarks.trainer", contender, json.dumps(given)]
         pipe = subprocess.PIPE
         self.process = self.enter_context(
             subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log, text=True)

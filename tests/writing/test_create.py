@@ -156,10 +156,10 @@ def test_a_source_that_reuses_its_buffer(client, name):
     class Stream(IterableDataset):
         def __iter__(self):
             buffer = torch.zeros(3)
-            return ({"z": buffer.fill_(n)} for n in range(50))
+            return ({"z": buffer.fill_(n), "y": buffer.numpy()} for n in range(50))
 
     client.create(name, Stream())
-    assert served(client, name, "z")[0][:, 0].tolist() == [*range(50)]
+    assert [each[:, 0].tolist() for each in served(client, name, "z", "y")] == [[*range(50)]] * 2
 
 
 def test_hugging_faces_datasets_keep_their_files_dtypes_and_class_names(client, home, name):
