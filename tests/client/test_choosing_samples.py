@@ -296,6 +296,7 @@ def test_a_state_compares_what_chooses_the_samples(client, saved, change, cause)
         ({"per_class": 1, "split": "holdout", "holdout": 4}, "holdout has 0 of class"),
         ({"subset_seed": 1}, "give per_class too"),
         ({"repeats": 0}, "repeats=0"),
+        ({"repeats": 2, "shuffle": False}, "only the first samples"),
         ({"epoch_size": 5}, "give weights too"),
         ({"weights": "balanced", "shuffle": False}, "exclude shuffle=false"),
         ({"endless": True, "drop_last": True}, "endless and drop_last"),

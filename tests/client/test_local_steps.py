@@ -6,6 +6,7 @@ import random
 import threading
 from argparse import Namespace
 from collections import OrderedDict, namedtuple
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -328,3 +329,33 @@ def test_looks_and_copies(client):
     test = client.loader("tiny", split="test", **options)
     _, second, third = (next(iter(test)).images for _ in range(3))
     assert not torch.equal(second, third)
+
+
+UTILS = ModuleType("utils")
+UTILS.rng = np.random.default_rng(0)
+
+
+class OwnRandom(random.Random):
+    pass
+
+
+class HidesGenerators:
+    __slots__ = "bound", "derived", "late"
+
+    def __init__(self):
+        self.bound, self.derived, self.late = random.Random(0).random, OwnRandom(0), None
+
+    def __call__(self, image):
+        self.late = self.late or np.random.default_rng(0)
+        return np.array(
+            [UTILS.rng.random(), self.bound(), self.derived.random(), self.late.random()]
+        )
+
+
+def test_generators_in_modules_slots_and_methods_and_late_ones_are_seeded(client):
+    first, again, later = (
+        rows(client.loader("tiny", transform=HidesGenerators(), seed=1, **options))
+        for options in ({"workers": 0}, {"workers": 2, "batch_size": 5}, {"workers": 1, "epoch": 1})
+    )
+    assert torch.equal(first, again)
+    assert len(torch.cat([first, later]).unique()) == 2 * first.numel()

@@ -18,6 +18,11 @@ _TRIES = 64  # a step with p=0.1 then goes unnoticed once in 850 times
 def refuse_unwanted_randomness(options: Mapping[str, Any], view: View, replicas: Replicas) -> None:
     """`ops` and transforms run as written, so `augment` cannot switch them off."""
     plan = view.fetcher.plan
+    if plan.selection.repeats > 1 and not (plan.selection.shuffle or plan.selection.weights_hash):
+        raise InvalidInput(
+            f"repeats={plan.selection.repeats} without shuffling would serve only the first "
+            "samples: leave it out, or for several copies of each give views"
+        )
     if plan.selection.augment:
         return
     borrowed = isinstance(options.get("recipe"), Recipe) and "ops" not in options

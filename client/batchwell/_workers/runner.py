@@ -4,8 +4,9 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from copy import deepcopy
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Runner:
         self._finisher = CpuFinisher(plan.model_copy(update={"columns": images}), "numpy")
         self._names = list(map(tensor_name, images))
         self._log_det = {"log_det": _UNKNOWN_LOG_DET} if IMAGE in images else {}
-        self._local, self._framework = local, framework
+        self._local, self._framework, self._has_run = local, framework, False
 
     def __call__(self, task: Task, note: Callable[[int], object] = int) -> Collated:
         """`note` is told each sample's index, before its turn."""
@@ -48,14 +49,21 @@ class Runner:
         columns = (self._local.apart(served[name]) for name in self._names)
         for index, of_sample, *images in zip(indices, words, *columns, strict=True):
             note(index)
-            self._generators.seed(*of_sample)
-            try:
-                made = dict(zip(self._names, map(self._local, images), strict=True))
-            except Exception as error:
-                cause = f"{type(error).__name__}: {error}"
-                raise StepFailed(f"the transform failed on sample {index}: {cause}") from error
+            again = None if self._has_run else deepcopy(images)  # a step may work in place
+            made = self._made(index, of_sample, images)
+            if again and self._generators.found_more():
+                made = self._made(index, of_sample, again)
+            self._has_run = True
             results.append(made | self._log_det)
         return collate(results, indices, self._framework)
+
+    def _made(self, index: int, words: list[int], images: list[Any]) -> dict[str, Any]:
+        self._generators.seed(*words)
+        try:
+            return dict(zip(self._names, map(self._local, images), strict=True))
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise StepFailed(f"the transform failed on sample {index}: {cause}") from error
 
     def beside_the_trainer(self, task: Task) -> Collated:
         """Leave the generators as they were. A sum's bits depend on torch's number of threads."""

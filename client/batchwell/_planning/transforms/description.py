@@ -10,7 +10,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from batchwell._planning.transforms.generators import closed_over
+from batchwell._planning.transforms.generators import closed_over, slots_of
 
 _MOST_ITEMS = 4096
 
@@ -42,12 +42,13 @@ def _content(value: Any, seen: dict[int, Any]) -> Any:
 
 def _parts(step: Any) -> list[Any]:
     if isinstance(step, FunctionType):
-        return [step.__code__, step.__defaults__, *closed_over(step)]
+        keywords = (step.__kwdefaults__ or {}).items()
+        return [step.__code__, step.__defaults__, *keywords, *closed_over(step)]
     if isinstance(step, partial):
         return [step.func, step.args, *step.keywords.items()]
     if isinstance(step, MethodType):
         return [step.__self__, step.__func__]
-    own = getattr(step, "__dict__", {})
+    own = {**getattr(step, "__dict__", {}), **slots_of(step)}
     modules = list(own.get("_modules", {}).values())  # torch's; and eval() sets `training`
     plain = {name: each for name, each in own.items() if not isinstance(each, dict | set)}
     return [*sorted(item for item in plain.items() if item[0] != "training"), *modules]

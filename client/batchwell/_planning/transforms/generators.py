@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from inspect import ismemberdescriptor
 from itertools import islice
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,23 @@ class Generators:
     """docs/determinism.md says which seed each gets."""
 
     def __init__(self, steps: Sequence[Any]) -> None:
+        self._steps = steps
+        self._own = self._find()
+
+    def found_more(self) -> bool:
+        """Look again, since a step may make its generator in its first call."""
+        before, self._own = self._own, self._find()
+        return len(self._own) > len(before)
+
+    def _find(self) -> list[Any]:
         shared = vars(random)["_inst"], vars(np.random.mtrand)["_rand"]
         kinds = [random.Random, np.random.RandomState, np.random.Generator]
         kinds += [torch.Generator] if (torch := sys.modules.get("torch")) else []
-        self._own = [
+        return [
             each
-            for each in _reachable(steps)
-            if type(each) in kinds and each not in (*shared, torch and torch.default_generator)
+            for each in _reachable(self._steps)
+            if issubclass(type(each), tuple(kinds)) and not isinstance(each, random.SystemRandom)
+            if each not in (*shared, torch and torch.default_generator)
         ]
 
     def seed(self, w0: int, w1: int, w2: int, w3: int) -> None:
@@ -82,12 +93,31 @@ def _held_by(value: Any) -> Iterator[Any]:
     elif isinstance(value, FunctionType):
         yield from (value.__defaults__, value.__kwdefaults__, *closed_over(value))
         if not _is_known(value):
-            yield from map(value.__globals__.get, _names_in(value.__code__))
+            yield from _named(value.__globals__, list(_names_in(value.__code__)), set())
+    elif isinstance(value, BuiltinMethodType):
+        yield value.__self__
     elif isinstance(value, type):
         if not _is_known(value):
             yield from (*vars(value).values(), *value.__bases__)
     elif not isinstance(value, ModuleType) and type(value).__module__ != "logging":
         yield from (type(value), *getattr(value, "__dict__", {}).values())
+        yield from slots_of(value).values()
+
+
+def _named(scope: dict[str, Any], names: list[str], entered: set[int]) -> Iterator[Any]:
+    """Follow `utils.rng` too."""
+    for value in map(scope.get, names):
+        if not issubclass(type(value), ModuleType):
+            yield value
+        elif value and value.__name__.partition(".")[0] not in _KNOWN and id(value) not in entered:
+            entered.add(id(value))
+            yield from _named(vars(value), names, entered)
+
+
+def slots_of(value: Any) -> dict[str, Any]:
+    own = (each for each in type(value).__mro__ if "__slots__" in vars(each))
+    slots = (name for each in own for name, x in vars(each).items() if ismemberdescriptor(x))
+    return {name: getattr(value, name, None) for name in slots}
 
 
 def closed_over(function: FunctionType) -> Iterator[Any]:
