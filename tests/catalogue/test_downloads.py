@@ -15,6 +15,8 @@ from batchwell_service.catalogue.library import Library
 from batchwell_service.ingest.files import http_download
 from batchwell_service.ingest.published import CATALOGUE
 from batchwell_service.settings import Settings
+from batchwell_service.store.checksums import seal_json
+from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store
 from tests.support.data import random_split, snapshot
 from tests.support.files import layouts
@@ -123,7 +125,8 @@ def test_a_mirrors_password_reaches_only_the_mirror(mirror, tmp_path, caplog, pa
     assert "hun" not in shown.replace("chunk", "")
     login = f"me:{password.replace('%40', '@')}".encode()
     assert mirror.headers[-1]["Authorization"] == f"Basic {base64.b64encode(login).decode()}"
-    manifest.write_text(manifest.read_text().replace("://", f"://me:{password}@"))  # as 0.1.0 did
+    text = Manifest.model_validate_json(manifest.read_text()).model_dump_json(indent=2)
+    manifest.write_bytes(seal_json(text.replace("://", f"://me:{password}@")))  # as 0.1.0 had it
     assert library().info("cifar10").provenance["source"] == mirror.url("works/cifar10/")
 
 

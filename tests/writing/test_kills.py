@@ -1,7 +1,9 @@
 """SIGKILL of a writer or of the service, at many points of a write."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Timer, main_thread
 
 import numpy as np
@@ -144,12 +146,17 @@ def test_a_service_that_is_killed_at_any_change_of_a_file(tmp_path, monkeypatch)
         assert len(list(home.glob("datasets/data/version-*"))) == 2
 
 
-def test_one_interrupt_ends_a_write_whose_service_is_gone(tmp_path):
+def test_one_interrupt_ends_a_write_whose_service_is_gone(tmp_path, request):
     def rows():
         yield from [{"z": np.zeros(1 << 20)}] * 2
         service.kill()
-        Timer(0.5, signal.pthread_kill, (main_thread().ident, signal.SIGINT)).start()
+        Timer(0.5, signal.pthread_kill, (main_thread().ident, signal.SIGUSR1)).start()
         yield from [{"z": np.zeros(1 << 20)}] * 3
 
+    # A job in the background ignores SIGINT.
+    request.addfinalizer(partial(signal.signal, signal.SIGUSR1, signal.SIG_DFL))
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
     with ServiceProcess(tmp_path) as service, pytest.raises(KeyboardInterrupt):
-        batchwell.Client(service.url, retry_for=3600).create("rows", rows())
+        began = time.monotonic()
+        batchwell.Client(service.url, retry_for=120).create("rows", rows())
+    assert time.monotonic() - began < 120, "it sat out its retries"
