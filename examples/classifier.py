@@ -82,6 +82,7 @@ def main():
         distributed.all_reduce(counts)
         if distributed.get_rank() == 0:
             print(f"epoch {epoch}: {counts[0] / counts[1]:.1%} right of {counts[1]:.0f}")
+    distributed.barrier()  # gloo aborts a process that exits while it lets go of a tensor
     distributed.destroy_process_group()
 
 
