@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,37 @@ def small_batches_and_datasets(service: ServiceProcess, base: Work) -> Rows:
             result = _pair(service, Trainer(contender, work), Trainer("dataloader", work))
             rows.append((f"{case}, `{recipe}`, against torchvision", result))
     return rows
+
+
+def one_changed_line(service: ServiceProcess, base: Work) -> Rows:
+    """The running service takes no part."""
+    cases = {"CIFAR-10, `crown-ibp`": ("dataloader", replace(base, photos=None))}
+    if base.photos:
+        cases["JPEG files, `imagenet`"] = (
+            "photos_dataloader",
+            replace(base, recipe="imagenet", batch_size=64),
+        )
+    rows = []
+    for case, (theirs, work) in cases.items():
+        rounds = [[_to_first_batch(each, work) for each in ("one_line", theirs)] for _ in range(6)]
+        ours, torchs = map(statistics.median, zip(*rounds[1:], strict=True))
+        start = f"{ours / torchs:.2f}x as long: {ours:.1f} s against {torchs:.1f}"
+        start += f". Its first run took {rounds[0][0]:.1f} s"
+        rate = _pair(service, Trainer("one_line", work), Trainer(theirs, work))
+        rows.append((f"`batchwell.DataLoader` on {case}, against torch's", rate))
+        rows.append(("From that script's start to its first batch", start))
+    return rows
+
+
+def _to_first_batch(contender: str, work: Work) -> float:
+    command = [sys.executable, "-m", "benchmarks.first_batch", contender, json.dumps(asdict(work))]
+    start, quiet = time.perf_counter(), {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, **quiet) as script:
+        if not script.stdout.readline():
+            raise RuntimeError(f"{command} gave no batch")
+        seconds = time.perf_counter() - start
+    time.sleep(0.5)  # for its service to end
+    return seconds
 
 
 def local_steps(service: ServiceProcess, base: Work) -> Rows:
@@ -192,6 +223,7 @@ def _on_a_slow_link(home: Path) -> Rows:
 
 ALL = (
     small_batches_and_datasets,
+    one_changed_line,
     local_steps,
     training,
     resizing,

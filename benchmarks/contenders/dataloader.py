@@ -22,9 +22,9 @@ def stock_cifar10(work: Work, transform: Any) -> datasets.CIFAR10:
     return dataset
 
 
-def epochs(work: Work, setting: str) -> Iterator[int]:
+def epochs(work: Work, setting: str, cls: Any = DataLoader) -> Iterator[int]:
     dataset = stock_cifar10(work, torchvision_transform(work.recipe))
-    for images, _ in endless_batches(partial(DataLoader, dataset), work, setting):
+    for images, _ in endless_batches(partial(cls, dataset), work, setting):
         if work.recipe == "realnvp":  # on whole batches, as its trainers do it
             images, _ = dequantize_and_logit(images * 255)
         yield len(images)

@@ -1,5 +1,6 @@
 """The client of a batchwell service.
 
+    loader = batchwell.DataLoader(trainset, batch_size=128, shuffle=True)  # was torch's
     loader = batchwell.Client("http://data-host:8000").loader("cifar10", recipe="realnvp")
     for images, labels in loader:
         ...
@@ -38,7 +39,8 @@ from batchwell.recipe import Recipe
 from batchwell.version import __version__
 
 if TYPE_CHECKING:
-    from batchwell._frameworks.concat import ConcatDataset
+    from batchwell._concat import ConcatDataset
+    from batchwell.dataloader import DataLoader
     from batchwell.processor import Processor
 
 __all__ = [
@@ -49,6 +51,7 @@ __all__ = [
     "Client",
     "Collection",
     "ConcatDataset",
+    "DataLoader",
     "Dataset",
     "DatasetUnavailable",
     "FingerprintMismatch",
@@ -74,9 +77,13 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # These need torch.
     if name == "ConcatDataset":
-        from batchwell._frameworks.concat import ConcatDataset
+        from batchwell._concat import ConcatDataset
 
         return ConcatDataset
+    if name == "DataLoader":
+        from batchwell.dataloader import DataLoader
+
+        return DataLoader
     if name == "Processor":
         from batchwell.processor import Processor
 

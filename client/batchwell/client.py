@@ -15,7 +15,7 @@ from batchwell._core.protocol.descriptions import MAX_JOB_CHARACTERS, DatasetInf
 from batchwell._core.protocol.lists import pack_lists
 from batchwell._core.tensors import require_torch
 from batchwell._datasets import new_dataset
-from batchwell._frameworks.foreign_options import refuse_foreign
+from batchwell._frameworks.foreign_options import refuse_foreign, refuse_local_data
 from batchwell._http.connection import ConnectionSettings, checked_url
 from batchwell._http.fetcher import dataset_path
 from batchwell._http.replicas import Endpoints, Replicas
@@ -118,6 +118,7 @@ class Client:
 
     def loader(self, name: str, **options: Unpack[LoaderOptions]) -> Loader:
         """Return an iterable of batches, in place of a `DataLoader`."""
+        refuse_local_data(name)
         _check_options(options, LoaderOptions)
         depth, advance = options.get("prefetch", 4), options.get("advance")
         if not isinstance(depth, int) or not 0 <= depth <= 1024:
@@ -134,6 +135,7 @@ class Client:
 
     def dataset(self, name: str, **options: Unpack[DatasetOptions]) -> Dataset:
         """Return a map-style dataset, in place of torchvision's. It never shards or shuffles."""
+        refuse_local_data(name)
         _check_options(options, DatasetOptions)
         planner = Planner(self._replicas, name, options, selection_of({**options, "batch_size": 1}))
         views = planner.dataset_views()

@@ -1,6 +1,5 @@
 """A map-style dataset, for scripts and frameworks that build their own `DataLoader`."""
 
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -9,8 +8,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from batchwell._core.arrays import Arrays
-from batchwell._core.protocol.selection import MAX_POSITIONS
-from batchwell._core.protocol.specs import tensor_name
 from batchwell._core.schema import IMAGE, LABEL
 from batchwell._core.tensors import as_tensor, require_torch
 from batchwell._frameworks.attributes import (
@@ -20,23 +17,19 @@ from batchwell._frameworks.attributes import (
     check_assignment,
     not_forwarded,
 )
-from batchwell._frameworks.items import Item, Items, collate, position_of
+from batchwell._frameworks.items import Item, position_of
 from batchwell._frameworks.single_fetches import SingleFetchWatch
 from batchwell._planning.planner import Planner
 from batchwell._planning.transforms.steps import flatten, no_steps
-from batchwell._planning.views import View, Views
+from batchwell._planning.views import Views
 from batchwell._position.agreement import compare_dataset
 from batchwell._position.group import Group
+from batchwell._samples import Samples, per_request
 from batchwell._served import Served
-from batchwell.batch import Batch
-from batchwell.errors import InvalidInput, TooLarge
+from batchwell.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from torch.utils.data import DataLoader
-
-_REQUEST_ELEMENTS = 8 << 20
-_TYPICAL_PHOTOGRAPH = (3, 375, 500)
-_UNSHARDED = {"shuffle": False, "rank": 0, "world_size": 1, "offset": 0, "step": 0}
+    from batchwell.dataloader import DataLoader
 
 _NO_LABEL = "it is for label alone, which is not served. Change other columns in a collate_fn"
 
@@ -96,7 +89,7 @@ class Dataset(Served):
     def __add__(self, other: Any) -> Any:
         """Join two datasets, so that a batch takes one request of each."""
         require_torch("adding datasets")
-        from batchwell._frameworks.concat import ConcatDataset
+        from batchwell._concat import ConcatDataset
 
         return ConcatDataset([self, other])  # type: ignore[list-item]
 
@@ -105,7 +98,7 @@ class Dataset(Served):
         return self._fetch(self._views, (position_of(index, len(self)),))[0]
 
     def __iter__(self) -> Iterator[Item]:
-        step = _per_request(self._views)
+        step = per_request(self._views)
         for start in range(0, len(self), step):
             yield from self.__getitems__(range(len(self))[start : start + step])
 
@@ -114,7 +107,7 @@ class Dataset(Served):
         """Fetch many items at once. A `DataLoader` calls this for each batch."""
         self._single_fetches.note_batch()
         views, count = self._views, len(self)
-        positions, most = tuple(map(operator.index, indices)), _per_request(views)
+        positions, most = tuple(map(operator.index, indices)), per_request(views)
         if positions and not 0 <= min(positions) <= max(positions) < count:
             positions = tuple(position_of(index, count) for index in positions)
         if 0 < len(set(positions)) == len(positions) <= most:
@@ -135,13 +128,11 @@ class Dataset(Served):
         return [items[slot] for slot in range(len(positions))]
 
     def dataloader(self, **options: Any) -> "DataLoader[Any]":
-        """Return a stock `DataLoader` with these options, which keeps each fetched batch whole."""
+        """Return `batchwell.DataLoader(self, **options)`."""
         require_torch("a DataLoader")
-        from torch.utils.data import DataLoader
+        from batchwell.dataloader import DataLoader
 
-        if options.get("collate_fn") is None and options.get("batch_size", 1) is not None:
-            options["collate_fn"] = collate
-        return DataLoader(self, **options)  # type: ignore[arg-type]
+        return DataLoader(self, **options)
 
     @property
     def transform(self) -> Any:
@@ -197,50 +188,35 @@ class Dataset(Served):
             self._compares = False
 
     def _fetch(self, views: Views, positions: tuple[int, ...]) -> list[Item]:
+        return self._reader(views)(positions).read(_random_epoch(views))
+
+    def _reader(self, views: Views | None = None) -> Callable[[Sequence[int]], Samples]:
+        """Return what gives the samples at some positions, with the attributes as they are now."""
         self._holdout.note_reading()
-        fields = {**_UNSHARDED, "positions": positions, "epoch": _random_epoch(views)}
-        selection = views.each[0].fetcher.plan.selection.model_copy(update=fields)
-        try:
-            fetched = views.fetcher.fetch(self._replicas, selection)
-        except TooLarge:  # these images happen to be large
-            if not (half := len(positions) // 2):
-                raise
-            return self._fetch(views, positions[:half]) + self._fetch(views, positions[half:])
-        batch = views.join(list(map(self._finished, views.each, fetched)))
-        plan, by_view = views.each[0].fetcher.plan, views.names_by_view
+        views, targets, target_transform = (
+            views or self._views,
+            self._targets,
+            self.target_transform,
+        )
+        if targets is not None:
+            self._check_length(targets)
 
-        def rows_of(name: str) -> Any:
-            if name == LABEL:
-                return self._labels(views.each[0], batch, positions)
-            if name in by_view or (name == IMAGE and by_view):
-                return map(list, zip(*batch[name], strict=True))
-            is_id = name in plan.of_kind("class")
-            return batch[name].tolist() if is_id else batch[name]
+        def samples_at(indices: Sequence[int]) -> Samples:
+            positions, count = np.array(indices, np.int64), self._samples_count
+            if not 0 <= positions.min() <= positions.max() < count:
+                positions = np.array([position_of(index, count) for index in indices])
+            labels: Any = None
+            if targets is not None:
+                labels = [_as_label(targets[position]) for position in positions.tolist()]
+                if views.each[0].fetcher.plan.recipe.one_hot:
+                    labels = _one_hot(labels, len(self.class_names))
+                    if views.each[0].destination.framework == "torch":
+                        labels = as_tensor(labels)
+            return Samples(
+                self._replicas, views, positions, labels, target_transform, self._log_det
+            )
 
-        items = zip(*map(rows_of, [*plan.columns, *["log_det"] * self._log_det]), strict=True)
-        whole = all(view.fetcher.wire != "ragged" and not view.local for view in views.each)
-        return Items(items, batch.images) if whole and batch.columns[0] == IMAGE else list(items)
-
-    def _finished(self, view: View, arrays: Arrays) -> Batch:
-        batch = view.destination.cpu_finisher.finish(arrays)
-        if local := view.local:
-            for name in map(tensor_name, view.fetcher.plan.of_kind("image")):
-                setattr(batch, name, map(local, batch[name]))
-        return batch
-
-    def _labels(self, view: View, batch: Batch, positions: tuple[int, ...]) -> Any:
-        one_hot = view.fetcher.plan.recipe.one_hot
-        if self._targets is None:
-            is_id = view.fetcher.plan.columns[LABEL].kind == "class" and not one_hot
-            labels = batch.labels.tolist() if is_id else batch.labels
-        else:
-            self._check_length(self._targets)
-            labels = [self._targets[position] for position in positions]
-            labels = [_as_label(each) for each in labels]
-            if one_hot:
-                labels = _one_hot(labels, len(self.class_names))
-                labels = as_tensor(labels) if view.destination.framework == "torch" else labels
-        return map(self.target_transform, labels) if self.target_transform else labels
+        return samples_at
 
     def _check_length(self, targets: Any) -> None:
         if not hasattr(targets, "__len__") or len(targets) != len(self):
@@ -248,15 +224,6 @@ class Dataset(Served):
                 f"targets must have a label for each of the {len(self)} samples. To keep only some "
                 "samples, give indices= or classes="
             )
-
-
-def _per_request(views: Views) -> int:
-    plan = views.each[0].fetcher.plan
-    shapes = (
-        plan.image_shape if kind.kind == "image" else kind.shape for kind in plan.columns.values()
-    )
-    elements = max(math.prod(_TYPICAL_PHOTOGRAPH if each is None else each) for each in shapes)
-    return max(1, min(MAX_POSITIONS, _REQUEST_ELEMENTS // elements))
 
 
 def _random_epoch(views: Views) -> int:

@@ -14,7 +14,12 @@ from batchwell._core.arrays import Arrays
 from batchwell._core.protocol.selection import Selection
 from batchwell._datasets import new_dataset
 from batchwell._frameworks.attributes import REFUSED_BY_LOADER, REFUSED_BY_SAMPLER, check_assignment
-from batchwell._frameworks.callers import refuse_accelerate, refuse_lightning, refuse_worker
+from batchwell._frameworks.callers import (
+    load_what_lightning_forgot,
+    refuse_accelerate,
+    refuse_lightning,
+    refuse_worker,
+)
 from batchwell._http.pace import Pace
 from batchwell._http.prefetch import prefetch
 from batchwell._http.replicas import Replicas
@@ -175,6 +180,7 @@ class Loader(Served):
     def _for_a_pass(self) -> Selection:
         """Return the selection with its rank and seed, unless a pass would go wrong."""
         refuse_worker()
+        load_what_lightning_forgot()
         sharded = self._sharding.certain(self._whole_epoch)
         refuse_lightning(None if sharded.endless else len(self), self._advance)
         self._refuse_edited_transform()

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchwell import InvalidInput, Processor, Recipe
+from batchwell._core.values.tables import LookupTables
+from batchwell_service.engine.backends.lookup_tables import checked_tables
 from tests.support.data import dataset_of, make_batch, make_job, random_split
 from tests.support.strategies import recipes, shapes
 
@@ -101,3 +103,12 @@ def test_logit_equals_the_original_realnvp(engine, real_data):
         engine, dataset_of(LEVELS.numpy()), "realnvp", dequantize="none"
     ).image.finish.recipe
     torch.testing.assert_close(Processor(recipe)(x), (y, log_det), rtol=1e-6, atol=2e-6)
+
+
+@given(
+    st.floats(-1e3, 0), st.floats(1e-3, 1e3), st.lists(st.floats(1e-3, 1e3), min_size=6, max_size=6)
+)
+def test_the_services_tables_without_torch_are_the_processors(low, high, numbers):
+    scaled = Recipe(low=low, high=high, mean=numbers[:3], std=numbers[3:])
+    for recipe in (scaled, Recipe(low=low), Recipe(dtype="uint8")):
+        assert checked_tables(recipe, 3).as_lists == LookupTables.of(Processor(recipe), 3).as_lists

@@ -31,6 +31,7 @@ def run(url, tmp_path, monkeypatch):
     for name, value in {
         "BOTH_WAYS_FOLDER": tmp_path,
         "PYTHONPATH": ROOT,
+        "BATCHWELL_HOME": tmp_path / "home",
         "HF_HUB_OFFLINE": 1,
         "KERAS_HOME": tmp_path,
         "KERAS_BACKEND": "jax",
@@ -49,10 +50,17 @@ def run(url, tmp_path, monkeypatch):
 
 
 def agreed(ranks):
-    """Check that every rank saw the same both ways, and return what the first saw."""
-    for stock, ours in ranks:
-        assert ours == stock
+    """Check that every rank saw the same in every way, and return what the first saw."""
+    for stock, *ours in ranks:
+        assert ours == [stock] * len(ours)
     return ranks[0][1]
+
+
+def test_a_plain_loop_and_ddp(run):
+    reports = run("torch", 2)
+    assert (len(agreed(reports("plain"))), len(agreed(reports("ddp")))) == (26, 14)
+    (first, again), (of_other_rank, _) = reports("draws")
+    assert first == again and len({tuple(each) for each in (*first, *of_other_rank)}) == 4
 
 
 def test_accelerate(run):
@@ -66,6 +74,10 @@ def test_lightning_and_fabric(run):
     reports = run("lightning", 2)
     ddp, overfit, fabric = (agreed(reports(name)) for name in ("ddp", "overfit", "fabric"))
     assert (len(ddp["losses"]), len(overfit["losses"]), len(fabric)) == (14, 4, 14)
+    assert agreed(reports("from_a_hook")) == ddp["losses"]
+    for of_rank in reports("resumed"):
+        for steps, (whole, *rests) in zip((7, 4, 13), of_rank, strict=True):
+            assert rests == [whole[steps:], whole[steps:], whole[steps + 2 :]]
     for seen in reports("loaders"):  # torch's sampler repeats a sample, where a loader masks it
         assert (ddp["count"], seen["count"]) == (102, 101)
         assert [rate for _, rate in seen["losses"]] == [rate for _, rate in ddp["losses"]]

@@ -8,12 +8,15 @@ import numpy as np
 from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.buffers import buffers
 from batchwell._core.dtypes import DTYPES
+from batchwell._core.keys import EpochKey
 from batchwell._core.protocol.axes import Axes
-from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.plan import Plan, Tables
 from batchwell._core.protocol.specs import erased_shape
+from batchwell._core.recipe import Recipe
 from batchwell._core.schema import IMAGE
 from batchwell._core.tensors import as_tensor
 from batchwell._core.values.arguments import FinishArguments
+from batchwell._core.values.tables import LookupTables
 from batchwell._delivery import lookup
 from batchwell._delivery.columns import take_images, take_others
 from batchwell.batch import Batch
@@ -27,6 +30,16 @@ def has_kernels() -> bool:
     except (ImportError, OSError):  # llvmlite raises the second if its library cannot load
         return False
     return jit.COMPILES
+
+
+@cache
+def load_kernels() -> None:
+    """numba takes most of a second over its first kernel."""
+    if has_kernels():
+        ramp = Tables(values=[[level / 255 for level in range(256)]], log_det=[[0] * 256])
+        tables, key = LookupTables(ramp, "float32"), EpochKey(0, 0, 0, 0)
+        arguments = FinishArguments(Recipe(), (1, 1, 1), "values", False, key, tables, [])
+        finish_pixels(arguments, {"pixels": np.zeros((1, 1, 1, 1), np.uint8)})
 
 
 def can_finish(plan: Plan) -> bool:

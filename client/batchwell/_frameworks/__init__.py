@@ -1,5 +1,4 @@
 """What torch, torchvision and JAX expect of a dataset, a loader and a batch.
 
 `attributes` and `foreign_options` answer torchvision's habits that would do nothing here.
-`concat` is the only module that imports torch as it loads.
 """

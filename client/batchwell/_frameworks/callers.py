@@ -57,6 +57,23 @@ def refuse_lightning(steps: int | None, advances: bool) -> None:
         )
 
 
+def load_what_lightning_forgot() -> None:
+    """It loads no loader's state if `estimated_stepping_batches` has set the loaders up first."""
+    if (fetching := frame_of(".loops.fetchers")) and (fitting := frame_of(".loops.fit_loop")):
+        loop = fitting.f_locals["self"]
+        if fetching.f_locals["self"] is loop._data_fetcher:
+            loop._load_combined_loader_states()
+
+
+def lightning_progress() -> tuple[bool, int]:
+    """If Lightning is saving: whether its epoch is over, and how many batches it has read ahead."""
+    if not (saving := frame_of(".loops.fit_loop")):
+        return False, 0
+    loop = saving.f_locals["self"]
+    ahead = len(getattr(loop._data_fetcher, "batches", ()))
+    return bool(loop.epoch_loop.batch_progress.is_last_batch), ahead
+
+
 def frame_of(module: str) -> FrameType | None:
     """Return the innermost caller whose module's name ends so."""
     for frame, _ in traceback.walk_stack(None):

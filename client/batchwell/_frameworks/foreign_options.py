@@ -1,5 +1,6 @@
 """What to write in place of a `DataLoader`'s options, and of a torchvision dataset's."""
 
+import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -42,4 +43,20 @@ def refuse_foreign(options: Mapping[str, Any], known: Collection[str]) -> None:
         raise InvalidInput(
             f"size={size!r:.80}: size is the short side. For a height and a width, write "
             f"ops='Resize({tuple(size)!r:.80})'"
+        )
+
+
+def refuse_local_data(name: Any) -> None:
+    """A dataset's name has no slash."""
+    if isinstance(name, os.PathLike) or (isinstance(name, str) and {"/", "\\"} & set(name)):
+        raise InvalidInput(
+            f"{os.fspath(name)!r:.200} is a path, and this takes the name of a service's dataset. "
+            "For a folder of images write batchwell.DataLoader(torchvision.datasets.ImageFolder("
+            "PATH, transform), batch_size=...), or give it a name with `batchwell import NAME PATH`"
+        )
+    if not isinstance(name, str):
+        raise InvalidInput(
+            f"this takes the name of a service's dataset, and was given {type(name).__name__}. For "
+            "a torch dataset write batchwell.DataLoader(dataset, batch_size=...), or store it with "
+            "client.create(NAME, dataset)"
         )

@@ -40,6 +40,7 @@ from batchwell.errors import (
 from batchwell.version import __version__
 
 _CONNECT_SECONDS = 5.0
+_DIRECT_BODY_BYTES = 256 << 10  # httpx copes with a refusal while a larger one is being sent
 # These may rest on a header that a proxy may rewrite, and that the checksum therefore leaves out:
 # the token, the host, the length or the protocol. They are believed when they come twice.
 _ASKED_TWICE = (401, 403, 407, 413, 426)
@@ -57,6 +58,8 @@ class ConnectionSettings:
 
 class OnDemand(bytes):
     """A body that the query names by its hash, and that is sent only to a replica that lacks it."""
+
+    always: bytes | None = None  # the part of it that no replica keeps
 
 
 def checked_url(url: str) -> str:
@@ -97,7 +100,7 @@ class Connection:
         wait_share: float | None = None,
     ) -> Iterator[Response]:
         if isinstance(body, OnDemand):
-            with suppress(ListNeeded), self.ask(path, query, None, wait_share) as known:
+            with suppress(ListNeeded), self.ask(path, query, body.always, wait_share) as known:
                 yield known
                 return
         spelled = {name: spell(value) for name, value in query.items()}
@@ -107,8 +110,8 @@ class Connection:
         waiting = {} if wait_share is None else {WAITING_HEADER: f"{wait_share:.3f}"}
         headers = self._headers | waiting | {CHECKSUM_HEADER: checksum}
         for doubted in (_ASKED_TWICE, ()):
-            if of_frames and body is None and not self._has_proxy:
-                exchange = self._direct.get(target, headers, self._note_socket)
+            if of_frames and len(body or b"") <= _DIRECT_BODY_BYTES and not self._has_proxy:
+                exchange = self._direct.ask(target, headers, body, self._note_socket)
             else:
                 exchange = self._send(method, target, headers, body)
             with self._translated(exchange) as response:

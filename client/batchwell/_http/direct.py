@@ -45,18 +45,22 @@ class DirectConnections:
         self._idle: list[HTTPConnection] = []
 
     @contextmanager
-    def get(
-        self, target: str, headers: dict[str, str], on_connect: Callable[[socket.socket], None]
+    def ask(
+        self,
+        target: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        on_connect: Callable[[socket.socket], None],
     ) -> Iterator[Response]:
         response = None
         # None is idle, or the service has closed it.
         with suppress(IndexError, ConnectionError, ssl.SSLError):
-            response = self._send(connection := self._idle.pop(), target, headers)
+            response = self._send(connection := self._idle.pop(), target, headers, body)
         if response is None:
             (connection := self._new()).connect()
             connection.sock.settimeout(self._read_seconds)
             on_connect(connection.sock)
-            response = self._send(connection, target, headers)
+            response = self._send(connection, target, headers, body)
         try:
             yield DirectResponse(response)
         except HTTPException:  # after a broken chunk, it would seem to have been read to its end
@@ -74,10 +78,12 @@ class DirectConnections:
             self._idle.pop().close()
 
     def _send(
-        self, connection: HTTPConnection, target: str, headers: dict[str, str]
+        self, connection: HTTPConnection, target: str, headers: dict[str, str], body: bytes | None
     ) -> HTTPResponse:
         try:
-            connection.request("GET", self._root + target, headers=headers)
+            connection.request(
+                "GET" if body is None else "POST", self._root + target, body, headers
+            )
             return connection.getresponse()
         except BaseException:
             connection.close()

@@ -1,5 +1,6 @@
 """A plan's batches as numpy arrays, fetched whole and in order through any fault."""
 
+import hashlib
 from collections.abc import Generator, Iterator
 from copy import copy
 from typing import Any
@@ -8,7 +9,7 @@ from urllib.parse import quote
 import numpy as np
 import safetensors.numpy
 
-from batchwell._core.arrays import Arrays
+from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.buffers import buffers
 from batchwell._core.protocol.lists import pack_lists
 from batchwell._core.protocol.plan import Plan, Wire
@@ -43,6 +44,7 @@ from batchwell._core.schema import (
     Mask,
     Text,
 )
+from batchwell._frameworks.foreign_options import refuse_local_data
 from batchwell._http.connection import Connection, OnDemand
 from batchwell._http.pace import Pace
 from batchwell._http.replicas import Replicas
@@ -61,6 +63,7 @@ _NO_ORDER = {
 
 
 def dataset_path(name: str, route: str) -> str:
+    refuse_local_data(name)
     return f"/datasets/{quote(name, safe='')}/{route}"
 
 
@@ -70,7 +73,7 @@ class BatchFetcher:
     def __init__(self, plan: Plan, wire: Wire, lists: bytes | None = None) -> None:
         self.plan = plan
         self.wire = wire
-        self._lists = OnDemand(lists) if lists else None
+        self._lists: bytes | None = OnDemand(lists) if lists else None
 
     def stream(
         self, replicas: Replicas, selection: Selection, pace: Pace
@@ -136,6 +139,20 @@ class BatchFetcher:
         return BatchFetcher(
             plan.model_copy(update=update), self.wire, pack_lists({"indices": indices})
         )
+
+    def in_order(self, positions: NDArray, place: int) -> "BatchFetcher":
+        """Return one for an epoch that has these positions from a place on, and ends with them."""
+        order, fetcher = {"order": np.ascontiguousarray(positions, "<i8")}, copy(self)
+        fields = {"order_hash": hashlib.sha256(order["order"].data).hexdigest(), "offset": place}
+        selection, samples = self.plan.selection.model_copy(update=fields), place + len(positions)
+        fetcher.plan = self.plan.model_copy(update={"selection": selection, "samples": samples})
+        fetcher._lists = safetensors.numpy.save(order)
+        if self._lists:
+            both = OnDemand(
+                safetensors.numpy.save(safetensors.numpy.load(bytes(self._lists)) | order)
+            )
+            both.always, fetcher._lists = fetcher._lists, both
+        return fetcher
 
     def with_random_words(self) -> "BatchFetcher":
         """Return one whose batches also have the seeds of local steps."""

@@ -26,6 +26,7 @@ class Endpoints:
     urls: tuple[str, ...]
     settings: ConnectionSettings
     retry_for: float
+    locate: Callable[[], str] | None = None  # gives the one URL, which may change after a fault
 
 
 class Replicas:
@@ -105,6 +106,7 @@ class Replicas:
             self._connections.popitem()[1].close()
 
     def _connect(self, url: str) -> Connection:
+        url = self.endpoints.locate() if self.endpoints.locate else url
         if url not in self._connections:
             self._connections[url] = Connection(url, self.endpoints.settings)
             # A pass closes its own connections, once the thread that reads them has stopped.

@@ -28,7 +28,8 @@ from batchwell._planning.randomness import refuse_equal_views, refuse_unwanted_r
 from batchwell._planning.transforms.division import Division
 from batchwell._planning.transforms.edits import TransformWatch
 from batchwell._planning.transforms.local import LocalSteps
-from batchwell._planning.transforms.steps import no_steps
+from batchwell._planning.transforms.own_values import with_own_values
+from batchwell._planning.transforms.steps import flatten, no_steps
 from batchwell._planning.views import View, Views
 from batchwell.errors import InvalidInput, ProtocolError, TooLarge
 
@@ -183,6 +184,10 @@ class Planner:
             fetcher, local = self.plan(options), None
         else:
             fetcher, local = self._divide(options).longest(self.plan, batched)
+            if options.get("exact") and fetcher.wire == "pixels":
+                steps = list(flatten(options["transform"]))
+                served = steps[: len(steps) - len(local.steps if local else ())]
+                fetcher.plan = with_own_values(fetcher.plan, served)
         if local:  # its steps expect the channels first
             local = replace(local, channels_last=self.axes == "NHWC")
         destination = self._destination(fetcher, "NCHW" if local else self.axes)

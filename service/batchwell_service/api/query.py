@@ -133,10 +133,10 @@ def _described(group: type[Parameters]) -> dict[str, dict[str, Any]]:
 def takes_lists(
     router: APIRouter, path: str, documented: dict[str, Any], **options: Any
 ) -> Callable[[Route], Route]:
-    """Register a route for GET, and for POST with `indices` or `weights` as its body."""
+    """Register a route for GET, and for POST with lists as its body."""
     body = {
         "required": True,
-        "description": "A safetensors document with `indices` (int64), `weights` (float64) or both",
+        "description": "safetensors with `indices`, `order` (int64) or `weights` (float64)",
         "content": {"application/octet-stream": {"schema": BINARY}},
     }
     posted = {**documented, "openapi_extra": {**documented["openapi_extra"], "requestBody": body}}

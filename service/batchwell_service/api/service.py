@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, cast
 
-import torch
 from fastapi import Request
 
 from batchwell._core.arrays import Bytes
@@ -26,8 +25,9 @@ from batchwell_service.api.metrics import Metrics
 from batchwell_service.api.query import Options, given_by_view
 from batchwell_service.api.trainers import Caller, TrainerTable
 from batchwell_service.decoders.kept import decoder_fault
+from batchwell_service.engine.backends.backend import Backend
+from batchwell_service.engine.backends.cpu import CpuBackend
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.devices import choose_backend
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.ops.scratch import buffers
@@ -64,12 +64,15 @@ def admitted(request: Request) -> Admitted:
 class Service:
     """The library, the engine, the budget and the worker threads of one process."""
 
-    def __init__(self, settings: Settings) -> None:
-        torch.set_num_threads(1)  # its pool would fight the batch threads for the cores
+    def __init__(self, settings: Settings, warm: bool = True) -> None:
         self.settings, self.access = settings, Access(settings)
         self.library = settings.library()
         cache = ByteCache(settings.cache_bytes)
-        backend = choose_backend(settings.device, cache, settings.gpu_cache_bytes)
+        backend: Backend = CpuBackend()
+        if warm:
+            from batchwell_service.engine.devices import choose_backend
+
+            backend = choose_backend(settings.device, cache, settings.gpu_cache_bytes)
         self.engine = Engine(backend, cache, settings.max_side, settings.threads)
         if fault := decoder_fault():
             log.warning("kept files will be refused, since %s", fault)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from batchwell.errors import InvalidInput
 from batchwell_service.cli import reports
 from batchwell_service.cli.options import Home, Name, local_library
 from batchwell_service.ingest.files.addresses import without_secrets
@@ -97,6 +98,9 @@ def import_(
     keep_files: Annotated[
         bool, typer.Option("--keep-files", help="Store the files, even if they have one size.")
     ] = False,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="Copy no image: store paths and checksums.")
+    ] = False,
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out bad images.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Supersede a stored version.")] = False,
     home: Home = None,
@@ -104,6 +108,7 @@ def import_(
     """Put a dataset into the store: as pixels, or as its own files if their sizes differ."""
     from batchwell_service.decoders.pages import PixelFlags
     from batchwell_service.ingest import importer
+    from batchwell_service.ingest.files.remote_copy import is_address
     from batchwell_service.ingest.shaping import checked_shaping, parse_crop
 
     library, box = local_library(home), parse_crop(crop) if crop else None
@@ -126,11 +131,14 @@ def import_(
         "crop": box,
         "ops": ops,
         "keep_files": keep_files,
+        "in_place": in_place,
         "replace": replace,
         "workers": Settings.from_flags(home=home).threads,
         "show_progress": sys.stderr.isatty(),
     }
-    checked_shaping(size, box, ops, keep_files)  # these two before an address is copied
+    if in_place and is_address(path):
+        raise InvalidInput("--in-place needs files on this machine: download them, or leave it out")
+    checked_shaping(size, box, ops, keep_files, in_place)  # these two before an address is copied
     library.store.check_importable(canonical(name), replace)
     with _local(path, None if dry_run else library.store) as (local, origin):
         if dry_run:

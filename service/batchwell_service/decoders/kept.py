@@ -5,6 +5,8 @@ CMYK, or where EXIF turns the image. Such files, and every other format, stay wi
 """
 
 import hashlib
+import io
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,7 +22,13 @@ from batchwell_service.store.columns.packed import Decoder
 
 # What a decoder holds for each pixel. libjpeg-turbo has the RGB result, and for a file of several
 # scans two bytes for each coefficient. Pillow took 24 bytes for a turned WebP with transparency.
-WORKING_BYTES = {Decoder.NONE: 0, Decoder.JPEG: 3, Decoder.PROGRESSIVE_JPEG: 9, Decoder.PILLOW: 28}
+WORKING_BYTES = {
+    Decoder.NONE: 0,
+    Decoder.JPEG: 3,
+    Decoder.PROGRESSIVE_JPEG: 9,
+    Decoder.PILLOW: 28,
+    Decoder.CONVERTED: 28,
+}
 
 _SEGMENTS_BEFORE_FRAME = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # tables, comments, metadata
 _BASELINE_FRAME, _START_OF_SCAN = b"\xff\xc0", b"\xff\xda"
@@ -67,13 +75,25 @@ def decode_with_pillow(data: bytes, channels: int) -> NDArray:
     return np.atleast_3d(np.asarray(pillow.decode(data, "it", "RGB" if channels == 3 else "L")))
 
 
-def choose_decoder(data: bytes, levels: NDArray) -> Decoder:
+def decode_converted(data: bytes, channels: int) -> NDArray:
+    """Return the (H,W,C) levels that torchvision's `ImageFolder` has."""
+    with pillow.blaming("it"), pillow.open_image(io.BytesIO(data)) as image:
+        return np.atleast_3d(np.asarray(image.convert("RGB" if channels == 3 else "L")))
+
+
+WITH_PILLOW: dict[int, Callable[[bytes, int], NDArray]] = {
+    Decoder.PILLOW: decode_with_pillow,
+    Decoder.CONVERTED: decode_converted,
+}
+
+
+def choose_decoder(data: bytes, levels: NDArray, otherwise: Decoder = Decoder.PILLOW) -> Decoder:
     """Return the fastest decoder that gives these CHW levels for a file."""
     with suppress(ValueError):  # not a JPEG, or one that libjpeg-turbo finds fault with
         if np.array_equal(decode_jpeg(data, len(levels)), levels.transpose(1, 2, 0)):
             scans = data.count(_START_OF_SCAN, _frame_start(memoryview(data)))
             return Decoder.PROGRESSIVE_JPEG if scans > 1 else Decoder.JPEG
-    return Decoder.PILLOW
+    return otherwise
 
 
 @cache

@@ -18,6 +18,7 @@ log = logging.getLogger("batchwell.device")
 
 def choose_backend(device: str, cache: ByteCache, gpu_cache_bytes: int | None) -> Backend:
     """Return a back end whose kernels are compiled. `device` is auto, cpu, cuda or cuda:N."""
+    torch.set_num_threads(1)  # its pool would fight the batch threads for the cores
     cpu = CpuBackend()
     expected = run_probes(Engine(cpu, cache))
     compile_operations(Engine(cpu, cache))

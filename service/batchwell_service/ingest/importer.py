@@ -20,7 +20,7 @@ from batchwell_service.ingest.oddities import Tally, check_official
 from batchwell_service.ingest.published import canonical
 from batchwell_service.ingest.reading import as_text, read_source
 from batchwell_service.ingest.shaping import Shaping, checked_shaping
-from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents
+from batchwell_service.ingest.source.contents import CHUNK_BYTES, Chunk, Contents, Encoded, Partner
 from batchwell_service.store.derived import carry_added_columns
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store
@@ -67,6 +67,7 @@ def _build(
     crop: tuple[int, ...] | None = None,
     ops: str | None = None,
     keep_files: bool = False,
+    in_place: bool = False,
     pixels: PixelFlags = PixelFlags(),  # noqa: B008
     workers: int | None = None,
     origin: str | None = None,
@@ -77,14 +78,16 @@ def _build(
 
     `flags` are those of `read_source`.
     """
-    shaping = checked_shaping(size, crop, ops, keep_files)
+    shaping = checked_shaping(size, crop, ops, keep_files, in_place)
     bar = tqdm(desc="finding the files", unit=" images", leave=False, disable=not show_progress)
     with bar:
         reading = read_source(store, name, path, scratch, drop_bands=pixels.drop_bands, **flags)
         built = scratch / "built"
         contents, skip_bad = reading.contents, reading.tree.flags.skip_bad
         bar.set_description(f"reading {contents.layout}", refresh=False)
-        if not (ops or keep_files):
+        if in_place:
+            _check_lasting(contents, scratch)
+        if not (ops or shaping.keep_files):
             shaping = shaping._replace(celeba=name == "celeba" or contents.layout == "CelebA")
 
         def build(shaping: Shaping, kept: set[str]) -> Built:
@@ -119,15 +122,25 @@ def _build(
                 shaping = Shaping(keep_files=True) if IMAGE in kept else shaping
 
 
+def _check_lasting(contents: Contents, scratch: Path) -> None:
+    """What has been unpacked for an import is gone after it."""
+    for file in contents.images() if contents.images else ():
+        partners = (each for each in file.others.values() if isinstance(each, Partner))
+        for each in list[Encoded | Partner]([file, *partners]):
+            if isinstance(each.data, str) and each.data.startswith(str(scratch)):
+                raise InvalidInput(
+                    f"--in-place: {each.name} is in an archive: unpack it, or leave the flag out"
+                )
+
+
 def _write(
     contents: Contents, decoder: FileDecoder, writer: DatasetWriter, tally: Tally
 ) -> Iterator[int]:
     """Write and tally all the images, and yield how many each step wrote."""
     shaping = decoder.shaping
     if shaping.keep_files and not contents.images:
-        raise InvalidInput(
-            f"--keep-files: {contents.layout} holds arrays, not image files: leave it out"
-        )
+        flag = "--in-place" if shaping.in_place else "--keep-files"
+        raise InvalidInput(f"{flag}: {contents.layout} holds arrays, not image files: leave it out")
     if (shaping.keep_files or decoder.kept) and (fault := decoder_fault()):
         raise InvalidInput(f"the files cannot be kept, since {fault}")
     if contents.images and (shaping.ops or shaping.keep_files):

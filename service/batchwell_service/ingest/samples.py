@@ -63,7 +63,7 @@ def decode_sample(file: Encoded, rules: Rules) -> list[Decoded]:
     pages, nbytes = [], 0
     with closing(_pages(file, IMAGE, rules)) as found:
         for page in found:
-            image = _image(page, rules.shaping, rules.shaping.keep_files)
+            image = _image(page, rules.shaping, rules.shaping.keep_files, file)
             pages.append(Decoded(image, page.name, page.image.size, page.orientation, {}))
             if (nbytes := nbytes + image.levels.nbytes) > _MAX_FILE_LEVELS:
                 raise TooLarge(
@@ -95,7 +95,7 @@ def _add_partner(samples: list[Decoded], column: str, partner: Partner, rules: R
                     )
                 shaping = rules.shaping.fitted(*sample.size)
                 if isinstance(part, Page):
-                    value: Value = _image(_beside(sample, part, shaping), shaping, keep)
+                    value: Value = _image(_beside(sample, part, shaping), shaping, keep, partner)
                 elif isinstance(part, MaskPage):
                     value = _mask(sample, part.ids, part.orientation, partner.name, shaping)
                 else:
@@ -119,13 +119,25 @@ def _pages(file: Encoded | Partner, column: str, rules: Rules) -> Generator[Page
     return read_pages(data, file.name, rules.modes[column], rules.flags)
 
 
-def _image(page: Page, shaping: Shaping, keep: bool) -> ImageValue:
+def _image(page: Page, shaping: Shaping, keep: bool, file: Encoded | Partner) -> ImageValue:
     levels, kept = as_levels(page.image), None
     if keep:
         levels, kept = np.ascontiguousarray(levels), kept_file(page, levels)
+        kept = kept._replace(path=_place_of(file, page)) if shaping.in_place else kept
     else:
         levels = shaping.apply(levels, page.name)
     return ImageValue(levels, kept, page.highest, page.flags)
+
+
+def _place_of(file: Encoded | Partner, page: Page) -> str:
+    if not isinstance(file.data, str):
+        raise InvalidInput(f"--in-place: {file.name} is no file of its own: leave the flag out")
+    if not isinstance(page.file, bytes):
+        raise InvalidInput(
+            f"--in-place: {page.name} has to be converted before it can be served: save it as a "
+            "plain 8-bit image, or leave the flag out"
+        )
+    return str(Path(file.data).absolute())
 
 
 def kept_file(page: Page, levels: NDArray) -> KeptFile:

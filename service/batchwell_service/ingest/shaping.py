@@ -24,6 +24,7 @@ class Shaping(NamedTuple):
     celeba: bool = False  # whether images of CelebA's size take its defaults
     ops: str | None = None
     keep_files: bool = False
+    in_place: bool = False  # whether the kept files stay where they are
 
     @property
     def counts_pixels(self) -> bool:
@@ -89,14 +90,19 @@ def _resized(levels: NDArray, height: int, width: int) -> NDArray:
 
 
 def checked_shaping(
-    size: int | None, crop: tuple[int, ...] | None, ops: str | None, keep_files: bool
+    size: int | None,
+    crop: tuple[int, ...] | None,
+    ops: str | None,
+    keep_files: bool,
+    in_place: bool = False,
 ) -> Shaping:
-    flags = {"--ops": ops is not None, "--keep-files": keep_files, "--size": size, "--crop": crop}
+    keeping, keep_files = "--in-place" if in_place else "--keep-files", keep_files or in_place
+    flags = {"--ops": ops is not None, keeping: keep_files, "--size": size, "--crop": crop}
     given = [flag for flag, value in flags.items() if value]
     if len(given) > 1 and (ops is not None or keep_files):
         raise InvalidInput(f"{given[0]} and {given[1]} exclude each other: give only one")
     if ops is None:
-        return Shaping(size, crop, keep_files=keep_files)
+        return Shaping(size, crop, keep_files=keep_files, in_place=in_place)
     pipeline = pipeline_for(ops)
     if drawing := [each.name for each in pipeline.operations if each.random]:
         raise InvalidInput(

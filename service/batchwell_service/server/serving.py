@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import uvicorn
@@ -33,37 +34,50 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         settings.require_access_choice(f"--host {settings.host} is open to other machines")
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise InvalidInput("give both --tls-cert and --tls-key, or neither")
+    with _bind(settings.host, settings.port) as listener:
+        serve_on(listener, settings, announce)
+
+
+def serve_on(
+    listener: socket.socket,
+    settings: Settings,
+    announce: Callable[[str], None],
+    private: bool = False,
+    warm: bool = True,
+) -> None:
+    """Nobody can write to a `private` one. Unless it is `warm`, kernels load at first use."""
     configure_logs(settings)
     faulthandler.enable(all_threads=False)  # a mapped file that is cut while it is read is a SIGBUS
     _return_freed_memory()
     # uvicorn drains first, and then raises the signal again. A clean stop is a success.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with _bind(settings.host, settings.port) as listener:
-        app = create_app(settings)
-        room = make_room_for_connections()
-        protocol = partial(WatchedProtocol, app.state.service, room, owner_test())
-        config = uvicorn.Config(
-            app,
-            http=protocol,  # type: ignore[arg-type]
-            ws="none",
-            access_log=False,
-            log_config=None,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=int(settings.drain_timeout) + 3,
-            ssl_certfile=settings.tls_cert,
-            ssl_keyfile=settings.tls_key,
-        )
-        try:
-            config.load()
-        except OSError as error:
-            raise InvalidInput(f"--tls-cert and --tls-key are not a PEM pair: {error}") from None
-        listener.listen(config.backlog)
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        url = f"{'https' if config.ssl else 'http'}://{host}:{listener.getsockname()[1]}"
-        log.info("version %s is ready on %s", __version__, app.state.service.engine.backend.name)
-        with own_token(app.state.service.access, listener.getsockname()[1]):
-            announce(url)
-            uvicorn.Server(config).run([listener])
+    app = create_app(settings, warm, private)
+    room = make_room_for_connections()
+    protocol = partial(WatchedProtocol, app.state.service, room, owner_test())
+    config = uvicorn.Config(
+        app,
+        http=protocol,  # type: ignore[arg-type]
+        ws="none",
+        access_log=False,
+        log_config=None,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=int(settings.drain_timeout) + 3,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise InvalidInput(f"--tls-cert and --tls-key are not a PEM pair: {error}") from None
+    listener.listen(config.backlog)
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    url = f"{'https' if config.ssl else 'http'}://{host}:{listener.getsockname()[1]}"
+    log.info("version %s is ready on %s", __version__, app.state.service.engine.backend.name)
+    with (
+        nullcontext() if private else own_token(app.state.service.access, listener.getsockname()[1])
+    ):
+        announce(url)
+        uvicorn.Server(config).run([listener])
 
 
 def _return_freed_memory() -> None:

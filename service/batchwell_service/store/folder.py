@@ -13,8 +13,9 @@ from batchwell_service.store.changes import FileWatch
 from batchwell_service.store.checksums import CHECKSUMS, digest, is_sealed_json, unseal_arrays
 from batchwell_service.store.columns.column import Column
 from batchwell_service.store.columns.fixed import FixedColumn
+from batchwell_service.store.columns.linked import LinkedColumn
 from batchwell_service.store.columns.mask import MaskColumn
-from batchwell_service.store.columns.packed import KEPT, PackedColumn
+from batchwell_service.store.columns.packed import KEPT, LINKS, PackedColumn
 from batchwell_service.store.columns.text import TextColumn
 from batchwell_service.store.manifest import FORMAT_VERSION, ColumnEntry, FileEntry, Manifest
 from batchwell_service.store.stored_array import ArrayFile, StoredArray, check_header
@@ -84,7 +85,9 @@ class VersionFolder:
         kind, files = entry.holds, entry.files.items()
         if kind.kind == "image" and "index" in entry.files:
             read = {role: self.open_file(role, file, mapped=False) for role, file in files}
-            return PackedColumn(kind.channels, split, read, name_of)
+            return (LinkedColumn if LINKS in read else PackedColumn)(
+                kind.channels, split, read, name_of
+            )
         mapped = {
             role: StoredArray(self.arrays[HELD + file.path])
             if self.is_held(file)

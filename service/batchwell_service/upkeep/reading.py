@@ -11,8 +11,8 @@ import numpy as np
 from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.cores import usable_cores
 from batchwell.errors import DatasetUnavailable, InvalidInput
-from batchwell_service.decoders.kept import decode_jpeg, decode_with_pillow, decoder_fault
-from batchwell_service.store.columns.packed import KEPT, LENGTH, Decoder, PackedColumn
+from batchwell_service.decoders.kept import WITH_PILLOW, decode_jpeg, decoder_fault
+from batchwell_service.store.columns.packed import KEPT, LENGTH, PackedColumn
 from batchwell_service.store.folder import VersionFolder
 from batchwell_service.store.manifest import ColumnEntry
 from batchwell_service.system.progress import Report
@@ -86,7 +86,7 @@ def _read_image(column: PackedColumn, sample: int) -> NDArray:
         column.read(sample, pixels := np.empty(length, np.uint8))
         return pixels.reshape(1, column.channels, height, width)
     data = column.read_file(sample)
-    decode = decode_with_pillow if decoder == Decoder.PILLOW else decode_jpeg
+    decode = WITH_PILLOW.get(decoder, decode_jpeg)
     try:
         levels = decode(data.tobytes(), column.channels)
     except (ValueError, InvalidInput) as error:

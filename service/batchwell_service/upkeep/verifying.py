@@ -4,7 +4,7 @@ import filecmp
 from collections import deque
 
 from batchwell.errors import Busy, DatasetUnavailable
-from batchwell_service.store.columns.packed import KEPT
+from batchwell_service.store.columns.packed import KEPT, LINKS
 from batchwell_service.store.damage import naming_damage
 from batchwell_service.store.folder import VersionFolder
 from batchwell_service.store.manifest import Version
@@ -54,8 +54,8 @@ def _verify(folder: VersionFolder, whole: set[str], report: Report) -> None:
         sums_of(folder, progress, whole)
         for name, split in folder.manifest.splits.items():
             for entry in split.columns.values():
-                kept = entry.files.get(KEPT)
-                if kept and (place := str(folder.place_of(kept))) not in whole:
+                kept = entry.files.get(KEPT) or entry.files.get(LINKS)
+                if kept and (place := f"the images of {folder.place_of(kept)}") not in whole:
                     deque(images_of(folder, name, entry, progress), 0)
                     whole.add(place)
 

@@ -26,6 +26,13 @@ class Stock:
         return DataLoader(self.dataset(split, axes), **options)
 
 
+class OneLine(Stock):
+    def dataloader(self, split, axes="NCHW", **options):
+        loader = batchwell.DataLoader(self.dataset(split, axes), **options)
+        assert loader._maker().is_batched or axes == "NHWC"
+        return loader
+
+
 class Ours:
     def dataset(self, split, axes="NCHW"):
         return batchwell.Client().dataset("odd", split=split, transform=TRANSFORM, axes=axes)
@@ -45,9 +52,13 @@ def report(name, value):
     (FOLDER / f"{name}-{os.environ.get('RANK', 0)}.json").write_text(json.dumps(value))
 
 
-def both_ways(script):
+def both_ways(script, ways=(Stock, Ours)):
     results = []
-    for way in (Stock(), Ours()):
+    for way in ways:
         torch.manual_seed(0)
-        results.append(script(way))
+        results.append(script(way()))
     report(script.__name__, results)
+
+
+def three_ways(script):
+    both_ways(script, (Stock, Ours, OneLine))

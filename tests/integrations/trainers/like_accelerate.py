@@ -3,10 +3,10 @@
 import torch
 from accelerate import Accelerator
 
-from tests.integrations.trainers.both_ways import both_ways, network
+from tests.integrations.trainers.both_ways import network, three_ways
 
 
-@both_ways
+@three_ways
 def accelerate(way):
     accelerator, model, seen = Accelerator(cpu=True, gradient_accumulation_steps=2), network(), {}
     train = way.dataloader("train", batch_size=8, shuffle=True)

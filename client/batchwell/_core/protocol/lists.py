@@ -1,4 +1,4 @@
-"""Lists of indices and of weights, which are too long for a URL and go in a request's body."""
+"""Lists that are too long for a URL, and go in a request's body."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from batchwell._core.tensors import is_tensor
 from batchwell.errors import InvalidInput, TooLarge
 
 MAX_ENTRIES = 10_000_000
-LIST_DTYPES = {"indices": np.dtype("<i8"), "weights": np.dtype("<f8")}
+LIST_DTYPES = {"indices": np.dtype("<i8"), "weights": np.dtype("<f8"), "order": np.dtype("<i8")}
 
 
 def check_length(name: str, length: int) -> None:
@@ -43,6 +43,6 @@ def _as_array(name: str, entries: Any) -> NDArray:
         raise InvalidInput(f"{name}={entries!r:.80}: give a flat list, array or tensor, not empty")
     if name == "indices" and array.dtype.kind == "b":
         raise InvalidInput("indices is a mask: give np.flatnonzero(mask)")
-    if array.dtype.kind not in ("iu" if name == "indices" else "biuf"):
+    if array.dtype.kind not in ("biuf" if name == "weights" else "iu"):
         raise InvalidInput(f"{name} holds {array.dtype}: give whole indices, and real weights")
     return np.ascontiguousarray(array, LIST_DTYPES[name])

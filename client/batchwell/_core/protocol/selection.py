@@ -32,7 +32,10 @@ _EXCLUSIONS = (
     *itertools.product(["indices_hash"], _FILTERS),
     ("weights", "weights_hash"),
     *itertools.combinations(["endless", "drop_last", "pad_last"], 2),
-    *itertools.product(["positions"], ["weights", "weights_hash", "endless", "pad_last"]),
+    *itertools.product(
+        ["positions", "order_hash"], ["weights", "weights_hash", "endless", "pad_last"]
+    ),
+    ("order_hash", "positions"),
 )
 
 
@@ -63,6 +66,8 @@ class Selection(Parameters):
     """Names a list that was posted, with a weight for each selected sample to be drawn by."""
     epoch_size: PositiveCount | None = None
     """With weights, the draws of an epoch. The default is the number of selected samples."""
+    order_hash: Hash | None = None
+    """Names a list that was posted: the positions that the epoch has from offset to its end."""
     repeats: PositiveCount = 1
     """Give each sample this many times in a row, augmented anew. The epoch keeps its length."""
     endless: bool = False
@@ -123,8 +128,9 @@ class Selection(Parameters):
                 raise ValueError(f"{first} and {second} exclude each other: give only one")
         if self.subset_seed and not self.per_class:
             raise ValueError("subset_seed chooses the samples of per_class: give per_class too")
-        if self.positions and self.repeats > 1:
-            raise ValueError("positions and repeats exclude each other: give only one")
+        if (self.positions or self.order_hash) and self.repeats > 1:
+            listed = "positions" if self.positions else "order"
+            raise ValueError(f"{listed} and repeats exclude each other: give only one")
         if self.epoch_size and not self.weighted:
             raise ValueError("epoch_size counts weighted draws: give weights too, or use limit")
         if self.weighted and self.shuffle is False:

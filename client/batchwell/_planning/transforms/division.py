@@ -30,12 +30,12 @@ class Division:
     ) -> None:
         if not callable(transform := options["transform"]):
             raise InvalidInput(f"transform={transform!r:.80}: give one callable, such as a Compose")
-        self._options = options
+        self._options, exact = options, bool(options.get("exact"))
         self._steps = list(flatten(transform))
         self._translations: list[Translation] = []
         self._why_unknown = ""
         try:
-            for translation in Translator(operations).translations(self._steps, channels):
+            for translation in Translator(operations, exact).translations(self._steps, channels):
                 self._translations.append(translation)
         except UnknownStep as unknown:
             self._why_unknown = str(unknown)

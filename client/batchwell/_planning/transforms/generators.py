@@ -4,7 +4,7 @@ import random
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import ismemberdescriptor
 from itertools import islice
@@ -21,8 +21,8 @@ _KNOWN = {*sys.stdlib_module_names, "numpy", "torch", "torchvision", "PIL"} - {"
 class Generators:
     """docs/determinism.md says which seed each gets."""
 
-    def __init__(self, steps: Sequence[Any]) -> None:
-        self._steps = steps
+    def __init__(self, steps: Sequence[Any], passing_over: Sequence[Any] = ()) -> None:
+        self._steps, self._passed_over = steps, passing_over
         self._own = self._find()
 
     def found_more(self) -> bool:
@@ -36,7 +36,7 @@ class Generators:
         kinds += [torch.Generator] if (torch := sys.modules.get("torch")) else []
         return [
             each
-            for each in _reachable(self._steps)
+            for each in _reachable(self._steps, self._passed_over)
             if issubclass(type(each), tuple(kinds)) and not isinstance(each, random.SystemRandom)
             if each not in (*shared, torch and torch.default_generator)
         ]
@@ -56,26 +56,41 @@ class Generators:
     @contextmanager
     def kept(self) -> Iterator[None]:
         """Put them all back as they were."""
-        torch = sys.modules.get("torch")
-        with ExitStack() as stack:
-            for each in (
-                random,
-                np.random,
-                *self._own,
-                *([torch.default_generator] if torch else []),
-            ):
-                if isinstance(each, np.random.Generator):
-                    stack.callback(setattr, each.bit_generator, "state", each.bit_generator.state)
-                elif hasattr(each, "getstate"):
-                    stack.callback(each.setstate, each.getstate())
-                else:
-                    stack.callback(each.set_state, each.get_state())
+        each = self._all()
+        states = list(map(_state_of, each))
+        try:
             yield
+        finally:
+            _restore(each, states)
+
+    def states(self) -> list[Any]:
+        return list(map(_state_of, self._all()))
+
+    def restore(self, states: Sequence[Any]) -> None:
+        _restore(self._all(), states)
+
+    def _all(self) -> list[Any]:
+        torch = sys.modules.get("torch")
+        return [random, np.random, *([torch.default_generator] if torch else []), *self._own]
 
 
-def _reachable(steps: Sequence[Any]) -> Iterator[Any]:
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return (getattr(generator, "getstate", None) or generator.get_state)()
+
+
+def _restore(generators: Sequence[Any], states: Sequence[Any]) -> None:
+    for each, state in zip(generators, states, strict=True):
+        if isinstance(each, np.random.Generator):
+            each.bit_generator.state = state
+        else:
+            (getattr(each, "setstate", None) or each.set_state)(state)
+
+
+def _reachable(steps: Sequence[Any], passing_over: Sequence[Any]) -> Iterator[Any]:
     """Yield what the steps hold or name, nearest first, in an order that no address decides."""
-    waiting, seen = deque(steps), dict[int, Any]()
+    waiting, seen = deque(steps), {id(each): each for each in passing_over}
     while waiting and len(seen) < _MOST_OBJECTS:
         if id(value := waiting.popleft()) not in seen:
             yield seen.setdefault(id(value), value)

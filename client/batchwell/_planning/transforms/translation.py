@@ -43,10 +43,13 @@ class Translation:
 
 
 class Translator:
-    """Translates for one service. A step that it would only approximate is unknown."""
+    """Translates for one service. A step that it would only approximate is unknown.
 
-    def __init__(self, operations: Mapping[str, OperationInfo]) -> None:
-        self._operations = operations
+    If it is to be `exact`, so is a step that draws nothing and would be rounded otherwise.
+    """
+
+    def __init__(self, operations: Mapping[str, OperationInfo], exact: bool = False) -> None:
+        self._operations, self._exact = operations, exact
 
     def translations(self, steps: Sequence[Any], channels: int) -> Iterator[Translation]:
         """Yield those of 0, 1, 2, ... steps, and raise `UnknownStep` at the first unknown one."""
@@ -116,6 +119,11 @@ class Translator:
 
     def _check_place(self, so_far: Translation, step: Any, arguments: Mapping[str, Any]) -> None:
         family, name = kind_of(step)
+        is_fixed_blur = name == "GaussianBlur" and len(set(plain(step.sigma))) == 1
+        on_tensors = name in ("Resize", "Grayscale") and so_far.image != "PIL"
+        if self._exact and (is_fixed_blur or on_tensors):
+            way_out = ": move it before the tensor step" if on_tensors else ""
+            raise UnknownStep(f"the service would round its result otherwise{way_out}")
         if self._operations[name].kind == "erasing":
             if so_far.image == "PIL":
                 raise UnknownStep("the service erases last: put it after ToTensor and Normalize")

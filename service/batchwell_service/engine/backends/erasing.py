@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.parameters import spell
@@ -33,6 +32,10 @@ def stacked_boxes(erasures: Sequence[NDArray], values: Sequence[ErasedValue]) ->
 
 
 def _rounded(value: Sequence[float], channels: int, dtype: str) -> list[float]:
+    if dtype == "float32" and max(map(abs, value)) <= np.finfo(np.float32).max:
+        return list(np.full(channels, value, np.float32).tolist())
+    import torch  # which takes a second, and so is left until now
+
     served = torch.tensor(value, dtype=torch.float32).expand(channels)
     if dtype == "uint8" and not all(each in range(256) for each in value):
         raise InvalidInput(

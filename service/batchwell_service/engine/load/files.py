@@ -8,9 +8,9 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell.errors import DatasetUnavailable, InvalidInput
 from batchwell_service.decoders.kept import (
+    WITH_PILLOW,
     WORKING_BYTES,
     decode_jpeg_down_to,
-    decode_with_pillow,
     decoder_fault,
 )
 from batchwell_service.engine.cache import ByteCache
@@ -35,7 +35,7 @@ class _DecodedColumn(NamedTuple):
 
     levels: NDArray
     starts: NDArray
-    done: NDArray
+    stamps: NDArray  # what each sample's was when it was decoded, or 0
 
 
 class FileReader:
@@ -49,9 +49,11 @@ class FileReader:
     def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
         column = self._column
         cached = self._cache.get_if_room(
-            self._key, column.level_count + 9 * len(column.index), self._make_room
+            self._key, column.level_count + 16 * len(column.index), self._make_room
         )
-        done = cached.done[indices] if cached else np.zeros(len(indices), bool)
+        done = np.zeros(len(indices), bool)
+        if cached:
+            done = cached.stamps[indices] == (stamps := column.stamps(indices))
         (hits,), (misses,) = done.nonzero(), (~done).nonzero()
         for row in misses.tolist():
             take_turns()
@@ -61,7 +63,7 @@ class FileReader:
             levels, starts = cached.levels, cached.starts[indices]
             copy_in(images.only(hits, images.shapes), read_only(levels), starts[hits])
             copy_out(images.only(misses, images.shapes), levels, starts[misses])
-            cached.done[indices] = True
+            cached.stamps[indices] = stamps
 
     def loading_bytes(self, indices: NDArray) -> NDArray:
         lengths, heights, widths, decoders = self._column.index[indices, LENGTH : DECODER + 1].T
@@ -72,7 +74,7 @@ class FileReader:
         column = self._column
         sizes = column.channels * column.index[:, HEIGHT] * column.index[:, WIDTH]
         levels = np.empty(column.level_count, np.uint8)
-        return _DecodedColumn(levels, np.cumsum(sizes) - sizes, np.zeros(len(sizes), bool))
+        return _DecodedColumn(levels, np.cumsum(sizes) - sizes, np.zeros_like(sizes))
 
     def _decode(self, index: int, images: Images, row: int, top: int, bottom: int) -> None:
         column, channels = self._column, self._column.channels
@@ -80,14 +82,14 @@ class FileReader:
         data = column.read_file(index)
         image = images.slot(row, channels * height * width)
         try:
-            if decoder == Decoder.PILLOW:
-                pixels = decode_with_pillow(data.tobytes(), channels)
+            if decoder in WITH_PILLOW:
+                pixels = WITH_PILLOW[decoder](data.tobytes(), channels)
             else:
                 pixels = decode_jpeg_down_to(bottom, data, channels, buffers.take(len(image)))
         except (ValueError, InvalidInput) as error:
             raise column.damage(index, f"{error!s:.200}") from None
         # Only JPEG is probed at start-up, and another release of Pillow may read others otherwise.
-        changed = decoder == Decoder.PILLOW and zlib.crc32(pixels.data) != levels_crc
+        changed = decoder in WITH_PILLOW and zlib.crc32(pixels.data) != levels_crc
         if changed or pixels.shape[1:] != (width, channels) or not bottom <= len(pixels) <= height:
             raise column.damage(index, "it no longer decodes to the levels that were imported")
         if channels == 1:

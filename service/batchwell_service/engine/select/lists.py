@@ -1,4 +1,4 @@
-"""Posted lists of indices and weights. They are only cached, so any replica can be sent them."""
+"""Posted lists. They are only cached, so any replica can be sent them."""
 
 import hashlib
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from batchwell.errors import InvalidInput, ListNeeded
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.select.weights import running_sum
 
-_TAGS = {"indices": "I64", "weights": "F64"}
+_TAGS = {"indices": "I64", "weights": "F64", "order": "I64"}
 
 
 class SampleList(NamedTuple):
@@ -23,7 +23,7 @@ class SampleList(NamedTuple):
     largest: float
 
 
-Lists = dict[str, SampleList]  # by name: indices, weights
+Lists = dict[str, SampleList]  # by name: indices, weights, order
 
 
 def read_lists(body: bytes, cache: ByteCache) -> Lists:
@@ -32,7 +32,7 @@ def read_lists(body: bytes, cache: ByteCache) -> Lists:
     except safetensors.SafetensorError as error:
         raise InvalidInput(f"the body is not a safetensors document: {error!s:.200}") from None
     if not tensors or tensors.keys() - _TAGS.keys():
-        raise InvalidInput(f"the body has {sorted(tensors)!s:.200}: give indices, weights or both")
+        raise InvalidInput(f"the body has {sorted(tensors)!s:.200}: give indices, weights or order")
     lists = {}
     for name, tensor in tensors.items():
         if tensor["dtype"] != _TAGS[name] or len(tensor["shape"]) != 1 or not tensor["shape"][0]:
@@ -44,7 +44,8 @@ def read_lists(body: bytes, cache: ByteCache) -> Lists:
         digest = hashlib.sha256(tensor["data"]).hexdigest()
         entries = _checked(name, np.frombuffer(tensor["data"], LIST_DTYPES[name]))
         lists[name] = checked = SampleList(digest, entries, entries.max())
-        cache.get_if_room((name, digest), entries.nbytes, lambda: checked)  # noqa: B023
+        if name != "order":  # which is used once
+            cache.get_if_room((name, digest), entries.nbytes, lambda: checked)  # noqa: B023
     return lists
 
 
@@ -63,7 +64,7 @@ def _checked(name: str, entries: NDArray) -> NDArray:
     if not (good := (entries >= 0) & (entries < np.inf)).all():
         at = int(good.argmin())
         raise InvalidInput(f"{name}[{at}] is {entries[at]}: give finite numbers, none negative")
-    if name == "indices":
+    if name != "weights":
         return entries
     if not entries.any():
         raise InvalidInput("weights are all zero: give at least one sample a positive weight")

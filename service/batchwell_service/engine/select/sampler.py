@@ -57,6 +57,9 @@ class Sampler:
         self._members, self.member_count = self._find_members(posted or {}, cache)
         self._running_weights = self._find_weights(posted or {}, cache)
         self.samples = selection.epoch_size or self.member_count
+        self._order = self._find_order(posted or {}, cache)
+        if self._order is not None:
+            self.samples = selection.offset + len(self._order)
         self.steps = 1 if selection.positions else selection.count_steps(self.samples)
         self._order_key = keys.EpochKey.of(selection.seed, selection.epoch, self.split.name)
         self.key = self._order_key.for_view(selection.view)
@@ -126,15 +129,17 @@ class Sampler:
                 each._replace(epoch=selection.epoch + later) for each in (key, order_key)
             )
         positions = places // selection.repeats
-        if (running := self._running_weights) is not None:
+        if self._order is not None:
+            positions = self._order[np.maximum(places - selection.offset, 0)]
+        elif (running := self._running_weights) is not None:
             positions = _in_turns(lambda some: draw(running, order_key, some), positions)
         elif selection.shuffle and not selection.positions:
             positions = _in_turns(
                 lambda some: permute(some, self.samples, order_key, keys.ORDER), positions
             )
         indices = positions if self._members is None else self._members[positions]
-        if selection.weighted or selection.repeats > 1:  # only its place tells a copy from another
-            return Run(rows, key, indices, places)
+        if selection.weighted or selection.repeats > 1 or selection.order_hash:
+            return Run(rows, key, indices, places)  # only its place tells a copy from another
         return Run(rows, key, indices, positions if selection.indices_hash else indices)
 
     def _find_members(self, posted: Lists, cache: ByteCache) -> tuple[NDArray | None, int]:
@@ -147,6 +152,16 @@ class Sampler:
                 f"has {stored} samples: use 0..{stored - 1}"
             )
         return listed.entries, len(listed.entries)
+
+    def _find_order(self, posted: Lists, cache: ByteCache) -> NDArray | None:
+        if not (digest := self.selection.order_hash):
+            return None
+        order = find_list("order", digest, posted, cache)
+        if order.largest >= self.member_count:
+            raise InvalidInput(f"order has {order.largest}: use 0..{self.member_count - 1}")
+        if self.selection.offset + len(order.entries) > 2**32:
+            raise InvalidInput("offset and order end past the place 2^32: give a smaller offset")
+        return order.entries
 
     def _find_weights(self, posted: Lists, cache: ByteCache) -> NDArray | None:
         if self.selection.weights:

@@ -1,5 +1,6 @@
 """Writes a column of images: as one array if it can, and else for a `PackedColumn`."""
 
+import os
 import zlib
 from typing import Any, NamedTuple
 
@@ -8,7 +9,14 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.store.columns.column import ColumnWriter
-from batchwell_service.store.columns.packed import INDEX_COLUMNS, KEPT, START, Decoder
+from batchwell_service.store.columns.packed import (
+    INDEX_COLUMNS,
+    KEPT,
+    LINK_ENDS,
+    LINKS,
+    START,
+    Decoder,
+)
 from batchwell_service.store.columns.summary import ImageSummary
 from batchwell_service.store.manifest import ColumnEntry
 
@@ -19,10 +27,11 @@ class KeptFile(NamedTuple):
     data: bytes
     decoder: Decoder
     levels_crc: int
+    path: str | None = None  # if it is to stay there
 
 
 class ImageWriter(ColumnWriter):
-    """Either all of a column's files are kept, or none."""
+    """Either all of a column's files are kept, or all are linked, or none."""
 
     kind = "image"
 
@@ -31,7 +40,7 @@ class ImageWriter(ColumnWriter):
         self._data = self._open("values", "u1")
         self._index = self._open("index", "<i8", (INDEX_COLUMNS,))
         self._summary: ImageSummary | None = None
-        self._keeps_files = False
+        self._keeps_files, self._file_bytes = False, 0
 
     def add(self, images: NDArray) -> None:
         """Append uint8 NCHW images."""
@@ -47,13 +56,18 @@ class ImageWriter(ColumnWriter):
             return self.add(levels[None])
         self._admit(levels[None], keeps_files=True)
         decoding = kept.decoder, zlib.crc32(kept.data), kept.levels_crc
-        self._index.append([(self._data.count, len(kept.data), *levels.shape[1:], *decoding)])
-        self._data.append(np.frombuffer(kept.data, np.uint8))
+        self._index.append([(self._file_bytes, len(kept.data), *levels.shape[1:], *decoding)])
+        self._file_bytes += len(kept.data)
+        self._data.append(np.frombuffer(os.fsencode(kept.path or kept.data), np.uint8))
+        if kept.path:
+            (self.files.get(LINK_ENDS) or self._open(LINK_ENDS, "<i8")).append([self._data.count])
 
     def finish(self) -> ColumnEntry:
         assert self._summary
         if self._keeps_files:
-            self.files[KEPT] = self.files.pop("values")
+            ends = self.files.get(LINK_ENDS)
+            assert not ends or ends.count == self.count
+            self.files[LINKS if ends else KEPT] = self.files.pop("values")
         elif shape := self._summary.shape:
             self._data.regroup(shape)
             self.files.pop("index").discard()

@@ -12,6 +12,7 @@ from batchwell_service.store.columns.column import Column
 from batchwell_service.store.stored_array import ArrayFile
 
 KEPT = "kept"  # the role of the file that holds kept files, in place of `values`
+LINKS, LINK_ENDS = "links", "link_ends"  # those of the paths of files that stay where they are
 # The columns of the index. The CRC-32s, of a kept file and of its HWC levels, are 0 for pixels.
 INDEX_COLUMNS = 7
 START, LENGTH, HEIGHT, WIDTH, DECODER, FILE_CRC, LEVELS_CRC = range(INDEX_COLUMNS)
@@ -21,6 +22,7 @@ class Decoder(IntEnum):
     """What turns an image's stored bytes into its levels."""
 
     NONE, PILLOW, JPEG, PROGRESSIVE_JPEG = range(4)
+    CONVERTED = 4  # Pillow's `convert` alone, as in torchvision: no EXIF, and alpha is dropped
 
 
 class PackedColumn(Column):
@@ -37,11 +39,12 @@ class PackedColumn(Column):
         name_of: Callable[[int], str],
     ) -> None:
         self.channels, self._split, self._name_of = channels, split, name_of
-        self.holds_files = KEPT in files
-        self._file = files[KEPT if self.holds_files else "values"]
+        self.holds_files = "values" not in files
+        self._file = next(files[role] for role in ("values", KEPT, LINKS) if role in files)
         super().__init__(files, self._file)
         self.index = files["index"].load()
-        self._check_index(self._file.nbytes, files["index"].path.name)
+        nbytes = int(self.index[:, LENGTH].sum()) if LINKS in files else self._file.nbytes
+        self._check_index(nbytes, files["index"].path.name)
         self.level_count = self.channels * int(self.index[:, HEIGHT] @ self.index[:, WIDTH])
 
     def ranges(self, indices: NDArray) -> tuple[NDArray, NDArray]:
@@ -64,6 +67,10 @@ class PackedColumn(Column):
         if zlib.crc32(data.data) != self.index[sample, FILE_CRC]:
             raise self.damage(sample, "its bytes have changed")
         return data
+
+    def stamps(self, indices: NDArray) -> NDArray:
+        """Return a number for each sample, never 0, that changes if its bytes may have."""
+        return np.ones(len(indices), np.int64)  # a change to the store opens the column anew
 
     def damage(self, sample: int, cause: str) -> DatasetUnavailable:
         return self._file.found_damage(f"{self.describe(sample)} is spoilt: {cause}")

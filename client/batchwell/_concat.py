@@ -13,6 +13,7 @@ from batchwell._frameworks.attributes import (
     not_forwarded,
 )
 from batchwell._frameworks.items import position_of
+from batchwell.dataloader import DataLoader
 
 _REFUSED_BY_SUM = dict.fromkeys(REFUSED_BY_LOADERS_DATASET, "assign it on each of .datasets")
 
@@ -40,9 +41,9 @@ class ConcatDataset(data.ConcatDataset[Any]):
             items.update(zip(share, _fetch(self.datasets[part], [*share.values()]), strict=True))
         return [items[slot] for slot in range(len(indices))]
 
-    def dataloader(self, **options: Any) -> data.DataLoader[Any]:
-        """Return a stock `DataLoader` with these options."""
-        return data.DataLoader(self, **options)
+    def dataloader(self, **options: Any) -> DataLoader[Any]:
+        """Return `batchwell.DataLoader(self, **options)`."""
+        return DataLoader(self, **options)
 
 
 def _fetch(part: Any, positions: list[int]) -> Any:
