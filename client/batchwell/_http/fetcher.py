@@ -46,6 +46,7 @@ from batchwell._core.schema import (
 )
 from batchwell._frameworks.foreign_options import refuse_local_data
 from batchwell._http.connection import Connection, OnDemand
+from batchwell._http.mapped import MappedColumn
 from batchwell._http.pace import Pace
 from batchwell._http.replicas import Replicas
 from batchwell._http.response import Response, read_tensors
@@ -74,6 +75,8 @@ class BatchFetcher:
         self.plan = plan
         self.wire = wire
         self._lists: bytes | None = OnDemand(lists) if lists else None
+        files = plan.local_files.items()
+        self._mapped = {name: MappedColumn(file, plan.columns[name]) for name, file in files}
 
     def stream(
         self, replicas: Replicas, selection: Selection, pace: Pace
@@ -87,7 +90,12 @@ class BatchFetcher:
         def attempt(connection: Connection) -> Iterator[Arrays]:
             nonlocal step
             while (asked := step) < steps:
-                part = {**query, "count": min(most, pace.steps_for_a_stream), "step": step}
+                part = {
+                    **query,
+                    **self._stamps(),
+                    "count": min(most, pace.steps_for_a_stream),
+                    "step": step,
+                }
                 with connection.ask(path, part, self._lists, pace.wait_share) as response:
                     for frame in read_frames(response.fill, buffers.take, frame_bytes):
                         count = selection.rows(step, self.plan.samples)
@@ -116,7 +124,14 @@ class BatchFetcher:
         path = dataset_path(self.plan.dataset, "batch")
         positions = ",".join(map(str, selection.positions or ()))
         query = {**self._query(selection), "positions": positions}
-        return replicas.fetch(path, query, read, self._lists)
+
+        def attempt(connection: Connection) -> Iterator[Arrays]:
+            with connection.ask(path, query | self._stamps(), self._lists) as response:
+                arrays = read(response)
+            yield arrays
+
+        (arrays,) = replicas.persist(attempt, pinned=True)
+        return arrays
 
     def apart(self, tensors: Arrays) -> list[Arrays]:
         """Return the arrays of each view in a frame."""
@@ -174,6 +189,10 @@ class BatchFetcher:
             del query["augment"]
         return query
 
+    def _stamps(self) -> dict[str, Any]:
+        stamps = [each.stamp for each in self._mapped.values() if each.stamp]
+        return {"mapped": stamps} if stamps else {}
+
     def _usual_bytes(self, selection: Selection) -> int:
         """One long text would make every frame seem large."""
         return self._header(selection.rows(0, self.plan.samples), {}).document_bytes
@@ -210,6 +229,9 @@ class BatchFetcher:
     def _checked(self, tensors: Arrays, count: int) -> Arrays:
         """Return the tensors that the plan calls for."""
         checked = {}
+        for column, mapped in self._mapped.items():
+            if (rows := tensors.pop(tensor_name(column, "rows"), None)) is not None:
+                tensors[tensor_name(column)] = mapped.gather(rows)
         for name, dtype, shape, _ in self._header(count, tensors).tensors:
             if name == CHECKSUM:
                 continue

@@ -42,6 +42,8 @@ class Options(Parameters):
     """With fingerprint, COLUMN:HASH for each of a plan's hashes. They pin the other columns."""
     class_count: int | None = Field(default=None, ge=0, le=MAX_CLASSES)
     """With one_hot, the width of a label. The default is the dataset's number of classes."""
+    mapped: CommaList[Annotated[str, Field(pattern="^[0-9a-f]{16}$")]] | None = None
+    """Stamps of a plan's local_files. Such a column comes as the numbers of its rows, NAME.rows."""
     count: int = Field(default=16, ge=1)
     """Send up to this many batches."""
 

@@ -156,7 +156,14 @@ class Service:
         lists = await self.lists(request, given)
         first, *later = given_by_view(given)
         selection, options = Selection.pick(given), Options.pick(first)
-        asked = options.wire, lists, options.axes, options.class_count, options.columns
+        asked = (
+            options.wire,
+            lists,
+            options.axes,
+            options.class_count,
+            options.columns,
+            options.mapped or (),
+        )
 
         def resolved(dataset: StoredVersion, view: Mapping[str, str]) -> Recipe:
             image = first_image(dataset, source_split(dataset, selection), options.columns)

@@ -157,7 +157,7 @@ class Stream(Response):
             return False
         at = first - self._first
         fitting = bisect_right(self._offsets, self._offsets[at] + _GROUP_BYTES) - 1 - at
-        count = max(1, min(fitting, _GROUP_STEPS))
+        count = max(1, min(fitting, _GROUP_STEPS, 2 * at))  # the first are waited for
         if spare := self._lease.reserve_if_spare(self._memory(first, count), share):
             self._make(count)
         return spare

@@ -47,10 +47,11 @@ class Engine:
         axes: Axes = "NCHW",
         class_count: int | None = None,
         columns: Sequence[str] = DEFAULT_COLUMNS,
+        mapped: Sequence[str] = (),
     ) -> Job:
         """Check a request with a resolved recipe. No memory is taken for its batches yet."""
         sampler = Sampler(dataset, selection, self.cache, lists)
-        means = self.backend, self.cache, self._max_side, self._threads
+        means = self.backend, self.cache, self._max_side, self._threads, mapped
         return Job(Context(dataset, sampler, recipe, wire, axes, class_count, *means), columns)
 
     def render(self, job: Job, steps: Sequence[int], framed: bool = False) -> list[Bytes]:

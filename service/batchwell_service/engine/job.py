@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from batchwell._core.protocol.plan import Plan, Wire, spell_hashes
+from batchwell._core.protocol.plan import LocalFile, Plan, Wire, spell_hashes
 from batchwell._core.protocol.wire import LENGTH_BYTES, Header, batch_header
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import LABEL
 from batchwell_service.engine import served_columns
 from batchwell_service.engine.ops.draws import Draws
+from batchwell_service.engine.producers.array import ArrayProducer
 from batchwell_service.engine.producers.image import ImageProducer
 from batchwell_service.engine.producers.producer import Context, Parts
 from batchwell_service.engine.producers.shared_images import SharedImages
@@ -96,6 +97,10 @@ class Job:
             "hashes": spell_hashes(self.hashes()),
         }
         return {name: value for name, value in pins.items() if value}
+
+    def local_files(self) -> dict[str, LocalFile]:
+        arrays = (each for each in self.producers if isinstance(each, ArrayProducer))
+        return {each.name: each.local_file for each in arrays if each.local_file}
 
     def plan(self) -> Plan:
         return Plan(

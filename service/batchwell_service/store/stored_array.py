@@ -12,6 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.plan import LocalFile, stamp_of
 from batchwell.errors import Busy, DatasetUnavailable
 from batchwell_service.store.changes import Stamp, stamp
 from batchwell_service.store.checksums import BLOCK_BYTES, BlockSums, block_sum
@@ -46,6 +47,9 @@ class StoredArray:
 
     def read_ahead(self, starts: NDArray, stops: NDArray) -> None:
         """Have the system start to read these ranges, and what their check needs."""
+
+    def local_file(self) -> LocalFile | None:
+        return None
 
     def is_outdated(self) -> bool:
         return False
@@ -138,6 +142,9 @@ class ArrayFile(StoredArray):
             return advise_reading(self._descriptor, *ranges)
         with suppress(OSError), self.path.open("rb", buffering=0) as file:  # it is only advice
             advise_reading(file.fileno(), *ranges)
+
+    def local_file(self) -> LocalFile:
+        return LocalFile(path=str(self.path), start=self._start, stamp=stamp_of(*self._stamp))
 
     def is_outdated(self) -> bool:
         return stamp(self.path) != self._stamp

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
+import xxhash
 from pydantic import BaseModel
 
 from batchwell._core.keys import EpochKey
@@ -20,6 +21,18 @@ class Tables(BaseModel):
 
     values: list[list[float]]
     log_det: list[list[float]]
+
+
+class LocalFile(BaseModel):
+    """Where a column of arrays lies on the service's machine."""
+
+    path: str
+    start: int  # of its first value
+    stamp: str  # which `stamp_of` gives for as long as the file is unchanged
+
+
+def stamp_of(inode: int, size: int, written_at: int, changed_at: int) -> str:
+    return xxhash.xxh3_64_hexdigest(f"{inode} {size} {written_at} {changed_at}".encode())
 
 
 class Plan(BaseModel):
@@ -41,6 +54,7 @@ class Plan(BaseModel):
     replaced_seconds_ago: int | None = None  # if this version has just superseded another
     random_ops: bool = False
     erased_values: list[ErasedValue] = []  # for each of a sample's boxes
+    local_files: dict[str, LocalFile] = {}  # by column, for the owner of a service without tokens
     finish_version: int = 1  # for readers of wire=pixels: it would change with the values' bits
     noise_key: tuple[int, int, int] | None = None  # Philox's two key words, and the split id
 

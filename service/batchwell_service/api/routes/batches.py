@@ -28,7 +28,8 @@ OCTETS = "application/octet-stream"
 _PINS = "fingerprint", "hashes"
 _OF_A_BATCH = "columns", "recipe", Recipe, Selection, "wire", "axes", *_PINS, "class_count"
 _ONE_VIEW = Query(*_OF_A_BATCH)
-_BATCH, _STREAM = Query(*_OF_A_BATCH, "views"), Query(*_OF_A_BATCH, "views", "count")
+_BATCH = Query(*_OF_A_BATCH, "views", "mapped")
+_STREAM = Query(*_OF_A_BATCH, "views", "mapped", "count")
 _LABELS = Query(*MEMBER_FIELDS, *_PINS)
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
 _MAX_SIZED_STEPS, _MAX_SIZED_SAMPLES = 256, 1 << 16  # uneven frames are sized before they begin
@@ -43,7 +44,10 @@ async def plan(name: str, request: Request) -> Plan:
     planned, since = job.plan(), service.library.store.seconds_since_replacing
     needs = Needs(job.sampler.split.name, list(planned.columns), planned.hashes)
     age = await service.check(since, planned.dataset, planned.fingerprint, needs)
-    return planned.model_copy(update={"replaced_seconds_ago": age})
+    # Where others may ask, the store's place is none of their business.
+    only_its_owner_asks = not (service.settings.needs_token or service.settings.no_auth)
+    files = job.local_files() if only_its_owner_asks else {}
+    return planned.model_copy(update={"replaced_seconds_ago": age, "local_files": files})
 
 
 @takes_lists(router, "/datasets/{name}/batch", _BATCH.documented(OCTETS), response_class=Response)

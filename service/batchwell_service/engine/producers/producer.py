@@ -33,6 +33,7 @@ class Context(NamedTuple):
     cache: ByteCache
     max_side: int
     threads: int
+    mapped: Sequence[str] = ()  # the stamps of the files that the client reads for itself
 
 
 class Producer(ABC):
