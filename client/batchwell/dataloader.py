@@ -1,5 +1,6 @@
 """torch's `DataLoader`, with the work done by a service wherever that gives the same batches."""
 
+import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
@@ -15,13 +16,15 @@ from batchwell._dataloader.notices import CannotHelp, say_once_why
 from batchwell._dataloader.order import Order, Progress
 from batchwell._dataloader.readers import fetches_batches_itself, original
 from batchwell._dataloader.stand_in import StandIn, stand_in_for
-from batchwell._dataloader.stream import Stream
-from batchwell._dataloader.tasks import OneByOne, in_workers, tasks_of
+from batchwell._dataloader.stream import Failed, Stream
+from batchwell._dataloader.tasks import OneByOne, in_workers, tasks_of, uses_its_dataset
 from batchwell._frameworks.callers import frame_of, lightning_progress, load_what_lightning_forgot
 from batchwell._planning.transforms.generators import Generators
 from batchwell.errors import StateMismatch
 
 Item = TypeVar("Item")
+
+_END = object()
 
 
 class DataLoader(data.DataLoader[Item]):
@@ -83,7 +86,7 @@ class DataLoader(data.DataLoader[Item]):
     def _maker(self) -> OneByOne:
         if not self._auto_collation:
             raise CannotHelp("batch_size=None asks for single items")
-        if "dataset" in getattr(getattr(self.worker_init_fn, "__code__", None), "co_names", ()):
+        if self.num_workers and uses_its_dataset(self.worker_init_fn):
             raise CannotHelp("worker_init_fn uses the worker's dataset")
         return OneByOne(self.dataset, self._mirror, self.collate_fn)
 
@@ -106,7 +109,7 @@ class _Pass(Iterator[Any]):
     """What `iter(loader)` gives."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
-        self._loader, self._is_asked = loader, False
+        self._loader, self._is_asked, self._lock = loader, False, threading.Lock()
         self._before: Progress | None = None
         self._order = loader._new_order(saved := loader._saved)
         # Lightning asks for an iterator before it calls `set_epoch`.
@@ -116,6 +119,14 @@ class _Pass(Iterator[Any]):
         return len(self._loader)
 
     def __next__(self) -> Any:
+        with self._lock:
+            return self._next()
+
+    def _shutdown_workers(self) -> None:
+        """Scripts call this private method of torch's to end a pass."""
+        self._batches = iter(())
+
+    def _next(self) -> Any:
         loader = self._loader
         if not self._is_asked:
             self._is_asked, before = True, loader._saved
@@ -126,16 +137,24 @@ class _Pass(Iterator[Any]):
         if self._batches is None:
             with Generators(()).kept():
                 self._batches = self._begin(resumed=True)
-            loader._saved = None
         if loader._latest is not progress and not progress.finished:
             self._before, loader._latest = loader._latest, progress
             progress.is_open = True
         try:
-            batch = next(self._batches)
-        except StopIteration:
-            progress.finished = True
+            batch = next(self._batches, _END)
+        except StateMismatch:  # which leaves the state to be resumed, so that no retry skips it
+            self._order, self._batches = loader._new_order(loader._saved), None
             raise
+        except Exception as error:
+            batch = Failed(error)
+        if loader._saved is self._order.saved:
+            loader._saved = None
+        if batch is _END:
+            progress.finished = True
+            raise StopIteration
         progress.given += 1
+        if isinstance(batch, Failed):
+            raise batch.error
         return batch
 
     def __del__(self) -> None:

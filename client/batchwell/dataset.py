@@ -190,7 +190,9 @@ class Dataset(Served):
     def _fetch(self, views: Views, positions: tuple[int, ...]) -> list[Item]:
         return self._reader(views)(positions).read(_random_epoch(views))
 
-    def _reader(self, views: Views | None = None) -> Callable[[Sequence[int]], Samples]:
+    def _reader(
+        self, views: Views | None = None, keep: Callable[[Any], Any] = lambda listed: listed
+    ) -> Callable[[Sequence[int]], Samples]:
         """Return what gives the samples at some positions, with the attributes as they are now."""
         self._holdout.note_reading()
         views, targets, target_transform = (
@@ -199,7 +201,7 @@ class Dataset(Served):
             self.target_transform,
         )
         if targets is not None:
-            self._check_length(targets)
+            self._check_length(targets := keep(targets))
 
         def samples_at(indices: Sequence[int]) -> Samples:
             positions, count = np.array(indices, np.int64), self._samples_count

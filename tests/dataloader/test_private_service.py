@@ -133,7 +133,7 @@ def test_workers_of_the_users_own_do_not_disturb_it(tmp_path, shared_home):
     )
 
 
-def test_copies_are_deleted_after_30_days_unused_and_never_while_open(cache):
+def test_copies_are_deleted_after_30_days_unused_and_never_while_open(cache, monkeypatch):
     def make(count, age):
         loader = batchwell.DataLoader(cifar(count=count))
         name = loader._mirror._copy.name
@@ -145,3 +145,6 @@ def test_copies_are_deleted_after_30_days_unused_and_never_while_open(cache):
     delete_unused_copies(store := Store(cache))
     assert {old, recent, is_open} & set(store.names()) == {recent, is_open}
     assert Store(cache.parent).names() == [] and len(list(loader)) == 32
+    monkeypatch.setattr("batchwell_service.store.unused._MOST_ARRAY_BYTES", 0)
+    delete_unused_copies(store)
+    assert {recent, is_open} & set(store.names()) == {is_open}

@@ -1,5 +1,6 @@
 """`batchwell.DataLoader` yields what torch's does."""
 
+import contextlib
 import copy
 import inspect
 import io
@@ -138,7 +139,11 @@ def test_every_kind_of_file_gives_image_folders_pixels(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     agree(lambda cls: two_passes(cls(datasets.ImageFolder(folder.name, CROPPED), 4, True)))
     whole = T.Compose([T.RandomHorizontalFlip(1), T.PILToTensor()])
-    agree(lambda cls: list(cls(datasets.ImageFolder(folder, whole), 3, collate_fn=list)))
+    agree(
+        lambda cls: list(
+            cls(datasets.ImageFolder(folder, whole), 3, collate_fn=list, num_workers=1)
+        )
+    )
 
 
 def test_a_cut_file_follows_pillows_switch(folder, monkeypatch):
@@ -248,3 +253,51 @@ def test_a_dataset_of_batchwells(client, options):
 
     agree(script)
     assert type(client.dataset("tiny").dataloader()) is batchwell.DataLoader
+
+
+class Noise:
+    def __init__(self):
+        self.generator = np.random.default_rng(0)
+
+    def __call__(self, image):
+        return image + self.generator.random()
+
+
+def test_a_steps_own_generator_does_not_repeat_itself_in_new_workers():
+    options = {"num_workers": 1, "persistent_workers": True}
+    dataset = cifar(T.Compose([T.ToTensor(), Noise()]))
+    first, second = augmented(dataset=dataset, passes=2, **options)
+    assert differ(first, second)
+    assert_equal(*augmented(dataset=dataset), first)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_script_may_catch_an_error_and_go_on(workers):
+    def script(cls):
+        dataset = cifar(target_transform=lambda label: 100 // (label - 20))
+        batches, seen = iter(cls(dataset, 8, num_workers=workers)), []
+        for _ in range(len(batches)):
+            with contextlib.suppress(ZeroDivisionError):
+                seen.append(next(batches))
+        return seen
+
+    assert len(agree(script)) == 12
+
+
+def test_with_workers_a_pass_does_not_see_edits_that_are_made_during_it():
+    def script(cls):
+        subset, seen = data.Subset(cifar(), list(range(100))), []
+        for batch in cls(subset, 2, num_workers=1):
+            subset.dataset.targets[:] = [-1] * 101
+            subset.indices.reverse()
+            seen.append(batch)
+        return seen
+
+    agree(script)
+
+
+def test_without_workers_an_endless_pass_comes_to_see_them():
+    batches = iter(batchwell.DataLoader(own := cifar(), 2, sampler=itertools.cycle(range(9))))
+    next(batches)
+    own.transform = T.ToTensor()
+    assert next(itertools.islice(batches, 200, None))[0].shape == (2, 3, 8, 8)

@@ -114,8 +114,9 @@ def test_another_order_is_refused():
     next(batches := iter(loader := make(3)))
     for other in (make(0), make(3, 4)):
         other.load_state_dict(loader.state_dict())
-        with pytest.raises(StateMismatch, match="set_epoch"):
-            next(iter(other))
+        for _ in range(2):
+            with pytest.raises(StateMismatch, match="set_epoch"):
+                next(iter(other))
     (same := make(3)).load_state_dict(loader.state_dict())
     assert_equal(list(same), list(batches))
     with pytest.raises(StateMismatch, match="state_dict"):

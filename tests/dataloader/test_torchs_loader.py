@@ -49,7 +49,10 @@ CASES = {
     "first step, <lambda>": (lambda: cifar(lambda image: RANDOM(image)), {}),
     "no longer one array": (lambda: edited(data=list(cifar().data)), {}),
     "single items": (lambda: cifar(RANDOM), {"batch_size": None}),
-    "worker_init_fn": (lambda: cifar(RANDOM), {"worker_init_fn": edits_the_workers_dataset}),
+    "worker_init_fn": (
+        lambda: cifar(RANDOM),
+        {"worker_init_fn": lambda n: edits_the_workers_dataset(n), "num_workers": 1},
+    ),
 }
 
 

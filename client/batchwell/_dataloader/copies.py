@@ -46,11 +46,6 @@ class Copy:
         with suppress(OSError):
             os.utime(self._mark)
 
-    def expire(self) -> None:
-        """Have it deleted as soon as nobody has it open."""
-        with suppress(OSError):
-            os.utime(self._mark, (0, 0))
-
     def store(self, known: Known, keys: list[Hashable], before: int | None) -> None:
         """Do nothing unless the copy's stamp is still that, which is None if there is no copy."""
         if self.stamp() != before:

@@ -6,7 +6,7 @@ Each image has a key, which is equal for equal images: a file's path, or the has
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -49,12 +49,12 @@ class Known(ABC):
 class Files(Known):
     """`ImageFolder`. Its `targets` are only a copy, which torchvision never reads."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, keep: Callable[[Any], Any]) -> None:
         super().__init__(dataset)
         loader, backend = _origin(dataset.loader), sys.modules["torchvision"].get_image_backend()
         if (loader, backend) != ("folder.default_loader", "PIL") and loader != "folder.pil_loader":
             raise CannotHelp("the dataset has a loader of its own for its files")
-        self._samples = dataset.samples
+        self._samples = keep(dataset.samples)
         self._options = {"truncated": bool(import_module("PIL.ImageFile").LOAD_TRUNCATED_IMAGES)}
 
     def keys(self, indices: Sequence[int]) -> list[Hashable]:
@@ -88,9 +88,12 @@ class Files(Known):
 class Arrays(Known):
     """CIFAR, MNIST and SVHN."""
 
-    def __init__(self, dataset: Any, kind: str) -> None:
+    def __init__(self, dataset: Any, kind: str, keep: Callable[[Any], Any]) -> None:
         super().__init__(dataset)
-        data, self._targets = dataset.data, dataset.labels if kind == "SVHN" else dataset.targets
+        data, self._targets = (
+            dataset.data,
+            keep(dataset.labels if kind == "SVHN" else dataset.targets),
+        )
         self._as_int = kind != "CIFAR10"
         if kind == "MNIST":
             data = (
@@ -154,10 +157,10 @@ def kind_of_dataset(dataset: Any) -> str | None:
     return _KINDS.get(_origin(getattr(type(dataset), "__getitem__", None)))
 
 
-def known_as(dataset: Any) -> Known:
+def known_as(dataset: Any, keep: Callable[[Any], Any]) -> Known:
     if kind := kind_of_dataset(dataset):
         try:
-            return Files(dataset) if kind == "DatasetFolder" else Arrays(dataset, kind)
+            return Files(dataset, keep) if kind == "DatasetFolder" else Arrays(dataset, kind, keep)
         except AttributeError as error:
             raise CannotHelp(str(error)) from None
     raise CannotHelp(

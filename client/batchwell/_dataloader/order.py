@@ -49,7 +49,7 @@ class Order:
     """Stands for a loader's sampler of batches in one pass. `saved` is a pass to go on with."""
 
     def __init__(self, loader: Any, sampler: Any, saved: Progress | None, must_fit: bool) -> None:
-        self._sampler, self._saved, self._must_fit = sampler, saved, must_fit
+        self._sampler, self.saved, self._must_fit = sampler, saved, must_fit
         self._generators = Generators([loader.generator, sampler], passing_over=[loader.dataset])
         inner = sampler, loader.sampler, getattr(sampler, "sampler", None)
         self._samplers: list[Any] = list({id(each): each for each in inner}.values())
@@ -61,8 +61,11 @@ class Order:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._saved:
-            return self._resumed(self._saved)
+        if self.saved:
+            return self._resumed(self.saved)
+        return self._afresh()
+
+    def _afresh(self) -> Iterator[Any]:
         self.progress.samplers = [each.state_dict() for each in self._stateful]
         self.progress.generators = [self._generators.states()]
         return self._recorded(iter(self._sampler))
@@ -107,8 +110,8 @@ class Order:
                 raise
             # Lightning loads a state unasked, and with torch's class it would go on.
             log.warning("the loader starts its pass from the beginning, since %s", mismatch)
-            self._saved, self.progress.given, self.place = None, 0, 0
-            batches = iter(self)
+            self.progress.given = self.place = 0
+            batches = self._afresh()
         yield from batches
 
     def _after(self, saved: Progress) -> Iterator[Any]:
@@ -126,7 +129,8 @@ class Order:
         if skipped < saved.given or (theirs and ours[:1] == theirs[:1] and ours != theirs):
             raise StateMismatch(
                 "the sampler does not give the order that the state was saved in: resume with the "
-                "same data, batch size and number of ranks, and call the sampler's set_epoch first"
+                "same data, batch size and number of ranks, and call set_epoch first. A sampler "
+                "that changes itself in each pass needs a state_dict and a load_state_dict"
             )
         return batches
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch.utils.data import Subset
 
 from batchwell._core.private import cache_folder
 from batchwell._core.protocol.selection import Selection
+from batchwell._core.tensors import is_tensor
 from batchwell._dataloader.copies import Copy
 from batchwell._dataloader.known import Known, kind_of_dataset, known_as
 from batchwell._dataloader.notices import CannotHelp, waiting_for
@@ -33,8 +35,10 @@ class Mirror:
         self._planned: tuple[Planner, Views] | None = None
         self._copies, self._refusal = 0, ""
 
-    def reader(self, dataset: Any, used: Callable[[], Sequence[int] | None]) -> Reader:
-        known = known_as(dataset)
+    def reader(
+        self, dataset: Any, keep: Callable[[Any], Any], used: Callable[[], Sequence[int] | None]
+    ) -> Reader:
+        known = known_as(dataset, keep)
         _check_first_step(known.transform)
         require_service()
         return partial(self._samples_at, known, used)
@@ -64,8 +68,6 @@ class Mirror:
         if not self._copy:
             self._cache = cache_folder()
             PrivateService(self._cache)()  # it starts meanwhile
-        elif self._copies > 1:  # a script that edits its images for each epoch would fill the disk
-            self._copy.expire()
         self._copy, self._planned = Copy(self._cache, known, used), None
         self._copies += 1
         return self._copy
@@ -93,9 +95,11 @@ class Mirror:
         return self._planned
 
 
-def reader_of(dataset: Any, mirror: Mirror) -> Reader:
-    """Return one for the dataset's attributes as they are now."""
+def reader_of(dataset: Any, mirror: Mirror, frozen: bool = False) -> Reader:
+    """Return one for the dataset's attributes as they are now. If `frozen`, it copies its lists."""
     dataset, subsets = _unwrapped(dataset)
+    keep: Callable[[Any], Any] = _copied if frozen else lambda listed: listed
+    subsets = list(map(keep, subsets))
 
     def in_base(indices: Sequence[Any]) -> list[int]:
         for listed in subsets:
@@ -103,10 +107,16 @@ def reader_of(dataset: Any, mirror: Mirror) -> Reader:
         return list(map(operator.index, indices))
 
     if _is_ours(dataset):
-        read: Reader = dataset._reader()
+        read: Reader = dataset._reader(keep=keep)
     else:
-        read = mirror.reader(dataset, lambda: in_base(range(len(subsets[0]))) if subsets else None)
+        read = mirror.reader(
+            dataset, keep, lambda: in_base(range(len(subsets[0]))) if subsets else None
+        )
     return lambda indices: read(in_base(indices))
+
+
+def _copied(listed: Any) -> Any:
+    return listed.clone() if is_tensor(listed) else copy(listed)
 
 
 def original(dataset: Any) -> Any:

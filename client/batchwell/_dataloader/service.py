@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from batchwell._core.private import alone_with, is_at, locked
+from batchwell._core.stopped import stopped_here
 from batchwell._dataloader.notices import CannotHelp
 from batchwell._http.connection import ConnectionSettings
 from batchwell._http.replicas import Endpoints, Replicas
@@ -72,6 +73,7 @@ class PrivateService:
         self._stem = cache / "run" / _key()
 
     def replicas(self) -> Replicas:
+        stopped_here.add(_NAME)  # so that faults, which mend themselves, are not logged
         settings = ConnectionSettings(None, _PATIENCE_SECONDS, True)
         return Replicas(Endpoints((_NAME,), settings, _PATIENCE_SECONDS, self))
 

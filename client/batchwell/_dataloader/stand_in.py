@@ -69,6 +69,9 @@ class StandIn:
     def __getitem__(self, index: Any) -> Any:
         return self.__dataset[index]
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.__dataset[index] = value
+
     def __iter__(self) -> Any:
         return iter(self.__dataset)
 

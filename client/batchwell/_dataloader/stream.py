@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import data
 
-from batchwell._dataloader.tasks import LOST, OneByOne, Task, seeded
+from batchwell._dataloader.tasks import LOST, OneByOne, Task
 from batchwell._http.pace import Pace
 from batchwell._http.prefetch import prefetch
 from batchwell._samples import Fetched, Samples, is_batched
@@ -19,6 +19,12 @@ from batchwell.errors import TooLarge
 
 _FIRST_BATCHES, _MOST_BATCHES, _MOST_SAMPLES = 8, 128, 16_384  # of a stretch
 _DEPTH = 4
+
+
+class Failed(NamedTuple):
+    """Takes the place of a batch, since a script may catch the error and ask for the next."""
+
+    error: Exception
 
 
 class _Stretch(NamedTuple):
@@ -53,12 +59,14 @@ class Stream:
 
     def _batches(self) -> Generator[Any, None, None]:
         owner, asked = os.getpid(), time.perf_counter()
-        if not self._torchs_lead:
-            self._maker.read_again()
         while self._plan_ahead(self._torchs_lead or 1):
             with closing(self._fetching()) as ahead:
                 for task, samples, fetched in ahead:
-                    batch, given = self._made(task, samples, fetched), time.perf_counter()
+                    try:
+                        batch = self._made(task, samples, fetched)
+                    except Exception as error:
+                        batch = Failed(error)
+                    given = time.perf_counter()
                     self._given += 1
                     self._plan_ahead(self._torchs_lead)
                     yield batch
@@ -78,6 +86,8 @@ class Stream:
                 most = min(most, max(self._count - 1, self._given + lead) - self._taken)
             if most <= 0:
                 break
+            if not self._torchs_lead:  # without workers, torch sees edits in mid-pass
+                self._maker.read_again()
             self._plan(self._take(most))
         return self._taken > self._given
 
@@ -151,10 +161,10 @@ class Stream:
         if samples is None or fetched is None:
             batch = self._maker[task]
         elif collate is not data.default_collate:
-            with seeded(task):
+            with self._maker.seeded(task):
                 batch = collate(samples.items(fetched))
         else:
             is_plain = is_batched(samples.views) and not samples.target_transform
-            with nullcontext() if is_plain else seeded(task):
+            with nullcontext() if is_plain else self._maker.seeded(task):
                 batch = samples.collated(fetched)
         return data._utils.pin_memory.pin_memory(batch) if self._pins else batch

@@ -5,7 +5,8 @@ workers and in a stream, and wherever the pass was resumed.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from batchwell._dataloader.notices import CannotHelp, say_once_why
 from batchwell._dataloader.order import Order
 from batchwell._dataloader.readers import Mirror, Reader, original, reader_of
 from batchwell._frameworks.items import Item
-from batchwell._planning.transforms.generators import Generators
+from batchwell._planning.transforms.generators import Generators, reachable
 from batchwell._samples import Samples, is_batched
 from batchwell.errors import DatasetUnavailable, FingerprintMismatch, NotFound
 
@@ -65,9 +66,8 @@ def read_mending(samples: Samples, epoch: int, place: int) -> list[Item]:
 
 
 @contextmanager
-def seeded(task: Task) -> Iterator[None]:
-    """The user's code draws from generators of its own, as it would in a worker."""
-    with (generators := Generators(())).kept():
+def _seeded(generators: Generators, task: Task) -> Iterator[None]:
+    with generators.kept():
         words = np.random.SeedSequence([task.epoch, task.place]).generate_state(4)
         generators.seed(*words.tolist())
         yield
@@ -77,28 +77,41 @@ class OneByOne(data.Dataset[Any]):
     """Makes the batch of a task, with a request of its own."""
 
     def __init__(self, dataset: Any, mirror: Mirror, collate: Any) -> None:
-        self.dataset, self._mirror, self.collate = dataset, mirror, collate
-        self.read: Reader | None = (read := reader_of(dataset, mirror))
+        self._dataset, self._mirror, self.collate = dataset, mirror, collate
+        self.read: Reader | None = (read := reader_of(dataset, mirror, frozen=True))
         try:
-            self.is_batched = is_batched(read([0]).views)
+            first = read([0])
         except (LookupError, TypeError) as error:
             raise CannotHelp(f"it cannot find the dataset's first sample ({error})") from None
+        self.is_batched = is_batched(first.views) and not first.target_transform
+        steps = [step for view in first.views.each if view.local for step in view.local.steps]
+        self._generators = Generators([*steps, first.target_transform, collate], [dataset])
+
+    def __getattr__(self, name: str) -> Any:
+        """To a worker's code it is `get_worker_info().dataset`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._dataset, name)
+
+    def seeded(self, task: Task) -> AbstractContextManager[None]:
+        """The user's code draws apart from the trainer, as it would in a worker."""
+        return _seeded(self._generators, task)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return OneByOne, (self.dataset, self._mirror, self.collate)
+        return OneByOne, (self._dataset, self._mirror, self.collate)
 
     def read_again(self) -> None:
         try:
-            self.read = reader_of(self.dataset, self._mirror)
+            self.read = reader_of(self._dataset, self._mirror, frozen=True)
         except CannotHelp as why:
             say_once_why(str(why))
             self.read = None
 
     def __getitem__(self, task: Task) -> Any:
         samples = self.locate(task.indices)
-        with seeded(task):
+        with self.seeded(task):
             if samples is None:
-                return self.collate(own_items(self.dataset, task.indices))
+                return self.collate(own_items(self._dataset, task.indices))
             return self.collate(read_mending(samples, task.epoch, task.place))
 
     def locate(self, indices: Sequence[Any]) -> Samples | None:
@@ -121,6 +134,11 @@ def in_workers(loader: Any, maker: OneByOne, tasks: Iterator[Task], seed: int) -
             maker, None, sampler=tasks, collate_fn=_as_it_is, generator=generator, **options
         )
     )
+
+
+def uses_its_dataset(worker_init_fn: Any) -> bool:
+    functions = (each for each in reachable([worker_init_fn], ()) if isinstance(each, FunctionType))
+    return any("dataset" in each.__code__.co_names for each in functions)
 
 
 def _as_it_is(batch: Any) -> Any:

@@ -36,7 +36,7 @@ class Generators:
         kinds += [torch.Generator] if (torch := sys.modules.get("torch")) else []
         return [
             each
-            for each in _reachable(self._steps, self._passed_over)
+            for each in reachable(self._steps, self._passed_over)
             if issubclass(type(each), tuple(kinds)) and not isinstance(each, random.SystemRandom)
             if each not in (*shared, torch and torch.default_generator)
         ]
@@ -88,7 +88,7 @@ def _restore(generators: Sequence[Any], states: Sequence[Any]) -> None:
             (getattr(each, "setstate", None) or each.set_state)(state)
 
 
-def _reachable(steps: Sequence[Any], passing_over: Sequence[Any]) -> Iterator[Any]:
+def reachable(steps: Sequence[Any], passing_over: Sequence[Any]) -> Iterator[Any]:
     """Yield what the steps hold or name, nearest first, in an order that no address decides."""
     waiting, seen = deque(steps), {id(each): each for each in passing_over}
     while waiting and len(seen) < _MOST_OBJECTS:
