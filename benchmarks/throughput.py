@@ -130,6 +130,18 @@ def race_dino(photos: Path, peers: str | None) -> str:
         return report("DINO's ten views, JPEG files", race(service, work, entries, seconds=6))
 
 
+def race_masks(coco: Path) -> str:
+    names = {
+        "batchwell": "remote",
+        "DataLoader with v2": "dataloader",
+        "Albumentations": "albumentations",
+    }
+    entries = {name: (f"masks_{module}", [sys.executable]) for name, module in names.items()}
+    with photos_service(coco, "coco", None) as service:
+        work = Work("", 32, service.url, str(service.home), "coco", photos=str(coco))
+        return report("Photographs with masks", race(service, work, entries))
+
+
 def race_latents(peers: str | None) -> str:
     here = [sys.executable]
     entries = {"batchwell": ("latents_remote", here), "DataLoader": ("latents_dataloader", here)}
@@ -146,34 +158,32 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar10", type=Path, help="its files; else noise of its size")
     parser.add_argument("--photos", type=Path, help="an ImageFolder of JPEGs; else no photo races")
+    parser.add_argument("--coco", type=Path, help="photographs beside masks/; else no such race")
     parser.add_argument(
         "--peers",
         help="a Python that has the other loaders, as `make bench` installs them",
     )
     parser.add_argument(
         "--only",
-        help="print just transforms, races, photos, deit, dino, latents, or a scenario",
+        help="print just transforms, races, photos, deit, dino, masks, latents, or a scenario",
     )
     args = parser.parse_args()
     if args.photos and not args.photos.is_dir():
         parser.error(f"--photos: {args.photos} is not a folder")
-    if args.only == "photos":
-        if not args.photos:
-            parser.error("--only photos needs --photos")
-        race_photos(args.photos, args.peers)
-        return
-    if args.only == "deit":
-        if not args.photos:
-            parser.error("--only deit needs --photos")
-        race_deit(args.photos, args.peers)
-        return
-    if args.only == "dino":
-        if not args.photos:
-            parser.error("--only dino needs --photos")
-        race_dino(args.photos, args.peers)
-        return
-    if args.only == "latents":
-        race_latents(args.peers)
+    apart = {  # each has the files that it needs, and a service of its own
+        "photos": (args.photos, lambda: "\n".join(race_photos(args.photos, args.peers))),
+        "deit": (args.photos, lambda: race_deit(args.photos, args.peers)),
+        "dino": (args.photos, lambda: race_dino(args.photos, args.peers)),
+        "masks": (args.coco, lambda: race_masks(args.coco)),
+        "latents": (True, lambda: race_latents(args.peers)),
+    }
+    if args.only in apart:
+        files, run = apart[args.only]
+        if not files:
+            parser.error(
+                f"--only {args.only} needs --{'coco' if args.only == 'masks' else 'photos'}"
+            )
+        run()
         return
     data = "the real CIFAR-10" if args.cifar10 else "noise of CIFAR-10's size"
     sections, rates = [f"Measured on {machine()}, with {data}.\n"], {}
@@ -190,12 +200,8 @@ def main() -> None:
         rows = [row for scenario in chosen for row in scenario(service, with_photos)]
         sections.append(table(["Case", "Result"], rows))
         print(sections[-1])
-    if args.photos and not args.only:
-        sections += race_photos(args.photos, args.peers)
-        sections.append(race_deit(args.photos, args.peers))
-        sections.append(race_dino(args.photos, args.peers))
     if not args.only:
-        sections.append(race_latents(args.peers))
+        sections += [run() for files, run in apart.values() if files]
     if args.peers and not args.only:
         (ROOT / "docs/throughput.svg").write_text(bar_chart(rates, "batchwell"))
         page, results = ROOT / "docs/performance.md", "\n".join(sections)

@@ -73,8 +73,10 @@ class Samples:
     def items(self, fetched: Fetched) -> list[Item]:
         for view, batch in zip(self.views.each, fetched, strict=True):
             if local := view.local:
-                for name in map(tensor_name, view.fetcher.plan.of_kind("image")):
-                    setattr(batch, name, map(local, batch[name]))
+                names = list(map(tensor_name, view.fetcher.plan.paired))
+                made = map(local, *(batch[name] for name in names))
+                for name, column in zip(names, zip(*made, strict=True), strict=True):
+                    setattr(batch, name, column)
         batch, by_view = self.views.join(fetched), self.views.names_by_view
         classes = self.views.each[0].fetcher.plan.of_kind("class")
 

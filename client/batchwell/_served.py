@@ -1,11 +1,15 @@
 """What a loader and a dataset both know about their data."""
 
+import io
 import math
 import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from batchwell._core.arrays import NDArray
 from batchwell._core.numbered.provenance import checked_key
 from batchwell._core.protocol.plan import Plan
 from batchwell._core.recipe import Recipe
@@ -15,6 +19,7 @@ from batchwell._frameworks.attributes import derived
 from batchwell._generated import likelihood, real_images
 from batchwell._generated.arrays import as_array
 from batchwell._generated.export import export, pieces_of
+from batchwell._generated.masks import coloured
 from batchwell._generated.postprocess import Converters, postprocess
 from batchwell._generated.scoring.reference import Reference
 from batchwell._planning.planner import Planner
@@ -93,12 +98,41 @@ class Served:
         self._require_invertible()
         return self._views.processor
 
-    def grid(self, samples: Any, nrow: int = 8, padding: int = 2, zoom: int = 1) -> Picture:
-        """Undo the recipe on a batch of samples, and lay them out with `nrow` in each row."""
-        self._require_invertible()
+    def grid(
+        self,
+        samples: Any = None,
+        nrow: int = 8,
+        padding: int = 2,
+        zoom: int = 1,
+        *,
+        masks: Any = None,
+    ) -> Picture:
+        """Undo the recipe on a batch of samples, and lay them out with `nrow` in each row.
+
+        `masks` are coloured, and laid over the samples if there are any.
+        """
         layout = {"nrow": nrow, "padding": padding, "zoom": zoom}
-        axes = self._planner.axes
-        return Picture(*postprocess(self._replicas, self._plan, as_array(samples), axes, **layout))
+        array = None if samples is None else as_array(samples)
+        looks_like_ids = array is not None and array.ndim == 3 and array.dtype.kind != "f"
+        if masks is None and looks_like_ids and self._plan.of_kind("mask"):
+            array, masks = None, array
+        if masks is None:
+            self._require_invertible()
+            axes = self._planner.axes
+            return Picture(
+                *postprocess(self._replicas, self._plan, as_array(array), axes, **layout)
+            )
+        under = None if array is None else self._levels_of(array)
+        plan = self._plan.model_copy(update={"recipe": Recipe(dtype="uint8")})
+        return Picture(*postprocess(self._replicas, plan, coloured(masks, under), "NHWC", **layout))
+
+    def _levels_of(self, samples: NDArray) -> NDArray:
+        """Return them as NHWC levels. After local steps, only levels can be shown."""
+        if samples.dtype != np.uint8:
+            self._require_invertible()
+        made = postprocess(self._replicas, self._plan, samples, self._planner.axes, format="npz")
+        levels: NDArray = np.load(io.BytesIO(made.content))["arr_0"]
+        return levels
 
     def export(self, samples: Any, path: str | os.PathLike[str]) -> int:
         """Undo the recipe on a tensor or an iterable of batches, and return how many were written.

@@ -311,7 +311,7 @@ def test_masks_of_mixed_sizes_come_with_their_images(client, home, name):
             *(e.tolist() for e in expected),
             torch.int64,
         ]
-    with pytest.raises(InvalidInput, match="masks have several"):
+    with pytest.raises(InvalidInput, match="masks would have several"):
         client.loader(name, columns=["segmentation"], limit=2)
 
 
@@ -331,11 +331,7 @@ def test_masks_of_mixed_sizes_come_with_their_images(client, home, name):
         ({"columns": ["std"], "one_hot": True}, "none of std can use"),
         ({"columns": ["std"], "transform": T.ToTensor()}, "for images"),
         ({"columns": ["std"], "views": 2}, "act on images"),
-        ({"columns": ["segmentation"], "flip": True}, "can use"),
-        ({"columns": ["image", "segmentation"], "flip": True}, "moves the image's pixels"),
-        ({"columns": ["image", "segmentation"], "size": 8}, "moves the image's pixels"),
-        ({"columns": ["image", "segmentation"], "ops": "RandomApply([Pad(0)])"}, "moves"),
-        ({"columns": ["image", "segmentation"], "ops": "RandAugment()"}, "moves"),
+        ({"columns": ["segmentation"], "ops": "ColorJitter(1)"}, "can use"),
         ({"columns": ["image", "target"], "wire": "pixels"}, "wire=values"),
         ({"hashes": {"label": "0" * 16}}, "fingerprint too"),
     ],
@@ -346,8 +342,8 @@ def test_what_cannot_be_served_is_refused_with_its_way_out(client, kinds, option
 
 
 def test_local_steps_cannot_part_an_image_from_its_mask(client, kinds):
-    with pytest.raises(InvalidInput, match="might no longer match"):
-        client.dataset(kinds, columns=["image", "segmentation"], transform=lambda image: image)
+    with pytest.raises(TypeError, match="2 were given"):
+        client.dataset(kinds, columns=["image", "segmentation"], transform=lambda image: image)[0]
     (_, mask), *_ = client.loader(kinds, columns=["image", "segmentation"], ops="ColorJitter(1)")
     assert mask.shape == (COUNT, 5, 4)
 

@@ -234,8 +234,8 @@ def test_other_columns(tmp_path):
             list(pair),
             [torch.from_numpy(columns[name].rows).div(255).double() for name in ("image", "depth")],
         )
-        with pytest.raises(InvalidInput, match="depth might no longer match image"):
-            client.loader("mine", columns=["image", "depth", "label"], **options)
+        with pytest.raises(StepFailed, match="on sample 0"):  # np.array takes no second image
+            list(client.loader("mine", columns=["image", "depth", "label"], **options))
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from torchvision.transforms import RandomResizedCrop, functional
+from torchvision.transforms import Compose, RandomResizedCrop, functional
 
 from batchwell_service.engine.ops.registry import OPERATIONS
 from tests.support.data import dataset_of, make_batch, make_job
@@ -33,6 +33,8 @@ CASES = {
         *(f'(29, 9), "{each}"' for each in ("nearest", "box", "bicubic", "lanczos")),
         "18, max_size=20",
     ],
+    "RandomResize": ["9, 30", '12, 14, "bicubic"'],
+    "ScaleJitter": ["(30, 20), (0.4, 1.7)", '(16, 16), (1, 2), "nearest"'],
     "CenterCrop": ["(12, 16)", "(20, 30)"],
     "Pad": [
         "(1, 2, 3, 4), 77",
@@ -97,7 +99,8 @@ every_operation = pytest.mark.parametrize("name", sorted(OPERATIONS))
 
 
 def lists_of(name):
-    return [f"{name}({arguments})" for arguments in CASES[name]]
+    to_one_shape = ", CenterCrop(24)" if OPERATIONS[name].after_example else ""
+    return [f"{name}({arguments}){to_one_shape}" for arguments in CASES[name]]
 
 
 def features(calls, image):
@@ -125,9 +128,10 @@ DRAWN_ARGUMENTS = {
 def assert_follows_torchvision(engine, ops, count=1500):
     image = textured(1, SHAPES[0])
     draws = draws_of(engine, dataset_of(image.repeat(count, 0)), ops=ops, batch_size=count)
-    (step,), picture = as_transform(ops), as_pil(image[0])
-    is_torchvisions = type(step).__module__.startswith("torchvision")
-    erases = OPERATIONS[type(step).__name__].erases
+    steps, picture = as_transform(ops), as_pil(image[0])
+    step, kind = Compose(steps), type(steps[0])
+    is_torchvisions = kind.__module__.startswith("torchvision") and ".v2." not in kind.__module__
+    erases = OPERATIONS[kind.__name__].erases
     ours, theirs, calls = [], [], []
     torch.manual_seed(0), random.seed(0)
     with noting_calls(calls):
@@ -213,12 +217,13 @@ def test_its_golden_hash_holds(engine, name):
 )  # timm's takes ops
 def test_it_has_torchvisions_arguments_and_defaults(http, name):
     described = http.get("/ops").json()[name]
-    (example,) = as_transform(described["example"])
+    example, *_ = as_transform(described["example"])
+    arguments = [each for each in described["arguments"] if not each["name"].startswith("mask_")]
     theirs = inspect.signature(type(example)).parameters.values()
     theirs = [each for each in theirs if each.kind == each.POSITIONAL_OR_KEYWORD]
     theirs = [each for each in theirs if not each.name.startswith("random_")]  # ResizeKeepRatio's
-    assert [each["name"] for each in described["arguments"]] == [each.name for each in theirs]
-    for ours, parameter in zip(described["arguments"], theirs, strict=True):
+    assert [each["name"] for each in arguments] == [each.name for each in theirs]
+    for ours, parameter in zip(arguments, theirs, strict=True):
         default = getattr(parameter.default, "value", parameter.default)
         assert ours["required"] == (default is parameter.empty)
         assert ours.get("default", parameter.empty) == (

@@ -210,4 +210,4 @@ def test_a_step_that_does_nothing_makes_no_call(engine):
         "ColorJitter(0, 0, 0.5, 0.5), Grayscale(), RandomGrayscale(1), RandomPosterize(8, 1), "
         "RandomAdjustSharpness(1, 1), RandomResizedCrop(9, (1, 1), (1, 1)), RandomErasing(0)"
     )
-    assert assert_replays(engine, textured(1, (1, 9, 9)), ops) == [{"index": 0, "calls": []}]
+    assert [each["calls"] for each in assert_replays(engine, textured(1, (1, 9, 9)), ops)] == [[]]

@@ -24,7 +24,6 @@ WAYS_OUT = {
     "tiff_infrared_band": "--drop-bands",
     "shard_mask_first": "--image-column rgb.jpg",
     "mvtec": "--exclude ground_truth",
-    "controlnet_pairs": "--exclude source --class-depth 0",
     "heic_among_jpegs": "--exclude '*.HEIC'",
     "classes_spelled_twice": "--rename-class Cats=cat --rename-class Dogs=dog",
     "voc_class_lists": "--class-depth 0",

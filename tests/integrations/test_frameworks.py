@@ -8,6 +8,7 @@ import runpy
 import signal
 import sys
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -130,6 +131,26 @@ def test_the_resnet_trains_on_photographs_and_resumes_under_torchrun(tmp_path):
             )
             assert re.findall(r"epoch (\d): .* right of (\d+)", printed) == [(str(epoch), "3")]
             assert torch.load(tmp_path / "saved.pt")["loader"]["epoch"] == epoch
+
+
+def test_the_segmenter_learns_and_draws_its_predictions(folder, tmp_path):
+    for number in range(12):
+        ids = (
+            np.random.default_rng(number)
+            .integers(0, 3, (3, 4), np.uint8)
+            .repeat(12, 0)
+            .repeat(12, 1)
+        )
+        for kind, pixels in ("images", 255 * np.eye(3, dtype=np.uint8)[ids]), ("masks", ids):
+            (folder / kind).mkdir(exist_ok=True)
+            Image.fromarray(pixels).save(folder / f"{kind}/{number}.png")
+    flags = "--size=24", "--steps=40", "--batch-size=8", "--device=cpu"
+    script = ROOT / "examples/segmentation.py"
+    printed = run_warm(script, folder, *flags, cwd=tmp_path, BATCHWELL_HOME=str(tmp_path / "home"))
+    before, after = map(float, re.findall(r"mean IoU .*: (.*)", printed))
+    assert before < 0.1 < 0.7 < after
+    with Image.open(tmp_path / "predictions.png") as picture:
+        assert picture.size == (4 * 26 + 2, 2 * 26 + 2)
 
 
 def test_padded_batches_gather_over_three_ranks_and_count_each_sample_once(service):

@@ -36,10 +36,11 @@ def values_of(stored, name, split="train"):
         return texts if kind.variants > 1 else [each for (each,) in texts]
     if kind.kind != "mask":
         return list(column.values)
-    masks = [np.empty(shape, np.int64) for shape in column.shapes(samples)]
-    for sample, mask in enumerate(masks):
-        column.decode(sample, mask.reshape(-1))
-    return masks
+    runs, starts, stops = column.runs(samples)
+    return [
+        np.repeat(runs[a:b] >> 16, (runs[a:b] & 65535) + 1).astype(np.int64).reshape(shape)
+        for a, b, shape in zip(starts, stops, column.shapes(samples), strict=True)
+    ]
 
 
 def run_import(home, path, flags="", name="mine"):

@@ -111,5 +111,10 @@ class CpuFinisher:
         return finished if self._device is None else finished.to(self._device)
 
     def _convert(self, array: NDArray, dtype: str) -> Any:
-        array = array.astype(DTYPES[dtype][1], copy=False)
+        if array.dtype != (wide := DTYPES[dtype][1]):  # a mask
+            narrow, array = (
+                array,
+                buffers.take(array.size * wide.itemsize).view(wide).reshape(array.shape),
+            )
+            np.copyto(array, narrow)
         return array if self._framework == "numpy" else as_tensor(array, dtype)

@@ -54,8 +54,10 @@ class Destination:
         return Destination(self._plan, self._wire, self.framework, axes=self._axes)
 
     def without_images(self) -> "Destination":
-        """Return that of the other columns."""
-        columns = {name: each for name, each in self._plan.columns.items() if each.kind != "image"}
+        """Return that of the columns that are neither images nor masks."""
+        columns = {
+            name: x for name, x in self._plan.columns.items() if name not in self._plan.paired
+        }
         plan = self._plan.model_copy(update={"columns": columns})
         return Destination(plan, "values", self.framework, self._device)
 

@@ -71,7 +71,7 @@ class ViewsFetcher:
 
 
 class _Together(BatchFetcher):
-    """Asks for frames that hold the first view's columns, and the images of the views after it."""
+    """Asks for frames with the first view's columns, and the later views' images and masks."""
 
     def __init__(self, each: Sequence[BatchFetcher], spelled: str) -> None:
         super().__init__(each[0].plan, each[0].wire)
@@ -106,5 +106,5 @@ class _Together(BatchFetcher):
     @staticmethod
     def _own_specs(view: BatchFetcher, count: int) -> TensorSpecs:
         columns = view.plan.columns
-        own = (name for name in columns if columns[name].kind == "image" or name == RANDOM_WORDS)
+        own = (name for name in columns if name in view.plan.paired or name == RANDOM_WORDS)
         return sum((view._specs(name, columns[name], count, None) for name in own), ())

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from batchwell._planning.transforms.description import name_of
+from batchwell._planning.transforms.local import changes_only_values
 from batchwell._planning.views import View
 from batchwell.errors import InvalidInput
-
-_VALUE_STEPS = "ToTensor", "PILToTensor", "ToImage", "ToDtype", "ConvertImageDtype", "Normalize"
 
 
 def checked_columns(given: Any) -> tuple[str, ...]:
@@ -21,28 +20,12 @@ def checked_columns(given: Any) -> tuple[str, ...]:
 
 
 def refuse_unpaired_steps(view: View) -> None:
-    """Steps that run here see one image, and may move its pixels away from its partners'."""
-    plan = view.fetcher.plan
-    made_from_views = [name for name, kind in plan.columns.items() if kind.from_views]
-    paired = [*plan.of_kind("image", "mask"), *made_from_views]
+    """Steps that run here may move an image away from what was computed of its views."""
+    made_from_views = [name for name, kind in view.fetcher.plan.columns.items() if kind.from_views]
     steps = view.local.steps if view.local else ()
-    if len(paired) > 1 and not all(map(_changes_only_values, steps)):
+    if made_from_views and not all(map(changes_only_values, steps)):
         raise InvalidInput(
-            f"transform: from {name_of(steps[0])} on it would run "
-            f"here, on one image at a time, and {paired[1]} might no longer match {paired[0]}: "
-            "leave those steps out, and apply them to the items or the batches"
+            f"transform: from {name_of(steps[0])} on it would run here, and {made_from_views[0]} "
+            "might no longer match the image: leave those steps out, and apply them to the items "
+            "or the batches"
         )
-
-
-def refuse_ragged_masks(view: View) -> None:
-    """Local steps may bring a batch's images to one shape, but nothing would its masks."""
-    if view.fetcher.wire == "ragged" and (masks := view.fetcher.plan.of_kind("mask")):
-        raise InvalidInput(
-            f"a batch has one shape, and {masks[0]}'s masks have several: select some of one "
-            "shape, or use client.dataset"
-        )
-
-
-def _changes_only_values(step: Any) -> bool:
-    kind = type(step)
-    return kind.__module__.startswith("torchvision.") and kind.__name__ in _VALUE_STEPS

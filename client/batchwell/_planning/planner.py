@@ -23,7 +23,7 @@ from batchwell._delivery.destination import Destination
 from batchwell._http.fetcher import BatchFetcher, dataset_path
 from batchwell._http.replicas import Replicas
 from batchwell._http.response import Response
-from batchwell._planning.columns import checked_columns, refuse_ragged_masks, refuse_unpaired_steps
+from batchwell._planning.columns import checked_columns, refuse_unpaired_steps
 from batchwell._planning.randomness import refuse_equal_views, refuse_unwanted_randomness
 from batchwell._planning.transforms.division import Division
 from batchwell._planning.transforms.edits import TransformWatch
@@ -135,7 +135,9 @@ class Planner:
                     return fetcher(plan, "pixels")
             raise
         if not plan.of_kind("image"):
-            if options.get("transform") is not None or has_views(self.options):
+            if options.get("transform") is not None or (
+                has_views(self.options) and not plan.paired
+            ):
                 raise InvalidInput(
                     f"a transform and views act on images, and columns={list(plan.columns)} has "
                     "none: leave them out"
@@ -163,8 +165,7 @@ class Planner:
 
     def _loader_view(self, options: Options) -> View:
         try:
-            refuse_ragged_masks(view := self._view(options, batched=True))
-            return view
+            return self._view(options, batched=True)
         except InvalidInput as error:
             if not isinstance(self.options.get("transform"), list | tuple):
                 raise
@@ -175,7 +176,12 @@ class Planner:
 
     def _dataset_view(self, options: Options) -> View:
         view = self._view(options, batched=False)
-        if view.local and view.local.image != "PIL" and view.destination.framework != "torch":
+        has_masks = view.local and view.local.steps and "mask" in view.local.kinds
+        if (
+            view.local
+            and (view.local.image != "PIL" or has_masks)
+            and view.destination.framework != "torch"
+        ):
             raise InvalidInput("steps of the transform run here on tensors: give framework='torch'")
         return view
 
@@ -189,7 +195,8 @@ class Planner:
                 served = steps[: len(steps) - len(local.steps if local else ())]
                 fetcher.plan = with_own_values(fetcher.plan, served)
         if local:  # its steps expect the channels first
-            local = replace(local, channels_last=self.axes == "NHWC")
+            kinds = tuple(fetcher.plan.columns[name].kind for name in fetcher.plan.paired)
+            local = replace(local, channels_last=self.axes == "NHWC", kinds=kinds)
         destination = self._destination(fetcher, "NCHW" if local else self.axes)
         return View(fetcher, destination, local, _watch(options, local))
 

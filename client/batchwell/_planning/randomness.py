@@ -58,12 +58,10 @@ def _has_random_local_steps(view: View, replicas: Replicas) -> bool:
         return False
     fetcher = view.fetcher.without_order()
     first = fetcher.plan.selection.model_copy(update={"positions": (0,), "offset": 0, "step": 0})
-    arrays, image = fetcher.fetch(replicas, first), fetcher.plan.of_kind("image")[0]
+    arrays, paired = fetcher.fetch(replicas, first), fetcher.plan.paired
     with Generators(view.local.steps).kept():
-        results = (
-            view.local(view.destination.cpu_finisher.finish(_copied(arrays))[image][0])
-            for _ in range(_TRIES)
-        )
+        batches = (view.destination.cpu_finisher.finish(_copied(arrays)) for _ in range(_TRIES))
+        results = (view.local(*(batch[name][0] for name in paired)) for batch in batches)
         expected = _content(next(results))
         return any(_content(each) != expected for each in results)
 

@@ -44,7 +44,7 @@ class _LocalFinisher:
     """A batch that has been read ahead is a task, and handing it over waits for that."""
 
     def __init__(self, view: View, number: int, seed: int, pool: Pool) -> None:
-        of_images = map(view.fetcher.tensors_of, view.fetcher.plan.of_kind("image"))
+        of_images = map(view.fetcher.tensors_of, view.fetcher.plan.paired)
         self._number, self._pool, self._columns = number, pool, tuple(view.fetcher.plan.columns)
         self._of_task = [*chain.from_iterable(of_images), RANDOM_WORDS]
         self._others = view.destination.without_images().finisher(seed)

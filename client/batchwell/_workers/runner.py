@@ -26,7 +26,7 @@ _one_at_a_time = threading.RLock()  # the generators are the whole process's
 
 
 class Task(NamedTuple):
-    """A frame's tensors of images, with its `indices` and its random words."""
+    """A frame's tensors of images and masks, with its `indices` and its random words."""
 
     view: int
     arrays: Arrays
@@ -36,7 +36,7 @@ class Runner:
     """Does the same in a worker and in the trainer's process."""
 
     def __init__(self, plan: Plan, local: LocalSteps, framework: str) -> None:
-        images = {name: plan.columns[name] for name in plan.of_kind("image")}
+        images = {name: plan.columns[name] for name in plan.paired}
         self._finisher = CpuFinisher(plan.model_copy(update={"columns": images}), "numpy")
         self._names = list(map(tensor_name, images))
         self._log_det = {"log_det": _UNKNOWN_LOG_DET} if IMAGE in images else {}
@@ -46,7 +46,7 @@ class Runner:
         """`note` is told each sample's index, before its turn."""
         indices, words = task.arrays["indices"].tolist(), task.arrays.pop(RANDOM_WORDS).tolist()
         served, results = self._finisher.finish(task.arrays), []
-        columns = (self._local.apart(served[name]) for name in self._names)
+        columns = map(self._local.apart, map(served.__getitem__, self._names), self._local.kinds)
         for index, of_sample, *images in zip(indices, words, *columns, strict=True):
             note(index)
             again = None if self._has_run else deepcopy(images)  # a step may work in place
@@ -60,7 +60,7 @@ class Runner:
     def _made(self, index: int, words: list[int], images: list[Any]) -> dict[str, Any]:
         self._generators.seed(*words)
         try:
-            return dict(zip(self._names, map(self._local, images), strict=True))
+            return dict(zip(self._names, self._local(*images), strict=True))
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise StepFailed(f"the transform failed on sample {index}: {cause}") from error

@@ -35,7 +35,7 @@ from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.engine.select.lists import Lists, read_lists
 from batchwell_service.engine.select.members import source_split
-from batchwell_service.engine.served_columns import first_image
+from batchwell_service.engine.served_columns import first_image, of_kind
 from batchwell_service.settings import Settings
 from batchwell_service.store.pins import Needs
 from batchwell_service.store.version import StoredVersion
@@ -116,7 +116,7 @@ class Service:
 
     async def narrow(self, job: Job, steps: range) -> None:
         """Have a job count only the scratch memory that these steps need, if sizes differ."""
-        if any(p.kind.kind == "image" and not p.kind.shape for p in job.producers):
+        if any(p.kind.kind in ("image", "mask") and not p.kind.shape for p in job.producers):
             for view in job.views:
                 await self.check(view.narrow, steps)
 
@@ -166,8 +166,9 @@ class Service:
         )
 
         def resolved(dataset: StoredVersion, view: Mapping[str, str]) -> Recipe:
-            image = first_image(dataset, source_split(dataset, selection), options.columns)
-            return recipe_for(dataset, view, bool(selection.resolved().augment), image)
+            image = first_image(dataset, split := source_split(dataset, selection), options.columns)
+            masks = bool(of_kind(split, options.columns, "mask"))
+            return recipe_for(dataset, view, bool(selection.resolved().augment), image, masks)
 
         def build(dataset: StoredVersion) -> Job:
             job = self.engine.job(dataset, resolved(dataset, first), selection, *asked)
@@ -209,5 +210,8 @@ def recipe_for(
     given: Mapping[str, str],
     augment: bool = False,
     image: str | None = IMAGE,
+    with_masks: bool = False,
 ) -> Recipe:
-    return resolve(Options.pick(given).recipe, Recipe.among(given), dataset, augment, image)
+    return resolve(
+        Options.pick(given).recipe, Recipe.among(given), dataset, augment, image, with_masks
+    )

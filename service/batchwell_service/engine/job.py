@@ -10,6 +10,7 @@ from batchwell_service.engine import served_columns
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.producers.array import ArrayProducer
 from batchwell_service.engine.producers.image import ImageProducer
+from batchwell_service.engine.producers.mask import MaskProducer
 from batchwell_service.engine.producers.producer import Context, Parts
 from batchwell_service.engine.producers.shared_images import SharedImages
 from batchwell_service.engine.scheduler import take_turns
@@ -63,7 +64,10 @@ class Job:
     @property
     def draw_bytes(self) -> int:
         """The most memory that one sample's draws take."""
-        return self.image.draw_bytes if self.image else ImageProducer.draw_bytes
+        masks = [
+            each.pipeline.draw_bytes for each in self.producers if isinstance(each, MaskProducer)
+        ]
+        return (self.image.draw_bytes if self.image else ImageProducer.draw_bytes) + sum(masks[:1])
 
     def check_unchanged(self) -> None:
         self.sampler.split.check_unchanged()

@@ -45,6 +45,7 @@ def resolve(
     dataset: StoredVersion,
     augment: bool = True,
     image: str | None = IMAGE,
+    with_masks: bool = False,
 ) -> Recipe:
     """Return the preset with these fields over it, a literal mean and std, and canonical ops.
 
@@ -62,7 +63,9 @@ def resolve(
         return recipe
     if recipe.ops:
         pipeline = pipeline_for(recipe.ops)
-        recipe = recipe.model_copy(update={"ops": pipeline.text})
+        recipe = recipe.model_copy(
+            update={"ops": pipeline.text if with_masks else pipeline.text_for_images}
+        )
         channels = pipeline.output_channels(channels)
     mean, std = recipe.mean, recipe.std
     if recipe.normalize == "classic" and dataset.name in _CLASSIC and image == IMAGE:

@@ -13,7 +13,11 @@ from batchwell._core.recipe import Recipe
 from batchwell._core.values.probes import BASES, EPOCH, SEED, probe_levels, probe_recipes
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.kernels.images import split_channels
+from batchwell_service.engine.kernels.masks import decode_runs, write_ids
+from batchwell_service.engine.ops.masks import geometry_of
+from batchwell_service.engine.ops.pipeline import NO_KEY, pipeline_for
 from batchwell_service.engine.ops.registry import OPERATIONS, example
+from batchwell_service.engine.ops.scratch import apply_calls
 from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.replay import describe_draws
 from batchwell_service.store.stored_array import read_only
@@ -61,4 +65,17 @@ def compile_operations(engine: Engine) -> None:
     for recipe in (erasing, erasing.override(dtype="float16")):  # noise has a kernel for each width
         engine.render(engine.job(dataset, recipe, Selection(), "values"), [0])
     engine.render(engine.job(dataset, Recipe(), Selection(weights="balanced"), "pixels"), [0])
+    _compile_for_masks()
     split_channels(read_only(images.reshape(-1)), images.reshape(-1).copy(), 0)
+
+
+def _compile_for_masks() -> None:
+    runs, one = read_only(np.full(4, 3, np.uint32)), np.zeros(1, np.int64)
+    shapes, out = np.array([[1, 4, 4]]), np.empty(4, np.uint8)
+    draws = pipeline_for("RandomRotation((5, 5)), Resize(2)").draw(NO_KEY, one, shapes)
+    apply_calls(
+        geometry_of(draws, shapes),
+        shapes,
+        lambda images, _: decode_runs(images, runs, one, one + 4, draws.rows_read),
+        lambda images, _: write_ids(images, out, one),
+    )

@@ -9,6 +9,8 @@ from batchwell._core.protocol.descriptions import SampleDraws
 from batchwell._core.protocol.plan import ErasedValue
 from batchwell._core.values.cpu.kernel import draw_flips_and_shifts
 from batchwell_service.engine.job import Job
+from batchwell_service.engine.ops.draws import Draws
+from batchwell_service.engine.producers.mask import MaskProducer
 from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.engine.select.sampler import Run
 
@@ -24,7 +26,22 @@ def describe_draws(job: Job, step: int) -> list[SampleDraws]:
         for row, function, arguments in _calls(job, run):
             take_turns()
             samples[run.rows.start + row].calls.append((function, arguments))
+        for mask in [each for each in job.producers if isinstance(each, MaskProducer)][:1]:
+            for sample in samples[run.rows]:
+                sample.mask_calls = []
+            for row, function, arguments in _named(mask.geometry(run)):
+                take_turns()
+                calls = samples[run.rows.start + row].mask_calls
+                assert calls is not None
+                calls.append((function, arguments))
     return samples
+
+
+def _named(draws: Draws) -> Iterator[NamedCall]:
+    for call in draws.calls:
+        for at, row in enumerate(call.rows.tolist()):
+            arguments = {name: _plain(name, value, at) for name, value in call.arguments.items()}
+            yield row, call.function.__name__, arguments
 
 
 def _calls(job: Job, run: Run) -> Iterator[NamedCall]:
@@ -32,12 +49,7 @@ def _calls(job: Job, run: Run) -> Iterator[NamedCall]:
         return
     finish, draws = job.image.finish, job.draw(run)
     if draws:
-        for call in draws.calls:
-            for at, row in enumerate(call.rows.tolist()):
-                arguments = {
-                    name: _plain(name, value, at) for name, value in call.arguments.items()
-                }
-                yield row, call.function.__name__, arguments
+        yield from _named(draws)
     elif finish.image_shape != job.image.kind.shape:
         resizing = {"size": list(finish.image_shape[1:]), "interpolation": "bilinear"}
         yield from ((row, "resize", resizing) for row in range(len(run.indices)))

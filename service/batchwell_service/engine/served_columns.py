@@ -31,7 +31,7 @@ def check_stored(dataset: StoredVersion, split: Split, columns: Sequence[str]) -
 
 def check_views(split: Split, columns: Sequence[str], wires: Sequence[str]) -> None:
     """Refuse several views, on these wires, that one frame cannot hold."""
-    if not (images := of_kind(split, columns, "image")):
+    if not (images := of_kind(split, columns, "image", "mask")):
         raise InvalidInput(f"views act on images, and {', '.join(columns)} are none: leave it out")
     if not set(wires) <= {"values", "pixels"}:
         raise InvalidInput("views need wire=values or wire=pixels: ask for any other with view=")
@@ -56,9 +56,10 @@ def of_kind(split: Split, columns: Sequence[str], *kinds: str) -> list[str]:
 
 
 def first_image(dataset: StoredVersion, split: Split, columns: Sequence[str]) -> str | None:
-    """Return the column that a recipe is resolved for."""
+    """Return the column that a recipe is resolved for: grey ones beside it are served as RGB."""
     check_stored(dataset, split, columns)
-    return IMAGE if IMAGE in columns else next(iter(of_kind(split, columns, "image")), None)
+    images = sorted(of_kind(split, columns, "image"), key=lambda name: name != IMAGE)
+    return max(images, key=lambda name: dataset.manifest.channels_of(name) or 0, default=None)
 
 
 def check_together(columns: Sequence[str], context: Context) -> None:
@@ -74,19 +75,16 @@ def check_together(columns: Sequence[str], context: Context) -> None:
             f"{name} was made from other values of {', '.join(entries[name].inputs or ())} than "
             "these: add it again with replace=True, or serve it without them"
         )
-    if not (images := of_kind(split, columns, "image")):
-        return _check_no_recipe(columns, context)
-    if context.wire == "pixels" and images != [IMAGE]:
+    images, paired = (of_kind(split, columns, "image", *more) for more in ((), ["mask"]))
+    if not images:
+        _check_no_values(columns, context, has_masks=bool(paired))
+    if not paired:
+        return
+    if context.wire == "pixels" and images not in ([IMAGE], []):
         raise InvalidInput(f"wire=pixels is for the column {IMAGE} alone: use wire=values")
-    if len(paired := of_kind(split, columns, "image", "mask")) > 1:
+    if len(paired) > 1:
         _check_pairs(paired, context)
-    masks, at_random = of_kind(split, columns, "mask"), _random_geometry(context)
-    if masks and (at_random or context.recipe.size or pipeline_for(context.recipe.ops).moves):
-        raise InvalidInput(
-            f"the recipe moves the image's pixels ({at_random or context.recipe.ops or 'size'}), "
-            f"and the masks of {masks[0]} are served as stored: leave those steps out"
-        )
-    sides = (kinds[images[0]].shape or ())[1:]
+    sides, at_random = (kinds[paired[0]].shape or ())[-2:], _random_geometry(context)
     for name, kind in kinds.items():
         if kind.from_views and kind.variants > 1 and at_random:
             raise InvalidInput(
@@ -114,8 +112,11 @@ def _random_geometry(context: Context) -> str | None:
     return next(shifts, None) if context.sampler.selection.augment else None
 
 
-def _check_no_recipe(columns: Sequence[str], context: Context) -> None:
+def _check_no_values(columns: Sequence[str], context: Context, has_masks: bool) -> None:
     usable = {"one_hot"} if LABEL in columns else set()
+    if has_masks:
+        usable |= {"size", "flip", "pad_crop", "translate"}
+        usable |= {"ops"} if pipeline_for(context.recipe.ops).moves else set()
     if unusable := sorted(context.recipe.changed().keys() - usable):
         raise InvalidInput(
             f"the recipe has {', '.join(unusable)}, which none of {', '.join(columns)} can use: "
@@ -126,13 +127,6 @@ def _check_no_recipe(columns: Sequence[str], context: Context) -> None:
 def _check_pairs(names: list[str], context: Context) -> None:
     """One draw is made for all of a sample's images and masks, so they must have one size."""
     sampler, split = context.sampler, context.sampler.split
-    channels = {n: getattr(split.entries[n].holds, "channels", None) for n in names}
-    if len(set(channels.values()) - {None}) > 1:
-        described = ", ".join(f"{name} has {count}" for name, count in channels.items() if count)
-        raise InvalidInput(
-            f"one recipe cannot serve images with different channels ({described}): give each a "
-            "loader of its own, with one seed"
-        )
 
     def mismatch() -> str:
         selected = sampler.selected()
@@ -148,6 +142,6 @@ def _check_pairs(names: list[str], context: Context) -> None:
     key = "pairs", *(split.column(name).key for name in names), sampler.members_key
     if fault := context.cache.get(key, 256, mismatch):
         raise InvalidInput(
-            f"{fault}: images and masks that are served together must have one size. Give each a "
-            "loader of its own, with one seed"
+            f"{fault}: images and masks that are served together must have one size. Store "
+            "them at one size, as `batchwell import --size N` does"
         )

@@ -23,12 +23,12 @@ class Share(NamedTuple):
 
 
 class View:
-    """The first view has every column, and a later one only its images and its random words."""
+    """The first view has every column, and a later one only its images, masks and random words."""
 
     def __init__(self, context: Context, columns: Sequence[str], place: int) -> None:
         served_columns.check_together(columns, context)
         if place:
-            images = served_columns.of_kind(context.sampler.split, columns, "image")
+            images = served_columns.of_kind(context.sampler.split, columns, "image", "mask")
             columns = [name for name in columns if name in images or name == RANDOM_WORDS]
         self._place, self._key = place, context.sampler.key
         self.producers = producers_for(columns, context)

@@ -9,9 +9,10 @@ from batchwell._core.arrays import NDArray
 from batchwell._core.pillow import MAX_IMAGE_PIXELS, BadImage
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.kernels.images import SLACK, Images
+from batchwell_service.engine.ops import masks
+from batchwell_service.engine.ops.draws import Function
 from batchwell_service.engine.ops.geometry.resize import resize
 from batchwell_service.engine.ops.pipeline import pipeline_for
-from batchwell_service.ingest.mask_shaping import moved, nearest
 
 _CELEBA_SIZE, _CELEBA_CROP, _CELEBA_SIDE = (178, 218), (40, 15, 148, 148), 64
 
@@ -49,9 +50,12 @@ class Shaping(NamedTuple):
 
     def apply_to_mask(self, ids: NDArray, name: str) -> NDArray:
         """Return what becomes of an (H,W) mask, after its image has passed."""
-        for operation in pipeline_for(self.ops).operations:
-            ids = moved(ids, operation)
-        return np.asarray(self._cropped_and_sized(ids[None], name, nearest)[0])
+        planes = np.stack((ids & 255, ids.astype(np.uint16) >> 8)).astype(np.uint8)
+        if self.ops:
+            pipeline_for(self.ops).largest_mask_fill()
+            planes = pipeline_for(self.ops).apply_to_one(planes, is_mask=True)
+        low, high = self._cropped_and_sized(planes, name, _resized_mask)
+        return np.asarray(high.astype(np.uint16) << 8 | low)
 
     def _cropped_and_sized(
         self, levels: NDArray, name: str, resized: Callable[[NDArray, int, int], NDArray]
@@ -78,7 +82,11 @@ class Shaping(NamedTuple):
         return np.stack([self.apply(each, name) for each in images])
 
 
-def _resized(levels: NDArray, height: int, width: int) -> NDArray:
+def _resized_mask(planes: NDArray, height: int, width: int) -> NDArray:
+    return _resized(planes, height, width, masks.resize)
+
+
+def _resized(levels: NDArray, height: int, width: int, resize: Function = resize) -> NDArray:
     """Run the kernel of `Resize`. For a small image, a pipeline's planning takes far longer."""
     before, after = np.array([levels.shape]), np.array([(len(levels), height, width)])
     nbytes, second = len(levels) * height * width, levels.size + 3 * SLACK

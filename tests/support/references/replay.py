@@ -15,7 +15,7 @@ from PIL import Image, ImageFilter
 from pydantic_core import to_json
 from timm.data.random_erasing import RandomErasing as TimmErasing
 from torchvision import transforms
-from torchvision.transforms import functional
+from torchvision.transforms import functional, v2
 
 import batchwell
 from batchwell_service.engine.replay import describe_draws
@@ -114,7 +114,8 @@ def as_transform(ops, module=transforms):
         **{each.value: f"AutoAugmentPolicy.{each.name}" for each in transforms.AutoAugmentPolicy},
     }.items():
         ops = ops.replace(f'"{word}"', member)
-    names = {**vars(module), **vars(batchwell.transforms), "TimmErasing": TimmErasing}
+    names = {"RandomResize": v2.RandomResize, "ScaleJitter": v2.ScaleJitter}
+    names |= {**vars(module), **vars(batchwell.transforms), "TimmErasing": TimmErasing}
     return eval(f"[{ops}]", names)
 
 

@@ -75,6 +75,9 @@ class SampleDraws(BaseModel):
 
     index: int
     calls: list[tuple[str, dict[str, Any]]]
+    mask_calls: list[tuple[str, dict[str, Any]]] | None = (
+        None  # v2's functions, if masks are served
+    )
 
 
 class JobInfo(BaseModel):

@@ -83,6 +83,11 @@ class Plan(BaseModel):
     def of_kind(self, *kinds: str) -> list[str]:
         return [name for name, each in self.columns.items() if each.kind in kinds]
 
+    @property
+    def paired(self) -> list[str]:
+        """The columns that get one draw, and that a transform is called with."""
+        return self.of_kind("image", "mask")
+
     def pins(self) -> dict[str, str]:
         """Return the parameters that keep later requests to the same data."""
         hashes = {"hashes": spell_hashes(self.hashes)} if self.hashes else {}

@@ -114,9 +114,7 @@ def arguments_of(step: Any, operations: Mapping[str, OperationInfo]) -> dict[str
         if table != step._get_policies(step.policy):
             raise UnknownStep("its table of policies has been changed")
     if family == "v2" and "fill" in arguments:
-        if list(step._fill) != ["others"]:
-            raise UnknownStep("its fill depends on the type of the image")
-        arguments["fill"] = step._fill["others"]
+        arguments |= _fills(step._fill)
     if (family, name) == ("v2", "RandomCrop") and step.padding:
         if step.pad_if_needed and step.padding_mode in ("reflect", "symmetric"):
             raise UnknownStep(
@@ -125,6 +123,25 @@ def arguments_of(step: Any, operations: Mapping[str, OperationInfo]) -> dict[str
         left, right, top, bottom = step.padding
         arguments["padding"] = left, top, right, bottom
     return arguments
+
+
+def _fills(by_type: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return `fill` and `mask_fill`. Which type the image has must make no difference."""
+    types = sys.modules["torchvision.tv_tensors"]
+    of_images = [by_type[each] for each in by_type if each not in ("others", types.Mask)]
+    images = sys.modules["PIL.Image"].Image, sys.modules["torch"].Tensor, types.Image
+    if "others" in by_type and not all(each in by_type for each in images):
+        of_images.append(by_type["others"])
+    elif not all(each in by_type for each in images):
+        of_images.append(None)  # which is what v2 then takes
+    if len({literal(each or 0) for each in of_images}) > 1:
+        raise UnknownStep("its fill depends on the type of the image")
+    if list(by_type) == ["others"]:
+        return {"fill": of_images[0]}
+    of_masks = plain(by_type.get(types.Mask, by_type.get("others")) or 0)
+    if of_masks not in range(2**16):
+        raise UnknownStep("the service fills masks with one id, from 0 to 65,535")
+    return {"fill": of_images[0], "mask_fill": int(of_masks)}
 
 
 def literal(value: Any) -> str:

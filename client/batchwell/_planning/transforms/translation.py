@@ -1,6 +1,7 @@
 """Walks a transform's steps, and gives the recipe that does as many of them as it can."""
 
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -78,7 +79,12 @@ class Translator:
         if name == "ToPureTensor":
             return so_far if so_far.image == "PIL" else replace(so_far, image="tensor")
         if name in ("ToDtype", "ConvertImageDtype"):
-            return _convert(so_far, step.dtype, getattr(step, "scale", True))
+            dtype = (
+                _dtype_of_image(so_far, step.dtype) if isinstance(step.dtype, dict) else step.dtype
+            )
+            return (
+                so_far if dtype is None else _convert(so_far, dtype, getattr(step, "scale", True))
+            )
         if name == "Normalize":
             return _normalize(so_far, plain(step.mean), plain(step.std))
         if name == "RGB" and so_far.channels == 3:
@@ -156,6 +162,16 @@ def _to_tensor(so_far: Translation, scaled: bool) -> Translation:
     if so_far.image != "PIL":
         raise UnknownStep("it is given a tensor")
     return replace(so_far, image="tensor", values={} if scaled else so_far.values)
+
+
+def _dtype_of_image(so_far: Translation, by_type: Mapping[Any, Any]) -> Any:
+    torch, types = sys.modules["torch"], sys.modules["torchvision.tv_tensors"]
+    if by_type.get(types.Mask, by_type.get("others")) not in (None, torch.int64):
+        raise UnknownStep("the service gives masks as int64")
+    of_image = types.Image if so_far.image == "tv_tensor" else torch.Tensor
+    if so_far.image == "PIL" or not {of_image, "others"} & by_type.keys():
+        raise UnknownStep("its dict has no dtype for the image that it is given")
+    return by_type.get(of_image, by_type.get("others"))
 
 
 def _convert(so_far: Translation, dtype: Any, scale: bool) -> Translation:

@@ -103,7 +103,7 @@ async def draws(name: str, request: Request) -> Response:
     nbytes = job.sampler.count(step) * job.draw_bytes
     check_response(nbytes, service.settings, "/draws", "ask for fewer samples")
     await admitted(request).lease.reserve(_OBJECT_OVERHEAD * nbytes, for_pictures=True)
-    text = await admitted(request).work.start(lambda: to_json(describe_draws(job, step)))
+    text = await admitted(request).work.start(lambda: _draws_as_json(job, step))
     return Response(text, media_type="application/json")
 
 
@@ -125,6 +125,13 @@ async def labels(name: str, request: Request) -> Response:
         return safetensors.numpy.save({"labels": labels, "indices": indices})
 
     return Response(await admitted(request).work.start(document), media_type=OCTETS)
+
+
+def _draws_as_json(job: Job, step: int) -> bytes:
+    has_masks = any(each.kind.kind == "mask" for each in job.producers)
+    return to_json(
+        describe_draws(job, step), exclude=None if has_masks else {"__all__": {"mask_calls"}}
+    )
 
 
 def _frame_ends(job: Job, steps: range, room: int) -> list[int]:

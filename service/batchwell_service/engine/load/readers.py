@@ -47,3 +47,20 @@ class PixelReader(Reader):
             # One read, from the first plane's top to the last one's bottom, beats one for each.
             image = images.slot(row, ((channels - 1) * height + bottom) * width)
             self._column.read(index, image[top * width :], skip=top * width)
+
+
+class GreyAsColour(Reader):
+    """Gives grey images three equal channels, as `convert("RGB")` does."""
+
+    def __init__(self, grey: Reader) -> None:
+        self._grey = grey
+
+    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
+        shapes = images.shapes // (3, 1, 1)
+        self._grey.load(images._replace(shapes=shapes, new_shapes=shapes), indices, rows_read)
+        for row, (_, height, width) in enumerate(shapes.tolist()):
+            planes = images.slot(row, 3 * height * width).reshape(3, -1)
+            planes[1:] = planes[0]
+
+    def loading_bytes(self, indices: NDArray) -> NDArray:
+        return self._grey.loading_bytes(indices)

@@ -95,6 +95,7 @@ Fill = Annotated[
     BeforeValidator(lambda value: listed(0 if value is None else value)),
     AfterValidator(_as_fill),
 ]
+MaskFill = Annotated[int, Field(ge=0, lt=2**16), Numeric] | None
 ResizeFilter = Annotated[
     Literal["nearest", "box", "bilinear", "bicubic", "lanczos"], BeforeValidator(_as_filter)
 ]

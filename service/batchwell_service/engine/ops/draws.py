@@ -1,6 +1,6 @@
 """What operations draw for a batch: a list of calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,13 +23,16 @@ class Call(NamedTuple):
     rows: NDArray  # ascending
     new_shapes: NDArray
     arguments: dict[str, Any]  # an array has an entry for each row; anything else is for all
+    for_masks: Mapping[str, Any] = {}  # its operation's `fill` and `interpolation` for those
 
     def part(self, which: Any) -> "Call":
         arguments = {
             name: value[which] if isinstance(value, np.ndarray) else value
             for name, value in self.arguments.items()
         }
-        return Call(self.function, self.rows[which], self.new_shapes[which], arguments)
+        return Call(
+            self.function, self.rows[which], self.new_shapes[which], arguments, self.for_masks
+        )
 
 
 @dataclass
@@ -47,19 +50,25 @@ class Draws:
     # (N,4) boxes of top, left, height and width, or (N,6) with a key for noise. Some are empty.
     erasures: list[NDArray] = field(default_factory=list)
 
+    @classmethod
+    def of_nothing(cls, key: EpochKey, counters: NDArray, shapes: NDArray) -> "Draws":
+        nothing_made, every_row = np.zeros(len(counters), np.int64), shapes[:, [1]] * (0, 1)
+        return cls(key, counters, np.array(shapes, order="C"), nothing_made, every_row)
+
 
 class Samples(NamedTuple):
     """The samples of a batch that an operation is drawn for."""
 
     draws: Draws
     rows: NDArray
+    for_masks: Mapping[str, Any] = {}
 
     @property
     def shapes(self) -> Shapes:
         return Shapes(self.draws.shapes.take(self.rows, 0))
 
     def where(self, chosen: NDArray) -> "Samples":
-        return Samples(self.draws, self.rows[chosen])
+        return Samples(self.draws, self.rows[chosen], self.for_masks)
 
     def will_read_only(self, top: NDArray, bottom: NDArray) -> None:
         """Say that the next call reads only these rows, so that a first one loads no others."""
@@ -77,7 +86,7 @@ class Samples(NamedTuple):
         """Record a call for these samples, or those `when` is true for, and their new shapes."""
         take_turns()
         draws = self.draws
-        call = Call(function, self.rows, (becomes or self.shapes).table, arguments)
+        call = Call(function, self.rows, (becomes or self.shapes).table, arguments, self.for_masks)
         if when is not None:
             call = call.part(when.nonzero()[0])
         if not len(call.rows):

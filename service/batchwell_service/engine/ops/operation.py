@@ -30,6 +30,7 @@ class Operation(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, validate_default=True, extra="forbid")
 
     example: ClassVar[str]  # arguments that show it well on a small image, and use its kernels
+    after_example: ClassVar[str] = ""  # what brings its results to one shape, if they differ
     random: ClassVar[bool] = True
     erases: ClassVar[bool] = False  # if so, it adds an erasure for each of its `erased_values`
 
@@ -53,6 +54,18 @@ class Operation(BaseModel):
     def erased_values(self) -> list[Erased]:
         """What it writes into each of the boxes that it draws for a sample."""
         return []
+
+    @property
+    def for_masks(self) -> dict[str, Any]:
+        """What its calls give a mask in place of an image's fill and filter."""
+        fill, filter = (getattr(self, f"mask_{name}", None) for name in ("fill", "interpolation"))
+        if fill is None:  # as in v2, one number fills masks too
+            levels = set(getattr(self, "fill", (0,)))
+            fill = levels.pop() if len(levels) == 1 else None
+        return {"fill": fill, "interpolation": filter or "nearest"}
+
+    def apply(self, samples: Samples) -> None:
+        self.draw(samples._replace(for_masks=self.for_masks))
 
     def draw(self, samples: Samples) -> None:
         """Record the calls that these samples get. Released draws never change."""

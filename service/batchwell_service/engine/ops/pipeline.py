@@ -8,9 +8,11 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.keys import EpochKey
-from batchwell._core.recipe import check_ops_length
+from batchwell._core.recipe import Recipe, check_ops_length
+from batchwell.errors import InvalidInput
 from batchwell_service.engine.kernels.images import copy_in, copy_out
 from batchwell_service.engine.ops.draws import Draws, Samples
+from batchwell_service.engine.ops.masks import geometry_of
 from batchwell_service.engine.ops.operation import TooManyShapes, trace_list
 from batchwell_service.engine.ops.parser import parse_ops
 from batchwell_service.engine.ops.scratch import apply_calls
@@ -40,6 +42,7 @@ class Pipeline:
     def __init__(self, text: str | None) -> None:
         self.operations = () if text is None else parse_ops(text)
         self.text = spell_ops(self.operations)
+        self.text_for_images = spell_ops(self.operations, with_masks=False)
         check_ops_length(self.text)  # it is what the client sends from now on
         self.random = any(each.varies for each in self.operations)
         moving = [each for each in self.operations if any(inner.moves for inner in each.walk())]
@@ -53,6 +56,17 @@ class Pipeline:
         for operation in self.operations:
             channels = operation.output_channels(channels)
         return channels
+
+    def largest_mask_fill(self) -> int:
+        """Raise if an operation does not say what to fill masks with."""
+        moving = (each for outer in self.operations for each in outer.walk() if each.moves)
+        fills = [(each.name, each.for_masks["fill"]) for each in moving]
+        for name in (name for name, fill in fills if fill is None):
+            raise InvalidInput(
+                f"ops: {name}'s fill is a colour, which no mask can take: give mask_fill=255 too, "
+                "or in a transform fill={tv_tensors.Mask: 255, 'others': COLOUR}"
+            )
+        return max((int(fill) for _, fill in fills), default=0)
 
     def trace(self, shapes: Shapes) -> Trace:
         """Raise if any draw could fail on one of these shapes, so that none does in mid-epoch."""
@@ -74,21 +88,24 @@ class Pipeline:
 
     def draw(self, key: EpochKey, counters: NDArray, shapes: NDArray) -> Draws:
         """Return what is to be done to the samples with these counters and (N,3) shapes."""
-        nothing_made, every_row = np.zeros(len(counters), np.int64), shapes[:, [1]] * (0, 1)
-        draws = Draws(key, counters, np.array(shapes, order="C"), nothing_made, every_row)
+        draws = Draws.of_nothing(key, counters, shapes)
         samples = Samples(draws, np.arange(len(counters)))
         for operation in self.operations:
             take_turns()
-            operation.draw(samples)
+            operation.apply(samples)
         return draws
 
-    def apply_to_one(self, levels: NDArray) -> NDArray:
-        """Return what a list that draws nothing makes of a CHW image."""
+    def apply_to_one(self, levels: NDArray, is_mask: bool = False) -> NDArray:
+        """Return what a list that draws nothing makes of a CHW image, or of a mask's planes."""
         shapes, zero = Shapes(levels.shape), np.zeros(1, np.int64)
-        out = np.empty(math.prod(shape := self.trace(shapes).outputs.table[0]), np.uint8)
+        as_image = shapes.resized(shapes.height, shapes.width, 3) if is_mask else shapes
+        self.trace(as_image)
+        draws = self.draw(NO_KEY, zero, as_image.table)
+        draws = geometry_of(draws, shapes.table) if is_mask else draws
+        out = np.empty(math.prod(shape := draws.shapes[0]), np.uint8)
         (stored := np.array(levels, order="C").reshape(-1)).flags.writeable = False
         apply_calls(
-            self.draw(NO_KEY, zero, shapes.table),
+            draws,
             shapes.table,
             lambda images, _: copy_in(images, stored, zero),
             lambda images, _: copy_out(images, out, zero),
@@ -102,3 +119,7 @@ def _kernel_bytes(shapes: Shapes) -> int:
 
 
 pipeline_for = lru_cache(maxsize=256)(Pipeline)
+
+
+def pipeline_of(recipe: Recipe) -> Pipeline:
+    return pipeline_for(f"Resize({recipe.size})" if recipe.size else recipe.ops)

@@ -24,7 +24,8 @@ OPERATIONS = {operation.__name__: operation for operation in _find()}
 
 
 def example(name: str) -> str:
-    return f"{name}({OPERATIONS[name].example})"
+    operation = OPERATIONS[name]
+    return ", ".join(filter(None, (f"{name}({operation.example})", operation.after_example)))
 
 
 def describe(name: str) -> OperationInfo:

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.buffers import BufferPool
-from batchwell_service.engine.kernels.images import SLACK, Images
+from batchwell_service.engine.kernels.images import SLACK, Images, copy_out
 from batchwell_service.engine.ops.draws import Call, Draws
 from batchwell_service.engine.ops.shapes import image_bytes
 from batchwell_service.engine.scheduler import in_parallel, take_turns
@@ -60,6 +60,26 @@ def apply_calls(
 
     part_bytes = _PART_BYTES // 2 if threads > 1 else _PART_BYTES
     in_parts(run, slot_bytes, shapes, loading_bytes, threads, part_bytes)
+
+
+def storing(
+    sizes: NDArray,
+    targets: Sequence[tuple[slice, NDArray]],
+    write: Callable[[Images, NDArray, NDArray], None] = copy_out,
+) -> Transfer:
+    """Return what lays results of these sizes end to end, each share of them in its own array."""
+    starts = np.cumsum(sizes) - sizes
+
+    def store(images: Images, part: slice) -> None:
+        for share, out in targets:
+            first, stop = max(part.start, share.start), min(part.stop, share.stop)
+            if first < stop:
+                held = images.only(np.arange(first, stop) - part.start, images.shapes)
+                write(
+                    held, out.reshape(-1).view(np.uint8), starts[first:stop] - starts[share.start]
+                )
+
+    return store
 
 
 def in_parts(

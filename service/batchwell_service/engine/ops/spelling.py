@@ -13,14 +13,17 @@ from pydantic import ValidationError
 from batchwell_service.engine.ops.operation import Operation
 
 
-def spell_ops(operations: Iterable[Operation]) -> str:
-    return ", ".join(f"{each.name}({', '.join(_arguments(each))})" for each in operations)
+def spell_ops(operations: Iterable[Operation], with_masks: bool = True) -> str:
+    spelled = (f"{each.name}({', '.join(_arguments(each, with_masks))})" for each in operations)
+    return ", ".join(spelled)
 
 
-def _arguments(operation: Operation) -> Iterator[str]:
+def _arguments(operation: Operation, with_masks: bool) -> Iterator[str]:
     for name, field in type(operation).model_fields.items():
         if name == "transforms":
-            yield f"[{spell_ops(getattr(operation, name))}]"
+            yield f"[{spell_ops(getattr(operation, name), with_masks)}]"
+        elif name.startswith("mask_") and not with_masks:
+            continue
         elif field.is_required():
             yield _literal(_shortest(operation, name))
         elif not _means_the_same(operation, name, field.default):

@@ -21,7 +21,9 @@ def _image_producer(name: str, context: Context) -> Producer:
         return FileProducer(name, context)
     if context.wire == "ragged":
         return RaggedImageProducer(name, context)
-    if isinstance(context.sampler.split.column(name), FixedColumn) and not context.recipe.ops:
+    column = context.sampler.split.column(name)
+    as_it_is = isinstance(column, FixedColumn) and column.values.shape[1] == context.channels
+    if as_it_is and not context.recipe.ops:
         return ArrayImageProducer(name, context)
     return OpsImageProducer(name, context)
 
@@ -38,6 +40,8 @@ _PRODUCERS: dict[str, Callable[[str, Context], Producer]] = {
 def producers_for(columns: Sequence[str], context: Context) -> list[Producer]:
     """`variant` follows the first of the columns that has variants."""
     entries = context.sampler.split.entries
+    kinds = (entries[name].holds for name in columns if name not in NOT_STORED)
+    context = context._replace(channels=max([1, *(getattr(kind, "channels", 1) for kind in kinds)]))
     stored = {
         name: _PRODUCERS[entries[name].holds.kind](name, context)
         for name in columns

@@ -23,6 +23,8 @@ class FileProducer(Producer):
         super().__init__(name, context)
         if not (isinstance(self.column, PackedColumn) and self.column.holds_files):
             raise InvalidInput(f"wire=files: {name} is stored as pixels; use wire=ragged")
+        if self.column.channels < context.channels:
+            raise InvalidInput(f"wire=files: {name} is grey, beside colour; use wire=ragged")
         others = context.recipe.changed().keys() - {"dtype", "one_hot"}
         if context.recipe.dtype != "uint8" or others or context.axes != "NCHW":
             raise InvalidInput(

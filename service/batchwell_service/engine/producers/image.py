@@ -10,17 +10,17 @@ from batchwell._core.protocol.specs import image_specs, tensor_name
 from batchwell._core.protocol.wire import TensorSpecs
 from batchwell._core.values.arguments import FinishArguments
 from batchwell._core.values.cpu.launch import erase
-from batchwell.errors import TooLarge
+from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.backends.backend import Unfinished
 from batchwell_service.engine.backends.erasing import checked_erased_values, stacked_boxes
 from batchwell_service.engine.backends.lookup_tables import checked_tables
 from batchwell_service.engine.kernels.images import Shape
 from batchwell_service.engine.load.levels import Levels, load_levels, resized_shape, resizing_bytes
 from batchwell_service.engine.ops.draws import Draws
-from batchwell_service.engine.ops.pipeline import pipeline_for
+from batchwell_service.engine.ops.pipeline import Pipeline, pipeline_for
 from batchwell_service.engine.producers.producer import Context, Parts, Producer
 from batchwell_service.engine.scheduler import parts_in_turns
-from batchwell_service.engine.select.sampler import Run
+from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.store.columns.fixed import FixedColumn
 
 _MOVED_BYTES = 256 << 10  # at a time, so that the copy stays in the CPU's cache
@@ -35,12 +35,8 @@ class ImageProducer(Producer):
 
     def _finish_at(self, shape: Shape) -> None:
         context, recipe, sampler = self._context, self._context.recipe, self._context.sampler
-        if max(shape[1:]) > context.max_side and not self.is_ragged:
-            cause = "ops give" if recipe.ops else f"size={recipe.size} gives"
-            raise TooLarge(
-                f"{cause} images of {shape[1]}x{shape[2]}, past the limit of "
-                f"{context.max_side} px a side: give a smaller size"
-            )
+        if not self.is_ragged:
+            check_side(shape, context)
         erased = checked_erased_values(self.pipeline.erased_values, shape[0], recipe.dtype)
         tables, augment = checked_tables(recipe, shape[0]), bool(sampler.selection.augment)
         self.finish = FinishArguments(
@@ -123,6 +119,23 @@ class ArrayImageProducer(ImageProducer):
         shape, cache = self.finish.image_shape, self._context.cache
         levels = load_levels(self.column, run.indices, shape, cache)
         self._finish(levels, run, parts, images)
+
+
+def check_augment(pipeline: Pipeline, sampler: Sampler) -> None:
+    if sampler.asked_for_no_augment and pipeline.random:
+        raise InvalidInput(
+            f"augment=false cannot switch off random steps: {pipeline.text}. Give ops or a "
+            "transform without them, or leave augment out"
+        )
+
+
+def check_side(shape: tuple[int, ...], context: Context) -> None:
+    if max(shape[-2:]) > context.max_side:
+        cause = "ops give" if context.recipe.ops else f"size={context.recipe.size} gives"
+        raise TooLarge(
+            f"{cause} images of {shape[-2]}x{shape[-1]}, past the limit of "
+            f"{context.max_side} px a side: give a smaller size"
+        )
 
 
 def _erase(finish: FinishArguments, boxes: NDArray, images: NDArray) -> None:

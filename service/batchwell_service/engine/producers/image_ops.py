@@ -8,33 +8,35 @@ import numpy as np
 from batchwell._core.arrays import Arrays, NDArray
 from batchwell._core.protocol.specs import ragged_image_specs
 from batchwell._core.protocol.wire import TensorSpecs
+from batchwell._core.schema import Image
 from batchwell.errors import InvalidInput, TooLarge
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.kernels.images import Images, Shape, copy_out
+from batchwell_service.engine.kernels.images import Shape
 from batchwell_service.engine.load.files import FileReader
 from batchwell_service.engine.load.levels import Levels
-from batchwell_service.engine.load.readers import ArrayReader, PixelReader, Reader
+from batchwell_service.engine.load.readers import ArrayReader, GreyAsColour, PixelReader, Reader
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.ops.operation import TooManyShapes
-from batchwell_service.engine.ops.pipeline import pipeline_for
+from batchwell_service.engine.ops.pipeline import pipeline_of
 from batchwell_service.engine.ops.scratch import (
     SampleBytes,
     Transfer,
     apply_calls,
     buffers,
     scratch_bytes,
+    storing,
 )
 from batchwell_service.engine.ops.shapes import Shapes, image_bytes
-from batchwell_service.engine.producers.image import ImageProducer
+from batchwell_service.engine.producers.image import ImageProducer, check_augment
 from batchwell_service.engine.producers.producer import Context, Parts
-from batchwell_service.engine.scheduler import take_turns
+from batchwell_service.engine.producers.ragged import note_run, noted_runs
 from batchwell_service.engine.select.sampler import Run
 from batchwell_service.store.columns.fixed import LARGE_ROW_BYTES, FixedColumn
 from batchwell_service.store.columns.packed import PackedColumn
 from batchwell_service.store.stored_array import read_only
 
 # Checking a list against all of ImageNet's shapes takes too long to do for every request.
-_bounds = ByteCache(1024)
+bounds_cache = ByteCache(1024)
 
 
 class Bounds(NamedTuple):
@@ -48,26 +50,32 @@ class OpsImageProducer(ImageProducer):
     """Reads a selection's images, and applies the recipe's `ops` or `size` to them."""
 
     column: FixedColumn | PackedColumn
+    kind: Image
 
     def __init__(self, name: str, context: Context) -> None:
         super().__init__(name, context)
         column, recipe, sampler = self.column, context.recipe, context.sampler
-        self.pipeline = pipeline_for(f"Resize({recipe.size})" if recipe.size else recipe.ops)
+        self.pipeline = pipeline_of(recipe)
         self.draw_bytes = self.pipeline.draw_bytes
-        self.reader = _open_reader(column, context.cache)
+        self.reader, self._channels = _open_reader(column, context.cache), context.channels
+        if self.kind.channels < self._channels:
+            self.reader = GreyAsColour(self.reader)
         small = column.row_bytes is not None and column.row_bytes < LARGE_ROW_BYTES
         self.threads = 1 if small else context.threads  # small ones are not worth the hand-over
-        key = column.key, self.pipeline.text, sampler.members_key
-        outputs, self.sample_bytes = _bounds.get(key, 1, lambda: self._check(sampler.selected()))
-        if sampler.asked_for_no_augment and self.pipeline.random:
-            raise InvalidInput(
-                f"augment=false cannot switch off random steps: {recipe.ops}. Give ops or a "
-                "transform without them, or leave augment out"
-            )
+        key = column.key, self._channels, self.pipeline.text, sampler.members_key
+        outputs, self.sample_bytes = bounds_cache.get(
+            key, 1, lambda: self._check(sampler.selected())
+        )
+        check_augment(self.pipeline, sampler)
         self._finish_at(self._checked_shape(outputs, context))
 
     def draw(self, run: Run) -> Draws:
-        return self.pipeline.draw(run.key, run.counters, self.column.shapes(run.indices))
+        return self.pipeline.draw(run.key, run.counters, self.shapes(run.indices))
+
+    def shapes(self, indices: NDArray) -> NDArray:
+        """Return the (N,3) shapes that its reader gives."""
+        shapes: NDArray = np.maximum(self.column.shapes(indices), (self._channels, 0, 0))
+        return shapes
 
     @property
     def held_bytes(self) -> int:
@@ -80,13 +88,7 @@ class OpsImageProducer(ImageProducer):
 
     def narrow(self, steps: range) -> None:
         """One huge image then costs only the requests that hold it."""
-        sampler, selection = self._context.sampler, self._context.sampler.selection
-        # A check does not take turns, so it never goes through more than the selection holds.
-        repeats = len(steps) * sampler.count(steps[0]) > sampler.member_count or (
-            selection.endless and len(steps) * selection.global_batch_size > sampler.samples
-        )
-        if not repeats:
-            indices = np.concatenate([sampler.indices(step) for step in steps])
+        if (indices := self._context.sampler.few_enough_to_check(steps)) is not None:
             self.sample_bytes = self._measure(indices).sample_bytes
 
     def blame_for_memory(self) -> str:
@@ -164,21 +166,13 @@ class OpsImageProducer(ImageProducer):
         else:
             made = buffers.take(int(sizes.sum())).reshape(-1, *finish.image_shape)
             targets = [(slice(0, len(made)), made)]
-        draws.made[self.name], starts = made, np.cumsum(sizes) - sizes
-
-        def store(images: Images, part: slice) -> None:
-            for share, out in targets:
-                first, stop = max(part.start, share.start), min(part.stop, share.stop)
-                if first < stop:
-                    held = images.only(np.arange(first, stop) - part.start, images.shapes)
-                    copy_out(held, out.reshape(-1), starts[first:stop] - starts[share.start])
-
-        return store
+        draws.made[self.name] = made
+        return storing(sizes, targets)
 
     def _apply(self, run: Run, draws: Draws, parts: Parts) -> None:
         apply_calls(
             draws,
-            self.column.shapes(indices := run.indices),
+            self.shapes(indices := run.indices),
             lambda images, part: self.reader.load(images, indices[part], draws.rows_read[part]),
             self.store_for(draws, parts),
             self.threads,
@@ -187,7 +181,7 @@ class OpsImageProducer(ImageProducer):
 
     def _measure(self, indices: NDArray) -> Bounds:
         indices = indices[:1] if self.column.row_bytes else indices
-        stored = Shapes.union(Shapes(self.column.shapes(indices)))
+        stored = Shapes.union(Shapes(self.shapes(indices)))
         outputs, made_bytes, kernel_bytes = self.pipeline.trace(stored)
         working_bytes = max(kernel_bytes, int(self.reader.loading_bytes(indices).max()))
         by_size = image_bytes(outputs.table).argsort(kind="stable")
@@ -197,11 +191,7 @@ class OpsImageProducer(ImageProducer):
 
 
 class RaggedImageProducer(OpsImageProducer):
-    """Serves the levels of images that keep their own shapes.
-
-    An endless frame may have several runs, and only the whole frame says where their levels go.
-    Until it is complete, its tensor of shapes holds each sample's index, counter and epoch.
-    """
+    """Serves the levels of images that keep their own shapes."""
 
     is_ragged = True
 
@@ -212,22 +202,16 @@ class RaggedImageProducer(OpsImageProducer):
     def fill(self, run: Run, draws: Any, parts: Parts) -> None:
         if not self._context.sampler.selection.endless:
             return self._fill_now(run, draws, parts)
-        notes = np.stack(np.broadcast_arrays(run.indices, run.counters, run.key.epoch), 1)
-        for rows, out in parts:
-            out[self._tensor("shapes")][:] = notes[rows]
+        note_run(run, parts, self._tensor("shapes"))
 
     def complete(self, tensors: Arrays) -> None:
         if not (sampler := self._context.sampler).selection.endless:
             return
-        shapes, pixels = self._tensor("shapes"), self._tensor("pixels")
-        (indices, counters, epochs), done = tensors[shapes].T.copy(), 0
-        starts = np.unique(epochs, return_index=True)[1].tolist()
-        for rows in map(slice, starts, [*starts[1:], None]):
-            take_turns()
-            key = sampler.key._replace(epoch=int(epochs[rows.start]))
-            draws = self.draw(run := Run(rows, key, indices[rows], counters[rows]))
+        shapes, pixels, done = self._tensor("shapes"), self._tensor("pixels"), 0
+        for run in noted_runs(tensors, shapes, sampler.key):
+            draws = self.draw(run)
             room = slice(done, done := done + int(image_bytes(draws.shapes).sum()))
-            out = {shapes: tensors[shapes][rows], pixels: tensors[pixels][room]}
+            out = {shapes: tensors[shapes][run.rows], pixels: tensors[pixels][room]}
             self._fill_now(run, draws, [(slice(0, len(run.indices)), out)])
 
     def _fill_now(self, run: Run, draws: Draws, parts: Parts) -> None:

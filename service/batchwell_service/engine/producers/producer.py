@@ -34,6 +34,7 @@ class Context(NamedTuple):
     max_side: int
     threads: int
     mapped: Sequence[str] = ()  # the stamps of the files that the client reads for itself
+    channels: int = 1  # the most that any of the served images has
 
 
 class Producer(ABC):

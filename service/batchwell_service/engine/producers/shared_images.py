@@ -24,7 +24,7 @@ class SharedImages:
         ]
         shared_scratch.apply_views(
             views,
-            first.column.shapes(indices),
+            first.shapes(indices),
             lambda images, part, rows_read: first.reader.load(images, indices[part], rows_read),
             first.threads,
             first.reader.loading_bytes(indices),

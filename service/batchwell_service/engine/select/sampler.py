@@ -100,6 +100,14 @@ class Sampler:
             indices[run.rows] = run.indices
         return indices
 
+    def few_enough_to_check(self, steps: range) -> NDArray | None:
+        """Return the steps' indices, unless they outnumber the selection's. Checks take no turns"""
+        selection = self.selection
+        repeats = len(steps) * self.count(steps[0]) > self.member_count or (
+            selection.endless and len(steps) * selection.global_batch_size > self.samples
+        )
+        return None if repeats else np.concatenate([self.indices(step) for step in steps])
+
     def each_run(self, step: int) -> Iterator[Run]:
         """An endless batch of a tiny selection has a run for each row, so they come one by one."""
         selection, count = self.selection, self.count(step)

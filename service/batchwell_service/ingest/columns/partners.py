@@ -1,7 +1,7 @@
 """Takes the images' partners out of a tree before a layout reads it, and adds them to its rows."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse
 
@@ -9,7 +9,7 @@ from batchwell._core.schema import DEFAULT_COLUMNS, column_name
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.columns import captions, folders, voc
 from batchwell_service.ingest.columns.found import Found, Values
-from batchwell_service.ingest.source.contents import Contents, Encoded
+from batchwell_service.ingest.source.contents import Contents, Encoded, Partner
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.source.unused_files import first_few, illustrations_of_splits
 
@@ -41,6 +41,8 @@ class Partners:
             values = found.read(list(splits))
             lacking.update(_check_whole(tree, found, values, splits, notes))
             if values.by_image:
+                if listed and found.name in taken and _only_names(found.name, values, listed()):
+                    taken.remove(found.name)
                 columns[name := column_name(found.name, {*taken, *columns})] = values
                 tree.used.update(values.used)
                 if name != found.name:
@@ -62,6 +64,16 @@ class Partners:
 
     def _taken(self) -> set[str]:
         return {file for found in self._found for file in found.files}
+
+
+def _only_names(column: str, values: Values, images: Iterable[Encoded]) -> bool:
+    """Whether a table's column has just the paths of these files, which can take its place."""
+    return all(
+        isinstance(partner := values.by_image.get(image.name), Partner)
+        and isinstance(cell := image.others.get(column), str)
+        and cell == partner.name
+        for image in images
+    )
 
 
 def _without(tree: FileTree, files: Collection[str]) -> FileTree:

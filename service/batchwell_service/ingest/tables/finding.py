@@ -24,6 +24,7 @@ from batchwell_service.ingest.tables.numbering import settle_labels
 from batchwell_service.ingest.tables.roles import is_named_for_labels
 
 _TABLE = r".*\.((csv|tsv|txt|jsonl|ndjson|lst)(\.gz)?|parquet)"
+_PROMPTS = r".*prompts?\.json"  # as ControlNet names its JSON Lines
 _FIRST_LINES = 50
 
 
@@ -88,7 +89,9 @@ def _leave_out(file: str) -> str:
 
 def _candidates(tree: FileTree, index: ImageIndex) -> list[str]:
     """Pass over one image's caption or boxes, and a model's predictions."""
-    files = (f for f in tree.find_companions(_TABLE) if f not in tree.used and not is_noise(f))
+    in_json = (f for f in tree.find_companions(_PROMPTS) if _is_json_lines(tree.path(f)))
+    found = *tree.find_companions(_TABLE), *in_json
+    files = (f for f in found if f not in tree.used and not is_noise(f))
     stems = {file: name_of(file).rpartition(".")[0] for file in files}
     of_one_image = index.known(stems.values()) - {"labels", "metadata", "train", "val", "test"}
     return [
@@ -96,6 +99,12 @@ def _candidates(tree: FileTree, index: ImageIndex) -> list[str]:
         for file, stem in stems.items()
         if stem not in of_one_image and not re.search("submission|predict", stem, re.IGNORECASE)
     ]
+
+
+def _is_json_lines(path: Path) -> bool:
+    with suppress(InvalidInput), open_text(path, errors="ignore") as file:
+        return bool(re.fullmatch(r"\s*\{[^{}]*\}\s*", file.readline(1 << 20)))
+    return False
 
 
 def _mentions_images(path: Path, index: ImageIndex) -> bool:

@@ -38,10 +38,9 @@ class MaskColumn(Column):
         shapes: NDArray = self._shapes[indices]
         return shapes
 
-    def decode(self, sample: int, out: NDArray) -> None:
-        """Fill a flat array with a sample's ids."""
-        runs = self._data.values[self._ends[sample - 1] if sample else 0 : self._ends[sample]]
-        out[:] = np.repeat((runs >> _BITS).astype(out.dtype), (runs & _MOST) + 1)
+    def runs(self, indices: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Return all the runs, and where those of these samples start and stop."""
+        return self._data.values, *spans(self._ends, indices)
 
 
 class MaskWriter(ColumnWriter):

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell_service.engine.ops.arguments import Fill, WarpFilter, default
+from batchwell_service.engine.ops.arguments import Fill, MaskFill, WarpFilter, default
 from batchwell_service.engine.ops.choice.policy import Policy, Primitive
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import below
@@ -78,6 +78,7 @@ class AutoAugment(Policy):
     policy: Literal["imagenet", "cifar10", "svhn"] = "imagenet"
     interpolation: WarpFilter = "nearest"
     fill: Fill = default(None)
+    mask_fill: MaskFill = None
 
     def draw(self, samples: Samples) -> None:
         uniforms = self.uniforms(samples, 5)

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, model_validator
 
-from batchwell_service.engine.ops.arguments import Fill, Numeric, WarpFilter, default
+from batchwell_service.engine.ops.arguments import Fill, MaskFill, Numeric, WarpFilter, default
 from batchwell_service.engine.ops.choice.policy import Bins, Policy, Primitive
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import below
@@ -21,6 +21,7 @@ class RandAugment(Policy):
     num_magnitude_bins: Bins = 31
     interpolation: WarpFilter = "nearest"
     fill: Fill = default(None)
+    mask_fill: MaskFill = None
 
     @model_validator(mode="after")
     def _check_magnitude(self) -> "RandAugment":

@@ -31,4 +31,4 @@ class RandomApply(Operation):
     def draw(self, samples: Samples) -> None:
         chosen = samples.where(self.happens(samples, self.p))
         for operation in self.transforms if len(chosen.rows) else ():
-            operation.draw(chosen)
+            operation.apply(chosen)

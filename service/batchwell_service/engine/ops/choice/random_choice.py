@@ -46,7 +46,7 @@ class RandomChoice(Operation):
         picks = (bounds / bounds[-1]).searchsorted(self.uniforms(samples, 1)[0], "right")
         for number, operation in enumerate(self.transforms):
             if len((chosen := samples.where(picks == number)).rows):
-                operation.draw(chosen)
+                operation.apply(chosen)
 
     def _weights(self) -> tuple[float, ...]:
         return self.p or (1,) * len(self.transforms)

@@ -4,14 +4,16 @@
 argument can decide a pixel, so the formulas keep the order of timm's products.
 """
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell_service.engine.kernels import table
+from batchwell_service.engine.kernels import math64, table
 from batchwell_service.engine.kernels.images import Images
+from batchwell_service.engine.ops import masks
 from batchwell_service.engine.ops.arguments import PILLOW_FILTERS
 from batchwell_service.engine.ops.colour import color_jitter
 from batchwell_service.engine.ops.colour.pillow_blur import pillow_blur
@@ -19,9 +21,10 @@ from batchwell_service.engine.ops.colour.random_adjust_sharpness import adjust_s
 from batchwell_service.engine.ops.colour.random_invert import invert
 from batchwell_service.engine.ops.colour.random_posterize import posterize
 from batchwell_service.engine.ops.colour.random_solarize import solarize
-from batchwell_service.engine.ops.draws import Function
+from batchwell_service.engine.ops.draws import Call, Function
 from batchwell_service.engine.ops.geometry.random_affine import warp_images
 from batchwell_service.engine.ops.geometry.random_rotation import rotate
+from batchwell_service.engine.ops.masks import OnMasks, colour, geometry
 
 Levels = tuple[int, ...]
 
@@ -34,79 +37,131 @@ def _warp(images: Images, place: int, value: NDArray, resample: int, fillcolor: 
     warp_images(images, matrices, PILLOW_FILTERS[resample], fillcolor)
 
 
+def _affine_on_masks(
+    call: Call, name: str, axis: int, along: Any
+) -> tuple[Function, dict[str, Any]]:
+    still = {"angle": 0.0, "translate": (0, 0), "scale": 1.0, "shear": (0.0, 0.0), "center": (0, 0)}
+    return masks.affine, {
+        **still,
+        name: np.outer(along, np.eye(2)[axis]),
+        "fill": call.for_masks["fill"],
+    }
+
+
+def _shearing(axis: int) -> OnMasks:
+    def on_masks(call: Call) -> tuple[Function, dict[str, Any]]:
+        angles = [math.degrees(math64.atan(each)) for each in call.arguments["factor"].tolist()]
+        return _affine_on_masks(call, "shear", axis, angles)
+
+    return on_masks
+
+
+def _shifting(axis: int) -> OnMasks:
+    def on_masks(call: Call) -> tuple[Function, dict[str, Any]]:
+        given, sides = call.arguments, call.new_shapes[:, 2 - axis]
+        pixels = given["pixels"] if "pixels" in given else given["pct"] * sides
+        return _affine_on_masks(call, "translate", axis, -np.floor(pixels + 0.5))  # as Pillow
+
+    return on_masks
+
+
+def _turning(call: Call) -> tuple[Function, dict[str, Any]]:
+    turn = {"angle": call.arguments["degrees"], "expand": False, "center": None}
+    return masks.rotate, {**turn, "fill": call.for_masks["fill"]}
+
+
+@geometry(_shearing(0))
 def timm_shear_x(images: Images, factor: NDArray, resample: int, fillcolor: Levels) -> None:
     _warp(images, _X_BY_Y, factor, resample, fillcolor)
 
 
+@geometry(_shearing(1))
 def timm_shear_y(images: Images, factor: NDArray, resample: int, fillcolor: Levels) -> None:
     _warp(images, _Y_BY_X, factor, resample, fillcolor)
 
 
+@geometry(_shifting(0))
 def timm_translate_x_abs(images: Images, pixels: NDArray, resample: int, fillcolor: Levels) -> None:
     _warp(images, _X_OFFSET, pixels, resample, fillcolor)
 
 
+@geometry(_shifting(1))
 def timm_translate_y_abs(images: Images, pixels: NDArray, resample: int, fillcolor: Levels) -> None:
     _warp(images, _Y_OFFSET, pixels, resample, fillcolor)
 
 
+@geometry(_shifting(0))
 def timm_translate_x_rel(images: Images, pct: NDArray, resample: int, fillcolor: Levels) -> None:
     _warp(images, _X_OFFSET, pct * images.new_shapes[:, 2], resample, fillcolor)
 
 
+@geometry(_shifting(1))
 def timm_translate_y_rel(images: Images, pct: NDArray, resample: int, fillcolor: Levels) -> None:
     _warp(images, _Y_OFFSET, pct * images.new_shapes[:, 1], resample, fillcolor)
 
 
+@geometry(_turning)
 def timm_rotate(images: Images, degrees: NDArray, resample: int, fillcolor: Levels) -> None:
     rotate(images, degrees, PILLOW_FILTERS[resample], False, None, fillcolor)
 
 
+@colour
 def timm_auto_contrast(images: Images) -> None:
     table.autocontrast(images)
 
 
+@colour
 def timm_equalize(images: Images) -> None:
     table.equalize(images)
 
 
+@colour
 def timm_invert(images: Images) -> None:
     invert(images)
 
 
+@colour
 def timm_posterize(images: Images, bits_to_keep: NDArray) -> None:
     posterize(images, bits_to_keep.clip(0, 8))
 
 
+@colour
 def timm_solarize(images: Images, thresh: NDArray) -> None:
     solarize(images, thresh)
 
 
+@colour
 def timm_solarize_add(images: Images, add: NDArray) -> None:
     """Brighten the darker half of the levels. `add` is at most 128, so none passes 255."""
     table.look_up(images, table.LEVELS + add.astype(np.uint8)[:, None] * (table.LEVELS < 128))
 
 
+@colour
 def timm_color(images: Images, factor: NDArray) -> None:
     color_jitter.adjust_saturation(images, factor)
 
 
+@colour
 def timm_desaturate(images: Images, factor: NDArray) -> None:
     color_jitter.adjust_saturation(images, 1 - factor)
 
 
+@colour
 def timm_contrast(images: Images, factor: NDArray) -> None:
     color_jitter.adjust_contrast(images, factor)
 
 
+@colour
 def timm_brightness(images: Images, factor: NDArray) -> None:
     color_jitter.adjust_brightness(images, factor)
 
 
+@colour
 def timm_sharpness(images: Images, factor: NDArray) -> None:
     adjust_sharpness(images, factor)
 
 
+@colour
 def timm_gaussian_blur(images: Images, factor: NDArray) -> None:
     pillow_blur(images, factor)
 

@@ -11,6 +11,7 @@ from batchwell_service.engine.kernels.random_numbers import normals
 from batchwell_service.engine.ops.arguments import (
     PILLOW_FILTERS,
     Fill,
+    MaskFill,
     NotNegative,
     Number,
     Numeric,
@@ -66,6 +67,7 @@ class TimmRandAugment(Operation):
     fill: Fill = default(128)
     translate_const: Number = 250.0
     translate_pct: Number = 0.45
+    mask_fill: MaskFill = 0  # timm's grey is no class
 
     @model_validator(mode="after")
     def _check_weights(self) -> "TimmRandAugment":

@@ -1,6 +1,6 @@
 """TrivialAugmentWide (Müller and Hutter, 2021)."""
 
-from batchwell_service.engine.ops.arguments import Fill, WarpFilter, default
+from batchwell_service.engine.ops.arguments import Fill, MaskFill, WarpFilter, default
 from batchwell_service.engine.ops.choice.policy import Bins, Policy, Primitive, Strongest
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.operation import below
@@ -17,6 +17,7 @@ class TrivialAugmentWide(Policy):
     num_magnitude_bins: Bins = 31
     interpolation: WarpFilter = "nearest"
     fill: Fill = default(None)
+    mask_fill: MaskFill = None
 
     def draw(self, samples: Samples) -> None:
         (which, strength, sign), bins = self.uniforms(samples, 3), self.num_magnitude_bins

@@ -8,6 +8,7 @@ from batchwell._core.values.cpu import philox
 from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels.images import Images, current
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation
 
 _BLOCKS = 256  # of four words, made at a time
@@ -32,6 +33,7 @@ def _threshold_at_random(images: Images, key: NDArray, counters: NDArray) -> Non
                 )
 
 
+@colour
 def binarize(images: Images, key: tuple[int, int], counter: NDArray) -> None:
     """Element i becomes 255 if floor(255 w / 2^32) is below its level, for Philox's word i."""
     _threshold_at_random(images, np.array(key, np.uint64), images.each(counter, np.uint64, 3))

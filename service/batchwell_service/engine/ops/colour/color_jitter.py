@@ -19,24 +19,29 @@ from batchwell_service.engine.ops.arguments import (
     either_way,
 )
 from batchwell_service.engine.ops.draws import Function, Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation, below, between
 from batchwell_service.engine.ops.turns import in_turns
 
 _ORDERS = np.array(list(itertools.permutations(range(4))))
 
 
+@colour
 def adjust_brightness(images: Images, brightness_factor: NDArray) -> None:
     blend.blend_with_flat(images, images.each(brightness_factor, np.float32), False)
 
 
+@colour
 def adjust_contrast(images: Images, contrast_factor: NDArray) -> None:
     blend.blend_with_flat(images, images.each(contrast_factor, np.float32), True)
 
 
+@colour
 def adjust_saturation(images: Images, saturation_factor: NDArray) -> None:
     blend.blend_with_grey(images, images.each(saturation_factor, np.float32))
 
 
+@colour
 def adjust_hue(images: Images, hue_factor: NDArray) -> None:
     in_turns(shift_hue, images, (hue_factor * 255).astype(np.int32))
 

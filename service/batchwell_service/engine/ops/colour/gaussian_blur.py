@@ -9,11 +9,13 @@ from batchwell_service.engine.kernels.blur import blur
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import Ascending, Positive, Size, Twice
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation, between
 from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.engine.ops.turns import in_turns
 
 
+@colour
 def gaussian_blur(images: Images, kernel_size: tuple[int, int], sigma: NDArray) -> None:
     in_turns(blur, images, kernel_size, images.each(sigma))
 

@@ -6,10 +6,12 @@ from batchwell_service.engine.kernels import blend
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import Numeric, Probability
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation
 from batchwell_service.engine.ops.shapes import Shapes
 
 
+@colour
 def rgb_to_grayscale(images: Images, num_output_channels: int) -> None:
     blend.to_grey(images)
 

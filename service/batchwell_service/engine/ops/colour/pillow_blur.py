@@ -7,10 +7,12 @@ from batchwell_service.engine.kernels.box_blur import box_blur
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import Ascending, NotNegative, Twice
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation, between
 from batchwell_service.engine.ops.turns import in_turns
 
 
+@colour
 def pillow_blur(images: Images, radius: NDArray) -> None:
     in_turns(box_blur, images, images.each(radius))
 

@@ -8,9 +8,11 @@ from batchwell_service.engine.kernels import blend
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import NotNegative, Probability
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation
 
 
+@colour
 def adjust_sharpness(images: Images, sharpness_factor: Any) -> None:
     blend.blend_with_smooth(images, images.each(sharpness_factor, np.float32))
 

@@ -3,7 +3,10 @@
 from batchwell_service.engine.kernels.table import autocontrast
 from batchwell_service.engine.ops.arguments import Probability
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation
+
+colour(autocontrast)
 
 
 class RandomAutocontrast(Operation):

@@ -6,9 +6,11 @@ from batchwell_service.engine.kernels import table
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import Probability
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation
 
 
+@colour
 def invert(images: Images) -> None:
     table.look_up(images, images.each(255 - table.LEVELS, np.uint8, 256))
 

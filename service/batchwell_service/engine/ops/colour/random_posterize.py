@@ -9,9 +9,11 @@ from batchwell_service.engine.kernels import table
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import Numeric, Probability
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation
 
 
+@colour
 def posterize(images: Images, bits: Any) -> None:
     dropped = 8 - images.each(bits, np.uint8)[:, None]
     table.look_up(images, table.LEVELS >> dropped << dropped)

@@ -8,9 +8,11 @@ from batchwell_service.engine.kernels import table
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import Number, Probability
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import colour
 from batchwell_service.engine.ops.operation import Operation
 
 
+@colour
 def solarize(images: Images, threshold: Any) -> None:
     kept = images.each(threshold)[:, None] > table.LEVELS
     table.look_up(images, np.where(kept, table.LEVELS, 255 - table.LEVELS))

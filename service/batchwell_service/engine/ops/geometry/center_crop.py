@@ -6,10 +6,12 @@ from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import Size
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.geometry.random_crop import crop
+from batchwell_service.engine.ops.masks import geometry
 from batchwell_service.engine.ops.operation import Operation
 from batchwell_service.engine.ops.shapes import Shapes
 
 
+@geometry()
 def center_crop(images: Images, output_size: tuple[int, int]) -> None:
     spare = images.old_shapes()[:, 1:] - output_size
     # torchvision rounds a crop's half to even, and puts the larger half of a padding last.

@@ -5,6 +5,7 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell_service.engine.ops.arguments import (
     Fill,
+    MaskFill,
     PaddingMode,
     Size,
     check_per_channel,
@@ -26,6 +27,7 @@ class CenterCropOrPad(Operation):
     size: Size
     fill: Fill = default(0)
     padding_mode: PaddingMode = "constant"
+    mask_fill: MaskFill = 0
 
     def shapes_on_the_way(self, shapes: Shapes) -> list[Shapes]:
         return [padded(shapes, self._needed(shapes))]

@@ -4,14 +4,17 @@ from batchwell_service.engine.kernels import box
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import Probability, fill_levels
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import geometry
 from batchwell_service.engine.ops.operation import Operation
 
 
+@geometry()
 def hflip(images: Images) -> None:
     top_right = (images.new_shapes[:, 1:] - 1) * (0, 1)
     box.take_windows(images, top_right, (1, -1), 0, fill_levels((0,)))
 
 
+@geometry()
 def vflip(images: Images) -> None:
     bottom_left = (images.new_shapes[:, 1:] - 1) * (1, 0)
     box.take_windows(images, bottom_left, (-1, 1), 0, fill_levels((0,)))

@@ -6,8 +6,10 @@ import numpy as np
 
 from batchwell_service.engine.kernels import box
 from batchwell_service.engine.kernels.images import Images
+from batchwell_service.engine.ops import masks
 from batchwell_service.engine.ops.arguments import (
     Fill,
+    MaskFill,
     Padding,
     PaddingMode,
     check_per_channel,
@@ -15,10 +17,12 @@ from batchwell_service.engine.ops.arguments import (
     fill_levels,
 )
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import as_v2, geometry
 from batchwell_service.engine.ops.operation import Operation
 from batchwell_service.engine.ops.shapes import Shapes
 
 
+@geometry(as_v2(masks.pad, "padding", "padding_mode"))
 def pad(images: Images, padding: Any, fill: tuple[float, ...], padding_mode: str) -> None:
     corners = -images.each(np.asarray(padding)[..., 1::-1], np.int64, 2)
     mode = box.PADDING_MODES.index(padding_mode)
@@ -47,6 +51,7 @@ class Pad(Operation):
     padding: Padding
     fill: Fill = default(0)
     padding_mode: PaddingMode = "constant"
+    mask_fill: MaskFill = None
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         check_per_channel("fill", self.fill, shapes)

@@ -10,10 +10,12 @@ from batchwell._core.arrays import NDArray
 from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels import math64, warp
 from batchwell_service.engine.kernels.images import Images
+from batchwell_service.engine.ops import masks
 from batchwell_service.engine.ops.arguments import (
     Ascending,
     Degrees,
     Fill,
+    MaskFill,
     Number,
     Point,
     PositiveRange,
@@ -26,6 +28,7 @@ from batchwell_service.engine.ops.arguments import (
     fill_levels,
 )
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import as_v2, geometry
 from batchwell_service.engine.ops.operation import Operation, between
 from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.engine.ops.turns import in_turns
@@ -66,6 +69,7 @@ def warp_images(
         in_turns(warp.warp_smooth, images, matrices, interpolation == "bicubic", fill_levels(fill))
 
 
+@geometry(as_v2(masks.affine, "angle", "translate", "scale", "shear", "center"))
 def affine(
     images: Images,
     angle: Any,
@@ -102,6 +106,7 @@ class RandomAffine(Operation):
     interpolation: WarpFilter = "nearest"
     fill: Fill = default(0)
     center: Point | None = None
+    mask_fill: MaskFill = None
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         check_per_channel("fill", self.fill, shapes)

@@ -10,6 +10,7 @@ from batchwell_service.engine.kernels import box
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.ops.arguments import (
     Fill,
+    MaskFill,
     Padding,
     PaddingMode,
     Size,
@@ -19,10 +20,12 @@ from batchwell_service.engine.ops.arguments import (
 )
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.geometry.pad import call_pad, padded
+from batchwell_service.engine.ops.masks import geometry
 from batchwell_service.engine.ops.operation import Operation, below
 from batchwell_service.engine.ops.shapes import Shapes
 
 
+@geometry()
 def crop(images: Images, top: NDArray, left: NDArray, height: int, width: int) -> None:
     """Outside the image it is black."""
     box.take_windows(images, np.stack((top, left), 1), (1, 1), 0, fill_levels((0,)))
@@ -48,6 +51,7 @@ class RandomCrop(Operation):
     pad_if_needed: StrictBool = False
     fill: Fill = default(0)
     padding_mode: PaddingMode = "constant"
+    mask_fill: MaskFill = None
 
     def shapes_on_the_way(self, shapes: Shapes) -> list[Shapes]:
         shapes = padded(shapes, self.padding)

@@ -6,6 +6,7 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.images import Images
+from batchwell_service.engine.ops import masks
 from batchwell_service.engine.ops.arguments import (
     Antialias,
     Ascending,
@@ -18,10 +19,12 @@ from batchwell_service.engine.ops.arguments import (
 from batchwell_service.engine.ops.boxes import BOX_UNIFORMS, attempted_sides, first_that_fits
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.geometry.resize import resize_boxes
+from batchwell_service.engine.ops.masks import as_v2, geometry
 from batchwell_service.engine.ops.operation import Operation
 from batchwell_service.engine.ops.shapes import Shapes
 
 
+@geometry(as_v2(masks.resized_crop, "top", "left", "height", "width", "size"))
 def resized_crop(
     images: Images,
     top: NDArray,

@@ -11,9 +11,11 @@ from batchwell._core.arrays import NDArray
 from batchwell._core.values.cpu.jit import kernel
 from batchwell_service.engine.kernels import math64
 from batchwell_service.engine.kernels.images import Images
+from batchwell_service.engine.ops import masks
 from batchwell_service.engine.ops.arguments import (
     Degrees,
     Fill,
+    MaskFill,
     Point,
     WarpFilter,
     check_per_channel,
@@ -21,6 +23,7 @@ from batchwell_service.engine.ops.arguments import (
 )
 from batchwell_service.engine.ops.draws import Samples
 from batchwell_service.engine.ops.geometry.random_affine import warp_images
+from batchwell_service.engine.ops.masks import as_v2, geometry
 from batchwell_service.engine.ops.operation import Operation, between
 from batchwell_service.engine.ops.shapes import Shapes
 
@@ -51,6 +54,7 @@ def _matrices(
     return _inverse_matrices(np.full(len(sizes), angles, float), sizes, centres, new_sizes)
 
 
+@geometry(as_v2(masks.rotate, "angle", "expand", "center"))
 def rotate(
     images: Images,
     angle: NDArray,
@@ -73,6 +77,7 @@ class RandomRotation(Operation):
     expand: StrictBool = False
     center: Point | None = None
     fill: Fill = default(0)
+    mask_fill: MaskFill = None
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         check_per_channel("fill", self.fill, shapes)

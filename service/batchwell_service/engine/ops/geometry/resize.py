@@ -1,6 +1,6 @@
 """Resize."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
@@ -8,8 +8,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.kernels.resample import FILTERS, resample, resample_nearest
+from batchwell_service.engine.ops import masks
 from batchwell_service.engine.ops.arguments import Antialias, ResizeFilter, Side, listed
 from batchwell_service.engine.ops.draws import Samples
+from batchwell_service.engine.ops.masks import as_v2, geometry
 from batchwell_service.engine.ops.operation import Operation
 from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.engine.ops.turns import in_turns
@@ -22,6 +24,7 @@ def resize_boxes(images: Images, boxes: NDArray, interpolation: str) -> None:
         in_turns(resample, images, boxes, FILTERS.index(interpolation))
 
 
+@geometry(as_v2(masks.resize, "size"))
 def resize(images: Images, size: NDArray, interpolation: str) -> None:
     boxes = images.each(0, np.int64, 4)
     boxes[:, 2:] = images.old_shapes()[:, 1:]
@@ -33,7 +36,27 @@ def call_resize(samples: Samples, shapes: Shapes, interpolation: str) -> None:
     samples.call(resize, when=changes, becomes=shapes, size=size, interpolation=interpolation)
 
 
-class Resize(Operation):
+MaskFilter = Literal["nearest", "nearest-exact"]
+
+
+class Resizing(Operation):
+    """Each subclass has `interpolation`, and `mask_interpolation` last."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_exact_for_masks(cls, given: Any) -> Any:
+        """On a PIL image it is the same as nearest, and on a mask it is not."""
+        is_exact = given.get("interpolation") == "nearest-exact"
+        return {"mask_interpolation": "nearest-exact", **given} if is_exact else given
+
+
+def with_short_side(shapes: Shapes, short: Any) -> Shapes:
+    old_short, old_long = np.sort(shapes.table[:, 1:]).T
+    long, tall = short * old_long // old_short, shapes.width <= shapes.height
+    return shapes.resized(np.where(tall, long, short), np.where(tall, short, long))
+
+
+class Resize(Resizing):
     """Resizes the short side to `size`, or both sides to `(height, width)`."""
 
     example = '(24, 40), "nearest"'
@@ -43,6 +66,7 @@ class Resize(Operation):
     interpolation: ResizeFilter = "bilinear"
     max_size: Side | None = None
     antialias: Antialias = True
+    mask_interpolation: MaskFilter = "nearest"
 
     @model_validator(mode="after")
     def _check_max_size(self) -> "Resize":
