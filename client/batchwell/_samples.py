@@ -133,6 +133,8 @@ def is_batched(views: Views) -> bool:
 
 def per_request(views: Views) -> int:
     plan = views.each[0].fetcher.plan
+    if plan.selection.buckets:  # a request has one shape
+        return 1
     shapes = (
         plan.image_shape if kind.kind == "image" else kind.shape for kind in plan.columns.values()
     )

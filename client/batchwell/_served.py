@@ -73,8 +73,9 @@ class Served:
 
     @derived
     def image_shape(self) -> tuple[int, int, int] | None:
-        """C,H,W, whatever `axes` is. None if steps outside the service may change it."""
-        return self._plan.image_shape if self._views.invertible else None
+        """C,H,W, whatever `axes` is. None with buckets, or steps outside the service."""
+        is_fixed = self._views.invertible and not self._plan.selection.buckets
+        return self._plan.image_shape if is_fixed else None
 
     @derived
     def mean(self) -> list[float] | None:
@@ -230,6 +231,8 @@ class Served:
         return Converters(self._replicas, self._plan, self._planner.axes)
 
     def _reference(self) -> Reference:
+        if self._plan.selection.buckets:
+            raise InvalidInput("a reference has one shape: use a loader without buckets")
         return Reference(self._replicas, self._views.each[0].fetcher)
 
     def _require_invertible(self) -> None:

@@ -11,6 +11,7 @@ from itertools import cycle
 from typing import Any
 
 from batchwell._core.arrays import Arrays
+from batchwell._core.protocol.schedule import Position
 from batchwell._core.protocol.selection import Selection
 from batchwell._datasets import new_dataset
 from batchwell._frameworks.attributes import REFUSED_BY_LOADER, REFUSED_BY_SAMPLER, check_assignment
@@ -27,7 +28,6 @@ from batchwell._planning.planner import Planner
 from batchwell._planning.views import View, Views
 from batchwell._position.agreement import compare_pass, group_of, refuse_a_new_version
 from batchwell._position.cursor import Cursor, Pass
-from batchwell._position.position import Position
 from batchwell._position.seed import Seed
 from batchwell._position.sharding import Sharding
 from batchwell._position.state import State
@@ -126,7 +126,7 @@ class Loader(Served):
             raise TypeError(
                 "an endless loader has no len(): count steps, or use len(loader.dataset)"
             )
-        return self._expected().count_steps(self._plan.samples)
+        return self._plan.schedule(self._expected()).steps
 
     def __bool__(self) -> bool:
         return self._plan.selection.endless or len(self) > 0
@@ -157,7 +157,8 @@ class Loader(Served):
         """Return the position after the last consumed batch. It is the same on every rank."""
         sharded = self._expected()
         seed = self._seed.for_a_state(group_of(sharded))
-        return State.of(self._views, self._cursor.position(sharded), seed).as_dict()
+        position = self._cursor.position(sharded.model_copy(update={"seed": seed}))
+        return State.of(self._views, position, seed).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a state, at any batch size and world size."""
@@ -231,21 +232,15 @@ class Loader(Served):
         self, sharded: Selection, start: Position
     ) -> Generator[tuple[Batch, Position], None, None]:
         """Yield each batch to the epoch's end, or for ever, with the position after it."""
-        samples, position = self._plan.samples, start
         rest = sharded.model_copy(update=start._asdict())
-        pid, steps_left = os.getpid(), rest.count_steps(samples)
+        pid, schedule, done = os.getpid(), self._plan.schedule(rest), 0
         stream = partial(self._views.for_a_loader.stream, selection=rest, pace=self._pace)
-        with closing(self._delivered(stream, rest.seed, steps_left)) as steps:
-            while steps_left and os.getpid() == pid:
-                steps_left -= 1
-                offset = position.offset + sharded.global_batch_size
-                position = Position(
-                    position.epoch, offset if steps_left or rest.endless else samples
-                )
-                position = position.wrapped(samples) if rest.endless else position
-                yield self._views.join(next(steps)), position
-        if steps_left:  # a forked child, which has no prefetch thread and must not read the socket
-            yield from self._run(sharded, position)
+        with closing(self._delivered(stream, rest.seed, schedule.steps)) as steps:
+            while done < schedule.steps and os.getpid() == pid:
+                yield self._views.join(next(steps)), schedule.position(done := done + 1)
+        # A forked child has no prefetch thread, and must not read the socket.
+        if done < schedule.steps:
+            yield from self._run(sharded, schedule.position(done))
 
     def _views_at(
         self, batches: Iterable[Any], variants: Sequence[int]

@@ -80,6 +80,8 @@ class LoaderOptions(SampleOptions, total=False):
     weights: Any  # a list, an array, a tensor or "balanced"
     epoch_size: int | None
     repeats: int
+    buckets: Sequence[Sequence[int]] | None
+    center_crop: bool
     endless: bool
     advance: bool | None
     distributed: bool | None

@@ -60,7 +60,7 @@ class Settings(BaseSettings):
     max_stream_bytes: PositiveInt = 256 * MIB
     max_body_bytes: PositiveInt = 256 * MIB
     max_in_flight_bytes: PositiveInt = 2048 * MIB
-    max_side: PositiveInt = 1024
+    max_side: PositiveInt = 2048
     max_grid_pixels: PositiveInt = 64_000_000
 
     budget_wait: NonNegativeFloat = 0.5

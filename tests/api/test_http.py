@@ -120,7 +120,7 @@ REFUSED = [
     ("nothing", "", 404, "shapes, svhn, tiny"),
     ("%00..", "", 404, "unknown dataset"),
     ("tiny", "fingerprint=" + "0" * 64, 409, "no such version"),
-    ("tiny", "size=1025", 413, "1024 px"),
+    ("tiny", "size=2049", 413, "2048 px"),
     ("tiny", "size=1024", 413, "batch_size=128"),
     ("cifar10", "", 424, "batchwell import cifar10"),
 ]

@@ -99,7 +99,7 @@ def nested(depth):
         (nested(4), nested(5), "4 deep"),
         (nested(4), nested(200), "4 deep"),
         (doubling(7), doubling(8), "16,384 shapes"),
-        ("Resize(1024)", "Resize(1025)", "1024 px"),
+        ("Resize(2048)", "Resize(2049)", "2048 px"),
         ("Resize(10000), CenterCrop(8)", "Resize(10001), CenterCrop(8)", "100,000,000 pixels"),
     ],
     ids=lambda text: text[:16],

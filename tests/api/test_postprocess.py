@@ -98,7 +98,7 @@ REFUSED = [
     (GOOD, {"dataset": "none"}, 422, "dataset"),
     (GOOD, {"dataset": "nothing"}, 404, "unknown dataset"),
     (GOOD, {"zoom": 1000}, 413, "zoom=1000"),
-    (npy(np.zeros((1, 1, 1025), "u1")), {}, 413, "1024 px"),
+    (npy(np.zeros((1, 1, 2049), "u1")), {}, 413, "2048 px"),
     (npy(np.zeros((100_001, 1, 1, 1), "u1")), {"format": "zip"}, 413, "in parts"),
 ]
 

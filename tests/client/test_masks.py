@@ -272,10 +272,8 @@ def photograph(seed, mode="RGB"):
         ("source", "target", "target", "--column target=target:image"),
     ],
 )
-def test_published_layouts_serve_as_columns(
-    client, home, name, tmp_path, first, second, column, flags
-):
-    is_pair = column == "target"
+def test_published_layouts_serve_as_columns(client, home, tmp_path, first, second, column, flags):
+    name, is_pair = "published-layout", column == "target"
     partners = [photograph(9 + n, "RGB" if is_pair else "L") for n in range(3)]
     for n, partner in enumerate(partners):
         for folder, picture in ((first, photograph(n)), (second, partner)):

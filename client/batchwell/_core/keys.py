@@ -36,6 +36,9 @@ class EpochKey(NamedTuple):
         """Return the key of the columns that were written together under this name."""
         return self._derived(f"variant {draw}")
 
+    def for_bucket(self, bucket: int) -> "EpochKey":
+        return self._derived(f"bucket {bucket}")
+
     def for_view(self, view: int) -> "EpochKey":
         return self._derived(f"view {view}") if view else self
 

@@ -9,7 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field
 IMAGE, LABEL, PATH, SEGMENTATION = "image", "label", "path", "segmentation"
 VARIANT = "variant"  # is not stored: it says which variant was drawn
 RANDOM_WORDS = "random_words"  # nor is this, which seeds the steps that a client runs
-NOT_STORED = VARIANT, RANDOM_WORDS
+ORIGINAL_SIZE, CROP_TOP_LEFT, FLIPPED = GEOMETRY = "original_size", "crop_top_left", "flipped"
+NOT_STORED = VARIANT, RANDOM_WORDS, *GEOMETRY
+OF_EACH_VIEW = RANDOM_WORDS, CROP_TOP_LEFT, FLIPPED  # as its images and masks are
 DEFAULT_COLUMNS = IMAGE, LABEL
 
 MAX_NAME_CHARACTERS = 64
@@ -21,7 +23,7 @@ RENAMED = {"images": IMAGE, "labels": LABEL, "mask": SEGMENTATION}
 _TAKEN = {
     *RENAMED, "log_det", "indices", "others", "columns", "to", "as_dict", "from_dict",
     "pixels", "erased", "counters", "shapes", "checksum",
-    *NOT_STORED, "original_size", "crop_top_left", "flipped", "none",
+    *NOT_STORED, "none",
 }  # fmt: skip
 
 

@@ -51,6 +51,7 @@ def can_finish(plan: Plan) -> bool:
 def finish_pixels(arguments: FinishArguments, arrays: Arrays) -> None:
     """Replace `pixels`, and what came with them, by `images` and `log_det`."""
     pixels, dtype = arrays.pop("pixels"), DTYPES[arguments.recipe.dtype][1]
+    arguments = arguments.at(pixels.shape[1:])
     images = buffers.take(pixels.size * dtype.itemsize).view(dtype).reshape(pixels.shape)
     rows, log_det = np.arange(len(pixels)), np.empty(len(pixels), np.float32)
     if arguments.tables and not has_kernels():

@@ -30,7 +30,8 @@ class GpuStage:
     def __init__(self, arguments: FinishArguments, device: torch.device) -> None:
         from batchwell._core.values.cuda.launch import Launch, as_bits
 
-        self._arguments, self._device, self._launch = arguments, device, Launch(arguments, device)
+        self._arguments, self._device = arguments, device
+        self._launch_at = cache(lambda shape: Launch(arguments.at(shape), device))
         dtype = arguments.recipe.dtype
         self._fills = [  # the bits of a value for each channel, or of those that noise is made of
             as_bits(normals(dtype) if isinstance(each, str) else as_served([each], dtype)).to(
@@ -41,14 +42,15 @@ class GpuStage:
 
     def finish_pixels(self, tensors: dict[str, Tensor], counters: NDArray | None) -> None:
         """Replace `pixels`, and what came with them. `counters` is the host's copy of those."""
-        pixels, arguments = tensors.pop("pixels"), self._arguments
+        shape = (pixels := tensors.pop("pixels")).shape[1:]
+        arguments, launch = self._arguments.at(shape), self._launch_at(shape)
         rows = torch.arange(len(pixels), device=self._device)
         if counters is None:
-            parts = [self._launch.run(arguments, pixels, rows, rows)]
+            parts = [launch.run(arguments, pixels, rows, rows)]
         else:
             indices = tensors.pop("counters")[:, 0]
             parts = [  # cloned, since Triton compiles again for a pointer that is not aligned
-                self._launch.run(run, pixels, rows[part].clone(), _packed(indices[part]))
+                launch.run(run, pixels, rows[part].clone(), _packed(indices[part]))
                 for run, part in arguments.runs(counters)
             ]
         bits, log_det = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))

@@ -40,7 +40,6 @@ from batchwell._core.schema import (
     WORDS_KIND,
     Array,
     Class,
-    Kind,
     Mask,
     Text,
 )
@@ -82,9 +81,11 @@ class BatchFetcher:
         self, replicas: Replicas, selection: Selection, pace: Pace
     ) -> Generator[Arrays, None, None]:
         """Yield the steps from the selection's offset to the end of its epoch."""
-        steps = selection.count_steps(self.plan.samples)
-        frame_bytes = self._header(selection.rows(0, self.plan.samples)).document_bytes
-        query, most = self._query(selection), max(2, _STREAM_BYTES // self._usual_bytes(selection))
+        steps = (schedule := self.plan.schedule(selection)).steps
+        sizes = [(schedule.most_rows(at), at) for at, size in enumerate(schedule.sizes) if size]
+        frame_bytes = max(self._header(*each).document_bytes for each in sizes)
+        usual_bytes = self._header(*max(sizes), {}).document_bytes  # with no long text in it
+        query, most = self._query(selection), max(2, _STREAM_BYTES // usual_bytes)
         path, step = dataset_path(self.plan.dataset, "stream"), 0
 
         def attempt(connection: Connection) -> Iterator[Arrays]:
@@ -98,8 +99,8 @@ class BatchFetcher:
                 }
                 with connection.ask(path, part, self._lists, pace.wait_share) as response:
                     for frame in read_frames(response.fill, buffers.take, frame_bytes):
-                        count = selection.rows(step, self.plan.samples)
-                        arrays = self._checked(parse(frame), count)
+                        shape = schedule.rows(step), schedule.bucket(step)
+                        arrays = self._checked(parse(frame), *shape)
                         step += 1
                         yield arrays
                 if step == asked:
@@ -110,16 +111,20 @@ class BatchFetcher:
     def fetch(self, replicas: Replicas, selection: Selection) -> Arrays:
         """Return the batch of the selection's positions."""
         count = len(selection.positions or ())
+        by_bucket = list(zip(*self.plan.bucket_shapes.values(), strict=True))
+        buckets = [at for at, shapes in enumerate(by_bucket) if None not in shapes] or [0]
 
         def read(response: Response) -> Arrays:
             if not (length := response.headers.get("Content-Length", "")).isdecimal():  # a proxy's
                 document = np.frombuffer(bytearray(response.read()), np.uint8)
             else:
                 # One byte more, so that the end of the body is seen and the connection is kept.
-                most = self._header(count).document_bytes
+                most = max(self._header(count, each).document_bytes for each in buckets)
                 room = buffers.take(min(most, int(length)) + 1)
                 document = room[: response.fill(room.data)]
-            return self._checked(parse(document), count)
+            tensors = parse(document)
+            found = (each for each in buckets[1:] if self._is_of(each, tensors))
+            return self._checked(tensors, count, next(found, buckets[0]))
 
         path = dataset_path(self.plan.dataset, "batch")
         positions = ",".join(map(str, selection.positions or ()))
@@ -138,10 +143,12 @@ class BatchFetcher:
         return [tensors]
 
     def members(self, replicas: Replicas) -> Arrays:
-        """Return the `labels` and the stored `indices` of the selected samples."""
+        """Return the `labels` and the stored `indices` of the selected samples, and `buckets`."""
         selection = self.plan.selection.changed()
         query = {name: value for name, value in selection.items() if name in MEMBER_FIELDS}
         query |= self.plan.pins()
+        if self.plan.sides_of:
+            query |= {"buckets": selection["buckets"], "columns": self.plan.sides_of}
         path = dataset_path(self.plan.dataset, "labels")
         return replicas.fetch(path, query, read_tensors, self._lists)
 
@@ -176,7 +183,7 @@ class BatchFetcher:
         return fetcher
 
     def tensors_of(self, column: str) -> list[str]:
-        return [name for name, _, _ in self._specs(column, self.plan.columns[column], 1, None)]
+        return [name for name, _, _ in self._specs(column, 1, 0, None)]
 
     def _query(self, selection: Selection) -> dict[str, Any]:
         pinned: dict[str, Any] = {**self.plan.pins(), "wire": self.wire}
@@ -193,23 +200,26 @@ class BatchFetcher:
         stamps = [each.stamp for each in self._mapped.values() if each.stamp]
         return {"mapped": stamps} if stamps else {}
 
-    def _usual_bytes(self, selection: Selection) -> int:
-        """One long text would make every frame seem large."""
-        return self._header(selection.rows(0, self.plan.samples), {}).document_bytes
+    def _is_of(self, bucket: int, tensors: Arrays) -> bool:
+        names = (name for name in self.plan.bucket_shapes if name in self.plan.columns)
+        specs = (spec for name in names for spec in self._specs(name, 1, bucket, None))
+        return all(np.shape(tensors.get(name, ()))[1:] == shape[1:] for name, _, shape in specs)
 
-    def _header(self, count: int, tensors: Arrays | None = None) -> Header:
-        return batch_header(count, self._frame_specs(count, tensors))
+    def _header(self, count: int, bucket: int, tensors: Arrays | None = None) -> Header:
+        return batch_header(count, self._frame_specs(count, bucket, tensors))
 
-    def _frame_specs(self, count: int, tensors: Arrays | None) -> TensorSpecs:
+    def _frame_specs(self, count: int, bucket: int, tensors: Arrays | None) -> TensorSpecs:
         """Values that lie end to end are as long as in `tensors`, or else as long as can be."""
-        columns = self.plan.columns.items()
-        return tuple(spec for each in columns for spec in self._specs(*each, count, tensors))
+        columns = self.plan.columns
+        return tuple(spec for name in columns for spec in self._specs(name, count, bucket, tensors))
 
-    def _specs(self, name: str, kind: Kind, count: int, tensors: Arrays | None) -> TensorSpecs:
+    def _specs(self, name: str, count: int, bucket: int, tensors: Arrays | None) -> TensorSpecs:
         def length(part: str, most: int) -> int:
             return most if tensors is None else np.size(tensors.get(tensor_name(name, part), ()))
 
-        plan = self.plan
+        plan, kind = self.plan, self.plan.columns[name]
+        if shape := name in plan.bucket_shapes and plan.bucket_shapes[name][bucket]:
+            kind = kind.model_copy(update={"shape": shape})
         if isinstance(kind, Class):
             return class_specs(name, count, plan.class_count if name == LABEL else None)
         if isinstance(kind, Array):
@@ -224,15 +234,17 @@ class BatchFetcher:
         if plan.image_shape is None:
             return ragged_image_specs(name, count, length("pixels", _MAX_RAGGED_LEVELS))
         dtype, erasures, noisy = plan.recipe.dtype, plan.erased_values, plan.tables is None
-        return image_specs(name, count, plan.image_shape, self.wire, dtype, erasures, noisy)
+        return image_specs(
+            name, count, shape or plan.image_shape, self.wire, dtype, erasures, noisy
+        )
 
-    def _checked(self, tensors: Arrays, count: int) -> Arrays:
+    def _checked(self, tensors: Arrays, count: int, bucket: int) -> Arrays:
         """Return the tensors that the plan calls for."""
         checked = {}
         for column, mapped in self._mapped.items():
             if (rows := tensors.pop(tensor_name(column, "rows"), None)) is not None:
                 tensors[tensor_name(column)] = mapped.gather(rows)
-        for name, dtype, shape, _ in self._header(count, tensors).tensors:
+        for name, dtype, shape, _ in self._header(count, bucket, tensors).tensors:
             if name == CHECKSUM:
                 continue
             if (array := tensors.get(name)) is None:

@@ -11,7 +11,6 @@ from batchwell._core.protocol.selection import Selection
 from batchwell._core.protocol.views import specs_in_frame, spell_views, tensors_of_view
 from batchwell._core.protocol.wire import TensorSpecs
 from batchwell._core.recipe import Recipe
-from batchwell._core.schema import RANDOM_WORDS
 from batchwell._http.fetcher import BatchFetcher
 from batchwell._http.pace import Pace
 from batchwell._http.replicas import Replicas
@@ -35,18 +34,19 @@ class ViewsFetcher:
         self, replicas: Replicas, selection: Selection, pace: Pace
     ) -> Generator[list[Arrays], None, None]:
         """Yield the steps from the selection's offset to the end of its epoch."""
-        offset = selection.offset
+        done = 0
         if self._frames:
             try:
                 with closing(self._frames.stream(replicas, self._own(selection), pace)) as frames:
                     for tensors in frames:
-                        offset += selection.global_batch_size
+                        done += 1
                         yield self._frames.apart(tensors)
                 return
             except TooLarge:
                 if len(self._each) == 1:
                     raise
-        rest = selection.model_copy(update={"offset": offset})
+        position = self._each[0].plan.schedule(selection).position(done)
+        rest = selection.model_copy(update=position._asdict())
         first, second = (half.stream(replicas, rest, pace) for half in self._halves)
         with closing(first), closing(second):
             yield from (some + others for some, others in zip(first, second, strict=True))
@@ -87,7 +87,7 @@ class _Together(BatchFetcher):
 
     def apart(self, tensors: Arrays) -> list[Arrays]:
         first, *later = (tensors_of_view(tensors, place) for place in range(len(self._each)))
-        of_its_own = {name for name, _, _ in self._own_specs(self._each[0], 1)}
+        of_its_own = {name for name, _, _ in self._own_specs(self._each[0], 1, 0)}
         others = {name: array for name, array in first.items() if name not in of_its_own}
         # Copied, since whoever gets one view may work on its columns in place.
         return [first, *({name: a.copy() for name, a in others.items()} | own for own in later)]
@@ -97,14 +97,12 @@ class _Together(BatchFetcher):
         shared = {name: value for name, value in query.items() if name not in of_a_view}
         return {**shared, "views": self._spelled}
 
-    def _frame_specs(self, count: int, tensors: Arrays | None) -> TensorSpecs:
-        specs = super()._frame_specs(count, tensors)
+    def _frame_specs(self, count: int, bucket: int, tensors: Arrays | None) -> TensorSpecs:
+        specs = super()._frame_specs(count, bucket, tensors)
         for place, view in enumerate(self._each[1:], 1):
-            specs += specs_in_frame(self._own_specs(view, count), place)
+            specs += specs_in_frame(self._own_specs(view, count, bucket), place)
         return specs
 
     @staticmethod
-    def _own_specs(view: BatchFetcher, count: int) -> TensorSpecs:
-        columns = view.plan.columns
-        own = (name for name in columns if name in view.plan.paired or name == RANDOM_WORDS)
-        return sum((view._specs(name, columns[name], count, None) for name in own), ())
+    def _own_specs(view: BatchFetcher, count: int, bucket: int) -> TensorSpecs:
+        return sum((view._specs(name, count, bucket, None) for name in view.plan.of_each_view), ())

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from batchwell._core.schema import CROP_TOP_LEFT, FLIPPED
 from batchwell._planning.transforms.description import name_of
 from batchwell._planning.transforms.local import changes_only_values
 from batchwell._planning.views import View
@@ -20,12 +21,19 @@ def checked_columns(given: Any) -> tuple[str, ...]:
 
 
 def refuse_unpaired_steps(view: View) -> None:
-    """Steps that run here may move an image away from what was computed of its views."""
-    made_from_views = [name for name, kind in view.fetcher.plan.columns.items() if kind.from_views]
+    """Steps that run here may move an image away from what was computed of it."""
+    plan = view.fetcher.plan
+    computed = [
+        name
+        for name, kind in plan.columns.items()
+        if kind.from_views
+        or name in (CROP_TOP_LEFT, FLIPPED)
+        or (kind.kind == "array" and name in plan.bucket_shapes)
+    ]
     steps = view.local.steps if view.local else ()
-    if made_from_views and not all(map(changes_only_values, steps)):
+    if computed and not all(map(changes_only_values, steps)):
         raise InvalidInput(
-            f"transform: from {name_of(steps[0])} on it would run here, and {made_from_views[0]} "
+            f"transform: from {name_of(steps[0])} on it would run here, and {computed[0]} "
             "might no longer match the image: leave those steps out, and apply them to the items "
             "or the batches"
         )

@@ -89,5 +89,5 @@ class Views:
     @cached_property
     def names_by_view(self) -> list[str]:
         """What a batch has a list of. Its other columns are the first view's."""
-        images = list(map(tensor_name, self.each[0].fetcher.plan.paired))
+        images = list(map(tensor_name, self.each[0].fetcher.plan.of_each_view))
         return [*images, *["log_det"] * ("images" in images)] if self.listed else []

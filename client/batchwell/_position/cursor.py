@@ -23,8 +23,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from batchwell._core.protocol.plan import Plan
+from batchwell._core.protocol.schedule import Position, Schedule
 from batchwell._core.protocol.selection import Selection
-from batchwell._position.position import Position
 from batchwell.errors import InvalidInput
 
 _LOADED = (
@@ -64,7 +64,7 @@ class Cursor:
 
     def __init__(self, plans: Sequence[Plan], advance: bool, has_local_steps: bool = False) -> None:
         """`plans` are those of the loader's views."""
-        self._first, self._samples, self._advance = plans[0].selection, plans[0].samples, advance
+        self._first, self._plan, self._advance = plans[0].selection, plans[0], advance
         # An evaluation after two looks must not lack a batch, so there each look takes an epoch.
         self._looks_continue = self._first.is_training and bool(self._first.augment)
         may_be_random = has_local_steps or any(plan.is_random for plan in plans)
@@ -177,16 +177,16 @@ class Cursor:
         return _Mark(ours.position, continues, named_since)
 
     def _position(self, mark: _Mark, sharded: Selection) -> Position:
-        first = self._first
-        skipped = first.offset + first.step * sharded.global_batch_size
-        position = mark.position or Position(first.epoch, skipped)
-        return position.wrapped(self._samples) if first.endless else position
+        start = mark.position or Position(self._first.epoch, self._first.offset)
+        return self._schedule(sharded, start).position(0 if mark.position else self._first.step)
+
+    def _schedule(self, sharded: Selection, start: Position) -> Schedule:
+        return self._plan.schedule(sharded.model_copy(update=start._asdict()))
 
     def _next_start(self, mark: _Mark, sharded: Selection) -> Position:
         position, named = self._position(mark, sharded), mark.named_epoch
         if named is not None:
             return position if mark.continues and named == position.epoch else Position(named, 0)
-        steps_left = sharded.model_copy(update=position._asdict()).count_steps(self._samples)
-        if sharded.endless or (mark.continues and steps_left):
+        if sharded.endless or (mark.continues and self._schedule(sharded, position).steps):
             return position
         return Position(position.epoch + self._advance, 0)

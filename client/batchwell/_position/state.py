@@ -7,16 +7,17 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from batchwell._core.messages import differences, explain
-from batchwell._core.protocol.selection import Count, Selection
+from batchwell._core.protocol.schedule import Position
+from batchwell._core.protocol.selection import Count, Offset, Selection
 from batchwell._core.recipe import Augmentation, Recipe
 from batchwell._core.schema import LABEL
 from batchwell._planning.views import Views
-from batchwell._position.position import Position
 from batchwell.errors import InvalidInput, StateMismatch
 
 STATE_VERSION = 1
 
 _AUGMENTATIONS = Recipe.marked(Augmentation)
+_ONLY_IF_SET = "bucket_offsets", "local_steps"
 
 
 class State(BaseModel):
@@ -25,6 +26,7 @@ class State(BaseModel):
     version: int
     epoch: Count
     offset: Count
+    bucket_offsets: list[Offset] | None = None
     fingerprint: str
     hashes: dict[str, str] = {}
     recipe: dict[str, Any]
@@ -56,7 +58,7 @@ class State(BaseModel):
 
     @property
     def position(self) -> Position:
-        return Position(self.epoch, self.offset)
+        return Position(self.epoch, self.offset, tuple(self.bucket_offsets or ()) or None)
 
     @property
     def seed(self) -> int:
@@ -66,7 +68,7 @@ class State(BaseModel):
             raise StateMismatch(f"this is not a loader's state: {error}") from None
 
     def as_dict(self) -> dict[str, Any]:
-        return self.model_dump(exclude=None if self.local_steps else {"local_steps"})
+        return self.model_dump(exclude={name for name in _ONLY_IF_SET if not getattr(self, name)})
 
     def flat(self) -> dict[str, Any]:
         flat = {"fingerprint": self.fingerprint, **self.recipe, **self.selection}

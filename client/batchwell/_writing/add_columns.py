@@ -21,6 +21,7 @@ from batchwell._core.protocol.writes import Call, Commit
 from batchwell._core.schema import column_name
 from batchwell._core.tensors import is_tensor
 from batchwell._writing import values
+from batchwell._writing.buckets import InBuckets
 from batchwell._writing.table import Row, Table
 from batchwell._writing.upload import Upload, Writes
 from batchwell.batch import Batch
@@ -59,6 +60,8 @@ def loader_options(given: Mapping[str, Any]) -> dict[str, Any]:
         raise InvalidInput(f"{name}: a column has a row for every sample. Choose with splits=")
     options = {"seed": 0, **given, "shuffle": False, "distributed": False}
     options |= {"rank": None, "world_size": None, "holdout": 0}
+    if options.get("buckets") is not None and options.get("center_crop") is None:
+        options["center_crop"] = not options.get("augment")
     if options.get("augment") is None:
         written = any(options.get(name) for name in ("transform", "ops", *_SHIFTS))
         options["augment"] = written or not isinstance(options.get("recipe") or "", str)
@@ -89,8 +92,14 @@ class _Maker:
             for name, kind in inputs.items()
             if given is None and kind.variants > len(self.variants)
         ]
+        self.buckets = InBuckets(loader, self._try) if loader._plan.selection.buckets else None
+
+    def _try(self, number: NDArray) -> dict[Any, Any]:
+        with closing(self._loader._views_at([number], self.variants[:1])) as fetched:
+            return self._items(self._function(next(fetched)[0]), 1)[0]
 
     def rows(self, batches: Iterable[NDArray]) -> Iterator[tuple[int, Row]]:
+        batches = self.buckets.apart(batches) if self.buckets else batches
         with closing(self._loader._views_at(batches, self.variants)) as fetched:
             for views in fetched:
                 numbers = views[0].indices.tolist()  # the selection is the whole split
@@ -109,6 +118,8 @@ class _Maker:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _row(self, number: int, items: list[dict[Any, Any]]) -> Row:
+        if self.buckets:
+            items = [self.buckets.flattened(number, each) for each in items]
         item = items[0] if len(items) == 1 else _as_variants(items)
         if not hasattr(self, "table"):
             kinds = {n: values.kind_of(column_name(str(n)), v) for n, v in items[0].items()}
@@ -167,6 +178,11 @@ def add_columns(
         log.warning("%s", note)
     call = _call(loaders, list(maker.table.specs), seat, replace, key)
     call.variants = {name: each.variants for name, each in makers.items()}
+    call.in_buckets = {
+        name: {stored: each.buckets.describe(given) for given, stored in maker.table.names.items()}
+        for name, each in makers.items()
+        if each.buckets
+    }
     upload = Upload(writes, call)
     if upload.begun.dataset:
         upload.leave()
@@ -179,6 +195,7 @@ def add_columns(
         stored = upload.is_stored(name, each.count)
         stored[list(first) if name == split else []] = True
         missing = shares[name][~stored[shares[name]]]
+        missing = each.buckets.in_order(missing) if each.buckets else missing
         rows = each.rows(in_batches(missing, each.batch_size))
         total = len(shares[name])
         bar: dict[str, Any] = {"total": total, "initial": total - len(missing), "disable": None}
@@ -203,6 +220,7 @@ def _call(
         "columns": first.columns,
         **({"local_steps": steps} if (steps := first._views.local_steps) else {}),
         **plan.selection.model_dump(include={"seed", "epoch", "view", "augment", "variant"}),
+        **plan.selection.model_dump(include={"buckets", "center_crop"}, exclude_defaults=True),
     }
     return Call(
         id=uuid.uuid4().hex,

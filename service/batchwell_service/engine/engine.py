@@ -12,13 +12,15 @@ from batchwell._core.protocol.plan import Wire
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.protocol.wire import LENGTH_BYTES, Header, pack_length, seal
 from batchwell._core.recipe import Recipe
-from batchwell._core.schema import DEFAULT_COLUMNS
+from batchwell._core.schema import DEFAULT_COLUMNS, GEOMETRY
 from batchwell_service.engine.backends.backend import Backend
+from batchwell_service.engine.bucketing import sides_column, with_their_crop
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.producers.producer import Context, Parts
 from batchwell_service.engine.scheduler import parts_in_turns, take_turns
 from batchwell_service.engine.select.lists import Lists
+from batchwell_service.engine.select.members import source_split
 from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.store.version import StoredVersion
 
@@ -31,7 +33,7 @@ class Engine:
     """Makes batches with one back end. Many threads may use it at once."""
 
     def __init__(
-        self, backend: Backend, cache: ByteCache, max_side: int = 1024, threads: int = 1
+        self, backend: Backend, cache: ByteCache, max_side: int = 2048, threads: int = 1
     ) -> None:
         self.backend = backend
         self.cache = cache
@@ -50,17 +52,29 @@ class Engine:
         mapped: Sequence[str] = (),
     ) -> Job:
         """Check a request with a resolved recipe. No memory is taken for its batches yet."""
-        sampler = Sampler(dataset, selection, self.cache, lists)
+        sampler = self.sampler(dataset, selection, lists, columns)
         means = self.backend, self.cache, self._max_side, self._threads, mapped
         return Job(Context(dataset, sampler, recipe, wire, axes, class_count, *means), columns)
+
+    def sampler(
+        self,
+        dataset: StoredVersion,
+        selection: Selection,
+        lists: Lists | None,
+        columns: Sequence[str],
+    ) -> Sampler:
+        selection = with_their_crop(selection, split := source_split(dataset, selection), columns)
+        needs_sides = selection.buckets or not set(GEOMETRY).isdisjoint(columns)
+        sides_of = sides_column(split, columns, selection) if needs_sides else None
+        return Sampler(dataset, selection, self.cache, lists, sides_of)
 
     def render(self, job: Job, steps: Sequence[int], framed: bool = False) -> list[Bytes]:
         """Return a safetensors document for each step, after its length if `framed`."""
         _read_ahead(job, steps)
         frames, batches = zip(*(self._empty_frame(job.header(step)) for step in steps), strict=True)
         runs = chain.from_iterable(map(partial(_select, job.sampler), steps, batches))
-        # All the rows of one epoch are made together, to share what Python costs.
-        for _, grouped in groupby(runs, lambda each: each[0].key):
+        # All the rows of one epoch and bucket are made together, to share what Python costs.
+        for _, grouped in groupby(runs, lambda each: (each[0].key, each[0].bucket)):
             take_turns()
             run, parts = _joined(list(grouped))
             _check(job, run.indices)
@@ -102,7 +116,7 @@ def _joined(selected: list[tuple[Run, Arrays]]) -> tuple[Run, Parts]:
     counters = np.concatenate([run.counters for run in runs])
     ends = list(accumulate(len(run.indices) for run in runs))
     parts = list(zip(map(slice, [0, *ends], ends), tensors, strict=True))
-    return Run(slice(None), runs[0].key, indices, counters), parts
+    return Run(slice(None), runs[0].key, indices, counters, runs[0].bucket), parts
 
 
 def _check(job: Job, indices: NDArray) -> None:

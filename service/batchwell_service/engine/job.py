@@ -1,12 +1,15 @@
 """A request bound to its data: which samples, and a producer for each column of each view."""
 
+import math
 from collections.abc import Iterable, Sequence
 
+from batchwell._core.dtypes import DTYPES
 from batchwell._core.protocol.plan import LocalFile, Plan, Wire, spell_hashes
 from batchwell._core.protocol.wire import LENGTH_BYTES, Header, batch_header
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import LABEL
 from batchwell_service.engine import served_columns
+from batchwell_service.engine.bucketing import only_mirrors
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.producers.array import ArrayProducer
 from batchwell_service.engine.producers.image import ImageProducer
@@ -32,7 +35,7 @@ class Job:
         self.columns: list[Column] = [each.column for each in self.producers if each.column]
         self.image = next((p for p in self.producers if isinstance(p, ImageProducer)), None)
         self.is_ragged = any(each.is_ragged for each in self.producers)
-        self._headers: dict[int, Header] = {}  # by step if it is ragged, and else by count
+        self._headers: dict[object, Header] = {}
 
     def add_view(self, recipe: Recipe, wire: Wire) -> None:
         """Have the frames hold the images of the next view too, under this resolved recipe."""
@@ -74,7 +77,9 @@ class Job:
 
     def header(self, step: int) -> Header:
         count = self.sampler.count(step)
-        if (key := step if self.is_ragged else count) not in self._headers:
+        if (
+            key := step if self.is_ragged else (count, self.sampler.bucket(step))
+        ) not in self._headers:
             specs = [spec for view in self.views for spec in view.specs(step, count)]
             self._headers[key] = batch_header(count, tuple(specs))
         return self._headers[key]
@@ -82,15 +87,29 @@ class Job:
     def frame_bytes(self, step: int) -> int:
         return LENGTH_BYTES + self.header(step).document_bytes
 
+    def largest_frame_bytes(self) -> int:
+        """Return the size of the first frame, or what that would be in the costliest bucket."""
+        step, sampler = self.selection.step, self.sampler
+        following = [p for view in self.views for p in view.producers if p.bucket_shapes]
+        grown = dict.fromkeys(sampler.most_rows, 0)
+        for each in following:
+            specs = each.specs(step, 1)
+            value_bytes = max(DTYPES[t][1].itemsize * math.prod(shape) for _, t, shape in specs)
+            sizes = [math.prod(shape or ()) for shape in each.bucket_shapes]
+            for bucket, rows in sampler.most_rows.items():
+                grown[bucket] += rows * value_bytes * sizes[bucket] // sizes[sampler.bucket(step)]
+        return max(self.frame_bytes(step), *grown.values())
+
     def scratch_bytes(self, frames: int = 1) -> int:
         """Return the memory that making this many steps together takes, besides their frames."""
-        samples = frames * self.sampler.count(self.selection.step)  # no later step has more
+        samples = frames * max(self.sampler.most_rows.values())
         in_turn = max(view.scratch_bytes(samples) for view in self.views)
         return in_turn + sum(each.scratch_bytes(samples) for each in self._shared)
 
     def hashes(self) -> dict[str, str]:
         """Return what names the data that it serves, or selects by, beside the fingerprint."""
         names = [each.name for each in self.producers] + [LABEL] * bool(self.selection.classes)
+        names += filter(None, [self.sampler.sides_of])
         manifest, split = self.dataset.manifest, self.sampler.split.name
         return {name: each for name in sorted(names) if (each := manifest.hash_of(split, name))}
 
@@ -107,16 +126,27 @@ class Job:
         return {each.name: each.local_file for each in arrays if each.local_file}
 
     def plan(self) -> Plan:
+        selection, recipe = self.selection, self._context.recipe
+        has_buckets, is_centred = (
+            bool(selection.buckets),
+            selection.center_crop or not selection.augment,
+        )
         return Plan(
             dataset=self.dataset.name,
             fingerprint=self.dataset.manifest.fingerprint,
             columns={each.name: each.served for each in self.producers},
             hashes=self.hashes(),
             class_names=self.dataset.manifest.class_names,
-            recipe=self._context.recipe,
+            recipe=recipe,
             selection=self.selection,
             samples=self.sampler.samples,
             steps=None if self.selection.endless else self.sampler.steps,
+            bucket_sizes=self.sampler.sizes if has_buckets else [],
+            bucket_shapes={
+                p.name: list(p.bucket_shapes) for p in self.producers if p.bucket_shapes
+            },
+            centred=has_buckets and is_centred and only_mirrors(recipe),
+            sides_of=self.sampler.sides_of if has_buckets else None,
             selected=self.sampler.member_count,
             **{name: v for each in self.producers for name, v in each.plan_fields().items()},
         )

@@ -47,7 +47,7 @@ def _named(draws: Draws) -> Iterator[NamedCall]:
 def _calls(job: Job, run: Run) -> Iterator[NamedCall]:
     if not job.image:
         return
-    finish, draws = job.image.finish, job.draw(run)
+    finish, draws = job.image.finish_in(run.bucket), job.draw(run)
     if draws:
         yield from _named(draws)
     elif finish.image_shape != job.image.kind.shape:

@@ -5,8 +5,18 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from batchwell._core.schema import DEFAULT_COLUMNS, IMAGE, LABEL, NOT_STORED, RENAMED, VARIANT
+from batchwell._core.schema import (
+    CROP_TOP_LEFT,
+    DEFAULT_COLUMNS,
+    FLIPPED,
+    IMAGE,
+    LABEL,
+    NOT_STORED,
+    RENAMED,
+    VARIANT,
+)
 from batchwell.errors import InvalidInput, TooLarge
+from batchwell_service.engine.bucketing import made_in_buckets
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.producers.producer import Context
 from batchwell_service.store.derived import is_current
@@ -76,14 +86,17 @@ def check_together(columns: Sequence[str], context: Context) -> None:
             "these: add it again with replace=True, or serve it without them"
         )
     images, paired = (of_kind(split, columns, "image", *more) for more in ((), ["mask"]))
+    if selection.buckets:
+        _check_buckets(columns, paired, context)
+    if not paired:
+        _check_geometry_without_images(columns, context)
     if not images:
         _check_no_values(columns, context, has_masks=bool(paired))
     if not paired:
         return
     if context.wire == "pixels" and images not in ([IMAGE], []):
         raise InvalidInput(f"wire=pixels is for the column {IMAGE} alone: use wire=values")
-    if len(paired) > 1:
-        _check_pairs(paired, context)
+    _check_pairs(paired, context)
     sides, at_random = (kinds[paired[0]].shape or ())[-2:], _random_geometry(context)
     for name, kind in kinds.items():
         if kind.from_views and kind.variants > 1 and at_random:
@@ -104,10 +117,41 @@ def check_together(columns: Sequence[str], context: Context) -> None:
             )
 
 
+def _check_buckets(columns: Sequence[str], paired: list[str], context: Context) -> None:
+    sampler, buckets = context.sampler, context.sampler.selection.buckets or ()
+    if context.wire in ("ragged", "files"):
+        raise InvalidInput(f"buckets and wire={context.wire} exclude each other: give only one")
+    if paired and (side := max(map(max, buckets))) > context.max_side:
+        raise TooLarge(f"buckets have a side of {side}, past the limit of {context.max_side} px")
+    for name, how in made_in_buckets(sampler.split, columns, sampler.selection).items():
+        if not how.shapes:
+            continue
+        _check_pairs(list(dict.fromkeys([sampler.sides_of or "", how.sides_of])), context)
+        if paired and (not how.centred or _random_geometry(context)):
+            raise InvalidInput(
+                f"columns: {name} was made from a crop of its own, which {paired[0]} would not "
+                "match: serve them apart, or make it with center_crop=True and flip nothing"
+            )
+
+
+def _check_geometry_without_images(columns: Sequence[str], context: Context) -> None:
+    """The corner of a central crop is known, and nothing else of how an array was made."""
+    made = made_in_buckets(context.sampler.split, columns, context.sampler.selection).values()
+    is_centred = bool(made) and all(each.centred for each in made)
+    for name in sorted({FLIPPED, *[CROP_TOP_LEFT] * (not is_centred)} & {*columns}):
+        raise InvalidInput(
+            f"columns: {name} says what is done to an image, and none is served. For what was "
+            f"done in add_columns, have its function return batch.{name} under a name of your own"
+        )
+
+
 def _random_geometry(context: Context) -> str | None:
     recipe = context.recipe
     if pipeline_for(recipe.ops).moves_at_random:
         return recipe.ops
+    selection = context.sampler.selection
+    if selection.buckets and selection.augment and not selection.center_crop:
+        return "buckets without center_crop=True"
     shifts = (name for name in ("flip", "pad_crop", "translate") if getattr(recipe, name))
     return next(shifts, None) if context.sampler.selection.augment else None
 
@@ -127,6 +171,8 @@ def _check_no_values(columns: Sequence[str], context: Context, has_masks: bool) 
 def _check_pairs(names: list[str], context: Context) -> None:
     """One draw is made for all of a sample's images and masks, so they must have one size."""
     sampler, split = context.sampler, context.sampler.split
+    if len(names) < 2:
+        return
 
     def mismatch() -> str:
         selected = sampler.selected()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from batchwell._core.protocol.views import specs_in_frame, tensors_of_view
 from batchwell._core.protocol.wire import TensorSpecs
-from batchwell._core.schema import RANDOM_WORDS
+from batchwell._core.schema import OF_EACH_VIEW
 from batchwell_service.engine import served_columns
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.producers.choice import producers_for
@@ -23,13 +23,13 @@ class Share(NamedTuple):
 
 
 class View:
-    """The first view has every column, and a later one only its images, masks and random words."""
+    """The first view has every column, and a later one only those that differ by view."""
 
     def __init__(self, context: Context, columns: Sequence[str], place: int) -> None:
         served_columns.check_together(columns, context)
         if place:
             images = served_columns.of_kind(context.sampler.split, columns, "image", "mask")
-            columns = [name for name in columns if name in images or name == RANDOM_WORDS]
+            columns = [name for name in columns if name in images or name in OF_EACH_VIEW]
         self._place, self._key = place, context.sampler.key
         self.producers = producers_for(columns, context)
         self.with_ops = {p.name: p for p in self.producers if isinstance(p, OpsImageProducer)}

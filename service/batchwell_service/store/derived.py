@@ -1,9 +1,11 @@
 """A version that is made from another, and uses its files where it has the same columns."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
+from batchwell._core.protocol.buckets import MadeInBuckets
 from batchwell._core.schema import IMAGE, LABEL
-from batchwell.errors import DatasetUnavailable
+from batchwell.errors import DatasetUnavailable, InvalidInput
 from batchwell_service.store.fingerprint import fingerprint_of
 from batchwell_service.store.folder import HELD, VersionFolder
 from batchwell_service.store.growing import GrowingArray
@@ -69,6 +71,19 @@ def note_inputs(
             entry.draw = min(draw for draw, of in follows.items() if len(of) > 1)
         while len(variants) == 1 and entry.draw in follows:  # views, in the place of their input
             entry.draw += "+"
+
+
+def note_buckets(added: SplitEntry, base: SplitEntry, made: Mapping[str, MadeInBuckets]) -> None:
+    for name in added.columns.keys() & made.keys():
+        entry, how = added.columns[name], made[name]
+        sizes = [math.prod(each) for each in how.shapes or () if each is not None]
+        fits = entry.holds.kind == "array" and entry.holds.shape == (max(sizes, default=0),)
+        if how.sides_of not in base.columns or not (
+            how.shapes is None or (fits and len(how.shapes) == len(how.buckets))
+        ):
+            raise InvalidInput(f"{name}'s rows are not those of its buckets")
+        identity = base.columns[how.sides_of].identity
+        entry.in_buckets = how.model_copy(update={"sides_identity": identity})
 
 
 def carry_added_columns(store: Store, name: str, before: Version) -> None:

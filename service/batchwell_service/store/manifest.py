@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from batchwell._core.protocol.buckets import MadeInBuckets
 from batchwell._core.protocol.descriptions import ColumnInfo, DatasetInfo, Stats
 from batchwell._core.schema import IMAGE, LABEL, Image, Kind
 
@@ -34,12 +35,14 @@ class ColumnEntry(BaseModel):
     source: str | None = None  # names the call that wrote it, if that had a key
     inputs: dict[str, str] | None = None  # if it was added: the hashes of what it was made from
     follows: dict[str, tuple[int, ...]] = {}  # for each draw of those, the variants that it is of
+    in_buckets: MadeInBuckets | None = None
 
     @cached_property
     def identity(self) -> str:
         """Equal for two entries that serve the same, in whatever files."""
         facts = self.holds.model_dump(exclude_defaults=True), self.hash, self.sides_hash, self.draw
-        return _short_hash((*facts, self.follows) if self.follows else facts)
+        in_buckets = self.in_buckets and self.in_buckets.model_dump()
+        return _short_hash((*facts, *filter(None, (self.follows, in_buckets))))
 
 
 class SplitEntry(BaseModel):
@@ -116,9 +119,13 @@ def _described(entries: dict[str, ColumnEntry]) -> ColumnInfo:
     kinds = [entry.holds for entry in entries.values()]
     first = max(kinds, key=lambda kind: kind.dtype == "uint16")  # a split's masks may be narrower
     alike = first.shape is not None and all(kind.shape == first.shape for kind in kinds)
+    made = [
+        each.in_buckets for each in entries.values() if each.in_buckets and each.in_buckets.shapes
+    ]
     return ColumnInfo(
         kind=first.kind,
-        shape=list(first.shape or ()) if alike else None,
+        shape=list(first.shape or ()) if alike and not made else None,
+        buckets=list(made[0].buckets) if made else [],
         dtype=first.dtype,
         variants=max(kind.variants for kind in kinds),
         names=list(getattr(first, "names", ())),

@@ -21,7 +21,7 @@ from batchwell_service.store.columns.classes import ClassWriter
 from batchwell_service.store.columns.image import ImageWriter
 from batchwell_service.store.columns.mask import MaskWriter
 from batchwell_service.store.columns.text import TextWriter
-from batchwell_service.store.derived import derive, note_inputs
+from batchwell_service.store.derived import derive, note_buckets, note_inputs
 from batchwell_service.store.manifest import Manifest
 from batchwell_service.store.store import Store, Superseded
 from batchwell_service.store.writer import DatasetWriter
@@ -75,6 +75,7 @@ def _assemble(
         for split, entry in (added := writer.finish_columns()).items():
             inputs = call.inputs.get(split, {}), call.variants.get(split, [0])
             note_inputs(entry, base.manifest.splits[split], *inputs)
+            note_buckets(entry, base.manifest.splits[split], call.in_buckets.get(split, {}))
         manifest = derive(base, writer, notes=commit.notes, added=added)
     else:
         provenance = {"layout": "written from Python", "batchwell": __version__}

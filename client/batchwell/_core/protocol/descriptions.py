@@ -24,6 +24,7 @@ class ColumnInfo(BaseModel):
     dtype: str
     variants: int  # the most that a sample has
     names: list[str] = []  # of its places, or of its classes unless it is `label`
+    buckets: list[tuple[int, int]] = []  # that it needs, if its shape follows them
     splits: list[str]
 
 

@@ -7,9 +7,10 @@ import xxhash
 from pydantic import BaseModel
 
 from batchwell._core.keys import EpochKey
+from batchwell._core.protocol.schedule import Schedule, schedule_of
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
-from batchwell._core.schema import Kind
+from batchwell._core.schema import OF_EACH_VIEW, Kind
 
 Wire = Literal["values", "pixels", "ragged", "files"]
 NoiseFor = Literal["pixel", "channel"]  # what has a normal value of its own in an erased box
@@ -47,6 +48,12 @@ class Plan(BaseModel):
     samples: int  # in an epoch
     steps: int | None  # None if it is endless
     image_shape: tuple[int, int, int] | None = None  # None if they are ragged, files or not served
+    bucket_sizes: list[int] = []  # how many of an epoch's samples each bucket has
+    # For each column that follows the bucket, a value's shape in each that has samples. The other
+    # shapes in a plan are then those of one of the buckets.
+    bucket_shapes: dict[str, list[tuple[int, ...] | None]] = {}
+    centred: bool = False  # whether an image is its bucket's central crop, or the mirror image
+    sides_of: str | None = None  # the column whose proportions choose the bucket
     class_names: list[str]
     tables: Tables | None = None
     selected: int  # how many samples weighted draws are made from
@@ -57,6 +64,9 @@ class Plan(BaseModel):
     local_files: dict[str, LocalFile] = {}  # by column, for the owner of a service without tokens
     finish_version: int = 1  # for readers of wire=pixels: it would change with the values' bits
     noise_key: tuple[int, int, int] | None = None  # Philox's two key words, and the split id
+
+    def schedule(self, selection: Selection) -> Schedule:
+        return schedule_of(selection, self.bucket_sizes or [self.samples])
 
     def with_seed(self, seed: int) -> "Plan":
         """Return what the service would have said for another seed."""
@@ -87,6 +97,10 @@ class Plan(BaseModel):
     def paired(self) -> list[str]:
         """The columns that get one draw, and that a transform is called with."""
         return self.of_kind("image", "mask")
+
+    @property
+    def of_each_view(self) -> list[str]:
+        return [name for name in self.columns if name in OF_EACH_VIEW or name in self.paired]
 
     def pins(self) -> dict[str, str]:
         """Return the parameters that keep later requests to the same data."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from batchwell._core.parameters import CommaList, Parameters
+from batchwell._core.protocol.buckets import Buckets
 
 MAX_POSITIONS = 512
 _ALSO_FOR_TRAINING = ("unlabeled", "unlabelled", "extra")
@@ -15,6 +16,7 @@ MEMBER_FIELDS = ("split", *_FILTERS, "subset_seed", "indices_hash")  # which, in
 
 Count = Annotated[int, Field(ge=0, lt=2**32)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**32)]
+Offset = Annotated[int, Field(gt=-(2**48), lt=2**48)]
 Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -36,6 +38,7 @@ _EXCLUSIONS = (
         ["positions", "order_hash"], ["weights", "weights_hash", "endless", "pad_last"]
     ),
     ("order_hash", "positions"),
+    ("order_hash", "buckets"),
 )
 
 
@@ -70,6 +73,10 @@ class Selection(Parameters):
     """Names a list that was posted: the positions that the epoch has from offset to its end."""
     repeats: PositiveCount = 1
     """Give each sample this many times in a row, augmented anew. The epoch keeps its length."""
+    buckets: Buckets | None = None
+    """HEIGHTxWIDTH of each. An image is resized and cropped to the nearest in its proportions."""
+    center_crop: bool = False
+    """Crop to a bucket in the centre, also with augment."""
     endless: bool = False
     """Lay the epochs end to end, so that every step exists and is full."""
     shuffle: bool | None = None
@@ -92,6 +99,8 @@ class Selection(Parameters):
     """How many ranks share each step."""
     offset: Annotated[Count, MayChangeOnResume()] = 0
     """Samples of the epoch that all ranks together have already consumed."""
+    bucket_offsets: Annotated[CommaList[Offset] | None, MayChangeOnResume()] = None
+    """With buckets, how much of offset is of each."""
     step: Annotated[Count, MayChangeOnResume()] = 0
     """The batch to take, counted from offset."""
     drop_last: Annotated[bool, MayChangeOnResume()] = False
@@ -128,6 +137,9 @@ class Selection(Parameters):
                 raise ValueError(f"{first} and {second} exclude each other: give only one")
         if self.subset_seed and not self.per_class:
             raise ValueError("subset_seed chooses the samples of per_class: give per_class too")
+        for name in ("center_crop", "bucket_offsets"):
+            if getattr(self, name) and not self.buckets:
+                raise ValueError(f"{name} is for buckets: give those too, or leave it out")
         if (self.positions or self.order_hash) and self.repeats > 1:
             listed = "positions" if self.positions else "order"
             raise ValueError(f"{listed} and repeats exclude each other: give only one")
@@ -164,25 +176,3 @@ class Selection(Parameters):
     @property
     def global_batch_size(self) -> int:
         return self.batch_size * self.world_size
-
-    def count_steps(self, samples: int) -> int:
-        """Return how many steps remain after `offset`. It is the same on every rank."""
-        if self.endless:  # as far as a step and an epoch can be named
-            places = (2**32 - self.epoch) * samples - self.offset
-            return max(0, min(2**32, places // self.global_batch_size))
-        full, tail = divmod(max(0, samples - self.offset), self.global_batch_size)
-        return full + (tail > 0 and not self.drop_last)
-
-    def share(self, step: int, samples: int) -> range:
-        """Return the places in the epoch's order that this rank takes in a step."""
-        start = self.offset + step * self.global_batch_size
-        stop = start + self.global_batch_size
-        return range(
-            start + self.rank, stop if self.endless else min(stop, samples), self.world_size
-        )
-
-    def rows(self, step: int, samples: int) -> int:
-        """Return the size of a step's batch, fillers included. It is never 0."""
-        if self.positions:
-            return len(self.positions)
-        return self.batch_size if self.pad_last else len(self.share(step, samples)) or 1

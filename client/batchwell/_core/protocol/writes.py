@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from batchwell._core.numbered.provenance import Provenance
+from batchwell._core.protocol.buckets import MadeInBuckets
 from batchwell._core.protocol.descriptions import DatasetInfo
 from batchwell.errors import InvalidInput
 
@@ -31,6 +32,7 @@ class Call(BaseModel):
     variants: dict[
         Name, Annotated[list[Count], Field(min_length=1)]
     ] = {}  # of the inputs, likewise
+    in_buckets: dict[Name, dict[Name, MadeInBuckets]] = {}  # by split and column
     rank: int = Field(default=0, ge=0, lt=1 << 16)
     world_size: int = Field(default=1, ge=1, le=1 << 16)
 

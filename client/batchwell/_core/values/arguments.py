@@ -1,7 +1,7 @@
 """A resolved recipe as the arguments that both back ends' kernels take."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -91,6 +91,12 @@ class FinishArguments:
         tables = LookupTables(plan.tables, plan.recipe.dtype) if plan.tables else None
         key = EpochKey(low, high, 0, split_id)
         return cls(plan.recipe, plan.image_shape, "values", False, key, tables, plan.erased_values)
+
+    def at(self, shape: Sequence[int]) -> "FinishArguments":
+        """Return them for images of another bucket."""
+        channels, height, width = shape
+        is_same = (channels, height, width) == self.image_shape
+        return self if is_same else replace(self, image_shape=(channels, height, width))
 
     def runs(self, counters: NDArray) -> Iterator[tuple["FinishArguments", slice]]:
         """Divide a batch's rows by epoch. Only an endless batch has more than one."""

@@ -19,6 +19,7 @@ log = logging.getLogger("batchwell")
 
 _ONLY_THE_SERVICES = "A processor holds only steps that the service runs"
 _NO_ONE_SHAPE = "ops: a batch has one shape"
+_FINAL = "augment", "buckets", "columns"  # refusals that running a step here would only hide
 _NOT_ABOUT_IMAGES = {"one_hot"}
 
 
@@ -92,7 +93,7 @@ class Division:
                 planned = self._plan_part(plan, translation, batched)
                 break
             except (InvalidInput, TooLarge) as refusal:
-                if not translation.steps or beside or str(refusal).startswith("augment"):
+                if not translation.steps or beside or str(refusal).startswith(_FINAL):
                     raise
                 why = str(refusal)
                 if batched and not rest and self._would_fail_here_too(refusal):

@@ -22,10 +22,10 @@ def check_batch(job: Job, settings: Settings) -> None:
     cause = "positions" if job.selection.positions else f"batch_size={job.selection.batch_size}"
     if job.is_ragged:  # to know its size, it has to be drawn
         most = _MAX_RAGGED_DRAW_BYTES // job.draw_bytes if job.wire == "ragged" else _MAX_TEXTS
-        if job.sampler.count(job.selection.step) > most:
+        if max(job.sampler.most_rows.values()) > most:
             reason = "wire=ragged and these ops" if job.wire == "ragged" else "text or files"
             raise TooLarge(f"{cause}: with {reason}, ask for up to {most:,}")
-    frame_bytes = job.frame_bytes(job.selection.step)
+    frame_bytes = job.largest_frame_bytes()
     check_response(frame_bytes, settings, cause, "ask for fewer or smaller samples")
     needed = frame_bytes + job.scratch_bytes()
     if needed > settings.max_in_flight_bytes:

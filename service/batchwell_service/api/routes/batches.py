@@ -19,7 +19,6 @@ from batchwell_service.api.service import Service, admitted
 from batchwell_service.api.stream import FrameSource, Stream
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.replay import describe_draws
-from batchwell_service.engine.select.sampler import Sampler
 from batchwell_service.store.pins import Needs
 
 router = APIRouter(tags=["batches"])
@@ -30,7 +29,7 @@ _OF_A_BATCH = "columns", "recipe", Recipe, Selection, "wire", "axes", *_PINS, "c
 _ONE_VIEW = Query(*_OF_A_BATCH)
 _BATCH = Query(*_OF_A_BATCH, "views", "mapped")
 _STREAM = Query(*_OF_A_BATCH, "views", "mapped", "count")
-_LABELS = Query(*MEMBER_FIELDS, *_PINS)
+_LABELS = Query(*MEMBER_FIELDS, "buckets", "columns", *_PINS)
 _MAX_COUNT = 4096  # so that even the smallest batches return to the load balancer
 _MAX_SIZED_STEPS, _MAX_SIZED_SAMPLES = 256, 1 << 16  # uneven frames are sized before they begin
 _OBJECT_OVERHEAD = 6  # how much larger Python's objects are than their JSON
@@ -76,7 +75,7 @@ async def stream(name: str, request: Request) -> Response:
     steps = range(job.selection.step, job.sampler.steps)[: min(count, _MAX_COUNT)]
     room = min(service.settings.max_response_bytes, service.settings.max_stream_bytes)
     if job.is_ragged:
-        most = min(_MAX_SIZED_STEPS, 1 + _MAX_SIZED_SAMPLES // job.sampler.count(steps[0]))
+        most = min(_MAX_SIZED_STEPS, 1 + _MAX_SIZED_SAMPLES // max(job.sampler.most_rows.values()))
         ends = await admitted(request).work.start(_frame_ends, job, steps[:most], room)
     else:
         ends = _frame_ends(job, steps, room)
@@ -109,12 +108,13 @@ async def draws(name: str, request: Request) -> Response:
 
 @takes_lists(router, "/datasets/{name}/labels", _LABELS.documented(OCTETS), response_class=Response)
 async def labels(name: str, request: Request) -> Response:
-    """The labels and the stored indices of a selection, as one safetensors document."""
+    """A selection's labels and stored indices, and any buckets, as one safetensors document."""
     service, given = Service.of(request), _LABELS.read(request)
     lists = await service.lists(request, given)
     selection, dataset = Selection.pick(given), await service.dataset(name, given)
-    sampler = await service.check(Sampler, dataset, selection, service.engine.cache, lists)
-    nbytes = 16 * sampler.member_count
+    columns = Options.pick(given).columns if selection.buckets else ()
+    sampler = await service.check(service.engine.sampler, dataset, selection, lists, columns)
+    nbytes = (16 + bool(selection.buckets)) * sampler.member_count
     check_response(nbytes, service.settings, "/labels", "give a limit")
     await admitted(request).lease.reserve(3 * nbytes)  # the arrays, and the library's two copies
 
@@ -122,7 +122,8 @@ async def labels(name: str, request: Request) -> Response:
         sampler.split.check_unchanged()
         labels = sampler.split.labels[indices := sampler.selected()]
         sampler.split.check_unchanged()
-        return safetensors.numpy.save({"labels": labels, "indices": indices})
+        buckets = {"buckets": sampler.membership.buckets} if sampler.membership else {}
+        return safetensors.numpy.save({"labels": labels, "indices": indices, **buckets})
 
     return Response(await admitted(request).work.start(document), media_type=OCTETS)
 

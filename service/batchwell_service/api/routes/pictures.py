@@ -44,7 +44,8 @@ async def preview(name: str, request: Request) -> Response:
     if not job.image:
         raise InvalidInput(f"columns={given['columns']!r:.80} has no images to show: name some")
     count = job.sampler.count(step := job.selection.step)
-    pixels = checked_grid_pixels(grid, count, *job.image.finish.image_shape[1:], service.settings)
+    _, *sides = job.image.finish_in(job.sampler.bucket(step)).image_shape
+    pixels = checked_grid_pixels(grid, count, sides[0], sides[1], service.settings)
     nbytes = job.frame_bytes(step) + job.scratch_bytes() + _WORKING_COPIES * 3 * pixels
     await admitted(request).lease.reserve(nbytes, for_pictures=True)
     png = await admitted(request).work.start(preview_png, service.engine, job, grid)

@@ -10,7 +10,7 @@ import { filtered, go, resource, state, update } from "./state.js";
 const USUAL = { images: 24, values: 6.3e6 };
 const MOST = { images: 256, values: 51e6 };
 const NOT_OF_LOADERS = ["positions", "indices_hash", "weights_hash", "class_count"];
-const MAX_SIDE = 1024;
+const MAX_SIDE = 2048;
 const THUMBNAILS = "Resize(128), CenterCrop(128)"; // gives images of mixed sizes one shape
 
 const batchOf = resource(async (signal, info, query, recipeFields) => {

@@ -32,6 +32,7 @@ class Operation(BaseModel):
     example: ClassVar[str]  # arguments that show it well on a small image, and use its kernels
     after_example: ClassVar[str] = ""  # what brings its results to one shape, if they differ
     random: ClassVar[bool] = True
+    crops: ClassVar[bool] = False  # with one call of crop, resized_crop or center_crop
     erases: ClassVar[bool] = False  # if so, it adds an erasure for each of its `erased_values`
 
     _use: int = 0  # how many operations of this kind come before it in the text

@@ -11,6 +11,7 @@ from batchwell._core.keys import EpochKey
 from batchwell._core.recipe import Recipe, check_ops_length
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.kernels.images import copy_in, copy_out
+from batchwell_service.engine.ops.cover import CoverBucket
 from batchwell_service.engine.ops.draws import Draws, Samples
 from batchwell_service.engine.ops.masks import geometry_of
 from batchwell_service.engine.ops.operation import TooManyShapes, trace_list
@@ -37,12 +38,13 @@ class Trace(NamedTuple):
 
 
 class Pipeline:
-    """The operations of a text, or none for None."""
+    """The operations of a text, or none for None. With buckets, `cover` comes before them."""
 
-    def __init__(self, text: str | None) -> None:
-        self.operations = () if text is None else parse_ops(text)
-        self.text = spell_ops(self.operations)
-        self.text_for_images = spell_ops(self.operations, with_masks=False)
+    def __init__(self, text: str | None, cover: CoverBucket | None = None) -> None:
+        written = () if text is None else parse_ops(text)
+        self.operations = (cover, *written) if cover else written
+        self.text, self.text_for_images = spell_ops(written), spell_ops(written, with_masks=False)
+        self.key = self.text, cover
         check_ops_length(self.text)  # it is what the client sends from now on
         self.random = any(each.varies for each in self.operations)
         moving = [each for each in self.operations if any(inner.moves for inner in each.walk())]
@@ -121,5 +123,5 @@ def _kernel_bytes(shapes: Shapes) -> int:
 pipeline_for = lru_cache(maxsize=256)(Pipeline)
 
 
-def pipeline_of(recipe: Recipe) -> Pipeline:
-    return pipeline_for(f"Resize({recipe.size})" if recipe.size else recipe.ops)
+def pipeline_of(recipe: Recipe, cover: CoverBucket | None = None) -> Pipeline:
+    return pipeline_for(f"Resize({recipe.size})" if recipe.size else recipe.ops, cover)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from batchwell._core.schema import NOT_STORED, RANDOM_WORDS
+from batchwell._core.schema import GEOMETRY, NOT_STORED, RANDOM_WORDS
 from batchwell_service.engine.producers.array import ArrayProducer
 from batchwell_service.engine.producers.classes import ClassProducer
 from batchwell_service.engine.producers.files import FileProducer
+from batchwell_service.engine.producers.geometry import GeometryProducer
 from batchwell_service.engine.producers.image import ArrayImageProducer
 from batchwell_service.engine.producers.image_ops import OpsImageProducer, RaggedImageProducer
 from batchwell_service.engine.producers.mask import MaskProducer
@@ -23,7 +24,7 @@ def _image_producer(name: str, context: Context) -> Producer:
         return RaggedImageProducer(name, context)
     column = context.sampler.split.column(name)
     as_it_is = isinstance(column, FixedColumn) and column.values.shape[1] == context.channels
-    if as_it_is and not context.recipe.ops:
+    if as_it_is and not (context.recipe.ops or context.sampler.selection.buckets):
         return ArrayImageProducer(name, context)
     return OpsImageProducer(name, context)
 
@@ -55,4 +56,5 @@ def producers_for(columns: Sequence[str], context: Context) -> list[Producer]:
     for each in with_variants:
         each.keep_beside({name: entries[name] for name in stored})
     made = {**stored, RANDOM_WORDS: RandomWordsProducer()}
+    made |= {name: GeometryProducer(name, context) for name in GEOMETRY if name in columns}
     return [made.get(name) or VariantProducer(next(iter(with_variants), None)) for name in columns]

@@ -43,12 +43,16 @@ class ImageProducer(Producer):
             recipe, shape, context.wire, augment, sampler.key, tables, erased
         )
 
+    def finish_in(self, bucket: int) -> FinishArguments:
+        shape = self.bucket_shapes and self.bucket_shapes[bucket]
+        return self.finish.at(shape) if shape else self.finish
+
     def blame_for_memory(self) -> str:
         """Return a sentence to append to a refusal, which names the image that needs the most."""
         return ""
 
     def specs(self, step: int, count: int) -> TensorSpecs:
-        finish, shape = self.finish, self.finish.image_shape
+        finish, shape = self.finish, self._shape_in(step) or self.finish.image_shape
         if self._context.axes == "NHWC":
             shape = (*shape[1:], shape[0])
         erasures, noisy = finish.erased_values, finish.tables is None
@@ -56,7 +60,7 @@ class ImageProducer(Producer):
         return image_specs(self.name, count, shape, finish.wire, dtype, erasures, noisy)
 
     def fill(self, run: Run, draws: Draws | None, parts: Parts) -> None:
-        finish, moves_channels = self.finish, self._context.axes == "NHWC"
+        finish, moves_channels = self.finish_in(run.bucket), self._context.axes == "NHWC"
         images = [
             out[self._tensor("pixels" if finish.wire == "pixels" else "")] for _, out in parts
         ]
@@ -93,9 +97,9 @@ class ImageProducer(Producer):
         """Write each part's images, and any log-det."""
 
     def _finish(self, levels: Levels, run: Run, parts: Parts, images: list[NDArray]) -> None:
-        log_det = self._tensor("log_det")
+        log_det, finish = self._tensor("log_det"), self.finish_in(run.bucket)
         self._context.backend.finish(
-            self.finish if run.key == self.finish.key else replace(self.finish, key=run.key),
+            finish if run.key == finish.key else replace(finish, key=run.key),
             [
                 Unfinished(levels.part(rows), run.counters[rows], each, out.get(log_det))
                 for (rows, out), each in zip(parts, images, strict=True)

@@ -10,6 +10,7 @@ from batchwell._core.protocol.specs import ragged_image_specs
 from batchwell._core.protocol.wire import TensorSpecs
 from batchwell._core.schema import Image
 from batchwell.errors import InvalidInput, TooLarge
+from batchwell_service.engine.bucketing import channels_after
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.kernels.images import Shape
 from batchwell_service.engine.load.files import FileReader
@@ -54,15 +55,14 @@ class OpsImageProducer(ImageProducer):
 
     def __init__(self, name: str, context: Context) -> None:
         super().__init__(name, context)
-        column, recipe, sampler = self.column, context.recipe, context.sampler
-        self.pipeline = pipeline_of(recipe)
+        column, sampler, self.pipeline = self.column, context.sampler, context.pipeline
         self.draw_bytes = self.pipeline.draw_bytes
         self.reader, self._channels = _open_reader(column, context.cache), context.channels
         if self.kind.channels < self._channels:
             self.reader = GreyAsColour(self.reader)
         small = column.row_bytes is not None and column.row_bytes < LARGE_ROW_BYTES
         self.threads = 1 if small else context.threads  # small ones are not worth the hand-over
-        key = column.key, self._channels, self.pipeline.text, sampler.members_key
+        key = column.key, self._channels, self.pipeline.key, sampler.members_key
         outputs, self.sample_bytes = bounds_cache.get(
             key, 1, lambda: self._check(sampler.selected())
         )
@@ -134,6 +134,10 @@ class OpsImageProducer(ImageProducer):
 
     def _checked_shape(self, outputs: Shapes, context: Context) -> Shape:
         """Return the one shape that all samples end in, or refuse."""
+        if buckets := context.sampler.selection.buckets:
+            ops = pipeline_of(context.recipe)
+            largest: Shape = self._follow_buckets(channels_after(ops, buckets, self._channels))
+            return largest
         if len(outputs) == 1:
             return tuple(outputs.table[0].tolist())
         some = ", ".join(map(outputs.describe, range(len(outputs))))
@@ -160,7 +164,8 @@ class OpsImageProducer(ImageProducer):
 
     def store_for(self, draws: Draws, parts: Parts) -> Transfer:
         """Return what takes the results of the calls: to the frames, if none needs finishing."""
-        finish, sizes, made = self.finish, image_bytes(draws.shapes), None
+        sizes, made = image_bytes(draws.shapes), None
+        finish = self.finish.at(draws.shapes[0].tolist()) if self.bucket_shapes else self.finish
         if self.is_ragged or (finish.wire == "pixels" and not any(finish.flip_and_shift)):
             targets = [(rows, out[self._tensor("pixels")]) for rows, out in parts]
         else:

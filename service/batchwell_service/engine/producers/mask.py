@@ -11,6 +11,7 @@ from batchwell._core.schema import Mask
 from batchwell._core.values.arguments import FlipAndShift
 from batchwell._core.values.cpu.kernel import draw_flips_and_shifts
 from batchwell.errors import InvalidInput
+from batchwell_service.engine.bucketing import channels_after
 from batchwell_service.engine.kernels.images import Images
 from batchwell_service.engine.kernels.masks import decode_runs, write_ids
 from batchwell_service.engine.ops import masks
@@ -35,7 +36,7 @@ class MaskProducer(Producer):
 
     def __init__(self, name: str, context: Context) -> None:
         super().__init__(name, context)
-        sampler, self.pipeline = context.sampler, pipeline_of(context.recipe)
+        sampler, self.pipeline = context.sampler, context.pipeline
         self.is_ragged, self._shapes = (
             context.wire in ("ragged", "files"),
             tensor_name(name, "shapes"),
@@ -43,16 +44,17 @@ class MaskProducer(Producer):
         is_wide = self.pipeline.largest_mask_fill() > 255 or self.kind.dtype == "uint16"
         self._planes = 2 if is_wide else 1
         check_augment(self.pipeline, sampler)
-        key = self.column.key, self.pipeline.text, sampler.members_key
+        key = self.column.key, self.pipeline.key, sampler.members_key
         outputs, self._sample_bytes = bounds_cache.get(
             key, 1, lambda: self._measure(sampler.selected())
         )
         self._sides: tuple[int, int] = tuple(outputs.table[-1, 1:].tolist())
-        shifts = FlipAndShift.of(context.recipe, *self._sides)
-        self._shifts = shifts if sampler.selection.augment else FlipAndShift(False, 0, 0)
+        if buckets := sampler.selection.buckets:
+            channels_after(pipeline_of(context.recipe), buckets, 3)
+            self._sides = self._follow_buckets()
         if self.is_ragged:
             return
-        if len(outputs) > 1:
+        if len(outputs) > 1 and not buckets:
             raise InvalidInput(
                 f"ops: a batch has one shape, and {name}'s masks would have several, such as "
                 f"{tuple(outputs.table[0, 1:].tolist())} and {self._sides}: crop or resize them"
@@ -71,16 +73,20 @@ class MaskProducer(Producer):
     def specs(self, step: int, count: int) -> TensorSpecs:
         runs = self._context.sampler.each_run(step) if self.is_ragged else ()
         pixels = sum(int(self.geometry(run).shapes[:, 1:].prod(1).sum()) for run in runs)
-        return mask_specs(self.name, count, self.served, pixels)
+        kind = self.served.model_copy(update={"shape": self._shape_in(step) or self.served.shape})
+        return mask_specs(self.name, count, kind, pixels)
 
     def geometry(self, run: Run, draws: Draws | None = None) -> Draws:
         """Return the calls that masks get of the images' draws, or of its own if there are none."""
         sides = self.column.shapes(run.indices)
         draws = draws or self.pipeline.draw(run.key, run.counters, _with_channels(3, sides))
         moved = masks.geometry_of(draws, _with_channels(self._planes, sides))
-        if any(self._shifts):  # which an image gets as it is finished
+        shifts = FlipAndShift.of(self._context.recipe, *moved.shapes[0, 1:].tolist())
+        if self._context.sampler.selection.augment and any(
+            shifts
+        ):  # an image's come as it is finished
             samples = Samples(moved, np.arange(len(sides)))
-            moves = draw_flips_and_shifts(run.counters, run.key, self._shifts).astype(np.int64)
+            moves = draw_flips_and_shifts(run.counters, run.key, shifts).astype(np.int64)
             samples.call(hflip, when=moves[:, 0] != 0)
             still: dict[str, Any] = {
                 "angle": 0.0,

@@ -1,5 +1,6 @@
 """What the engine asks of a column's producer, and what it gives one."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from batchwell._core.recipe import Recipe
 from batchwell._core.schema import Kind
 from batchwell_service.engine.backends.backend import Backend
 from batchwell_service.engine.cache import ByteCache
+from batchwell_service.engine.ops.cover import CoverBucket
 from batchwell_service.engine.ops.draws import Draws
+from batchwell_service.engine.ops.pipeline import Pipeline, pipeline_of
 from batchwell_service.engine.select.sampler import Run, Sampler
 from batchwell_service.store.version import StoredVersion
 
@@ -36,11 +39,20 @@ class Context(NamedTuple):
     mapped: Sequence[str] = ()  # the stamps of the files that the client reads for itself
     channels: int = 1  # the most that any of the served images has
 
+    @property
+    def pipeline(self) -> Pipeline:
+        """All that is done to its images before they are finished."""
+        selection = self.sampler.selection
+        at_random = bool(selection.augment) and not selection.center_crop
+        cover = selection.buckets and CoverBucket(buckets=selection.buckets, at_random=at_random)
+        return pipeline_of(self.recipe, cover or None)
+
 
 class Producer(ABC):
     """Its constructor refuses what it cannot serve. Many threads may fill frames at once."""
 
     is_ragged = False  # whether its tensors' shapes depend on which samples a step holds
+    bucket_shapes: Sequence[tuple[int, ...] | None] = ()  # a value's in each, if it follows them
 
     def __init__(self, name: str, context: Context) -> None:
         split = context.sampler.split
@@ -50,6 +62,19 @@ class Producer(ABC):
     @abstractmethod
     def specs(self, step: int, count: int) -> TensorSpecs:
         """Return its tensors in the frame of a step that has `count` rows."""
+
+    def _shape_in(self, step: int) -> tuple[int, ...] | None:
+        """Return the shape of a step's values, if it follows the bucket."""
+        return (
+            self.bucket_shapes[self._context.sampler.bucket(step)] if self.bucket_shapes else None
+        )
+
+    def _follow_buckets(self, *leading: int) -> Any:
+        """Take on the buckets' sides, and return the largest shape that has samples."""
+        sampler = self._context.sampler
+        shapes = {at: (*leading, *(sampler.selection.buckets or ())[at]) for at in sampler.buckets}
+        self.bucket_shapes = list(map(shapes.get, range(len(sampler.sizes))))
+        return max(shapes.values(), key=math.prod)
 
     @abstractmethod
     def fill(self, run: Run, draws: Draws | None, parts: Parts) -> None:

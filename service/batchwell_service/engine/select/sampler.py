@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from copy import copy
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from batchwell._core import keys
 from batchwell._core.arrays import NDArray
+from batchwell._core.protocol.buckets import spell_sides
+from batchwell._core.protocol.schedule import schedule_of
 from batchwell._core.protocol.selection import Selection
 from batchwell.errors import InvalidInput, NotFound
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.scheduler import parts_in_turns, take_turns
+from batchwell_service.engine.select.buckets import BucketWeights, Membership
 from batchwell_service.engine.select.lists import Lists, find_list
 from batchwell_service.engine.select.members import (
     class_ids,
@@ -34,6 +38,7 @@ class Run(NamedTuple):
     key: keys.EpochKey  # of their augmentation and noise
     indices: NDArray  # in the stored split
     counters: NDArray  # each one's word of the Philox counter: its stored index, or its place
+    bucket: int = 0
 
 
 class Sampler:
@@ -45,7 +50,9 @@ class Sampler:
         selection: Selection,
         cache: ByteCache,
         posted: Lists | None = None,
+        sides_of: str | None = None,
     ) -> None:
+        """With buckets, `sides_of` is the column whose proportions choose them."""
         self.asked_for_no_augment = selection.augment is False  # as against a split's default
         selection = selection.resolved()
         if selection.classes:
@@ -60,7 +67,11 @@ class Sampler:
         self._order = self._find_order(posted or {}, cache)
         if self._order is not None:
             self.samples = selection.offset + len(self._order)
-        self.steps = 1 if selection.positions else selection.count_steps(self.samples)
+        self.sides_of, self.membership = sides_of, self._find_buckets(sides_of, cache)
+        self._bucket_weights = self._find_bucket_weights(cache)
+        self.sizes = self._count_buckets()
+        self.schedule = schedule_of(selection, self.sizes)
+        self.steps = 1 if selection.positions else self.schedule.steps
         self._order_key = keys.EpochKey.of(selection.seed, selection.epoch, self.split.name)
         self.key = self._order_key.for_view(selection.view)
         self._check_within_epoch()
@@ -86,13 +97,30 @@ class Sampler:
             else self._members[: self.member_count]
         )
 
+    def bucket(self, step: int) -> int:
+        if self.membership and (positions := self.selection.positions):
+            return int(self.membership.buckets[positions[0]])
+        return self.schedule.bucket(step)
+
+    @cached_property
+    def buckets(self) -> list[int]:
+        """Those that have samples."""
+        counts = map(len, self.membership.positions) if self.membership else [self.samples]
+        return [bucket for bucket, count in enumerate(counts) if count]
+
+    @cached_property
+    def most_rows(self) -> dict[int, int]:
+        """For each bucket that a step may be of, what none of its steps is larger than."""
+        buckets = [self.bucket(0)] if self.selection.positions else self.buckets
+        return {bucket: self.schedule.most_rows(bucket) for bucket in buckets}
+
     def count(self, step: int) -> int:
         """Return how many samples a step holds, fillers included."""
-        return self.selection.rows(step, self.samples)
+        return self.schedule.rows(step)
 
     def count_real(self, step: int) -> int:
         """Return how many of a step's samples are not fillers. They come first."""
-        return len(self.selection.positions or self.selection.share(step, self.samples))
+        return len(self.selection.positions or self.schedule.share(step))
 
     def indices(self, step: int) -> NDArray:
         indices = np.empty(self.count(step), np.int64)
@@ -104,51 +132,55 @@ class Sampler:
         """Return the steps' indices, unless they outnumber the selection's. Checks take no turns"""
         selection = self.selection
         repeats = len(steps) * self.count(steps[0]) > self.member_count or (
-            selection.endless and len(steps) * selection.global_batch_size > self.samples
+            selection.endless
+            and len(steps) * selection.global_batch_size > min(filter(None, self.sizes))
         )
         return None if repeats else np.concatenate([self.indices(step) for step in steps])
 
     def each_run(self, step: int) -> Iterator[Run]:
         """An endless batch of a tiny selection has a run for each row, so they come one by one."""
-        selection, count = self.selection, self.count(step)
+        selection, count, bucket = self.selection, self.count(step), self.bucket(step)
         if selection.positions:
-            yield self._run(slice(0, count), 0, np.array(selection.positions))
+            yield self._run(slice(0, count), 0, bucket, np.array(selection.positions))
             return
-        share = selection.share(step, self.samples)
+        share, size = self.schedule.share(step), self.sizes[bucket]
         if not selection.endless:
-            places = np.zeros(count, np.int64)  # a filler is the epoch's first sample
+            places = np.zeros(count, np.int64)  # a filler is the first sample of its order
             places[: len(share)] = np.arange(share.start, share.stop, share.step)
-            yield self._run(slice(0, count), 0, places)
+            yield self._run(slice(0, count), 0, bucket, places)
             return
         row = 0
         while row < count:
             take_turns()
-            later, first = divmod(share[row], self.samples)
-            places = np.arange(
-                first, min(first + (count - row) * share.step, self.samples), share.step
-            )
-            yield self._run(slice(row, row := row + len(places)), later, places)
+            later, first = divmod(share[row], size)
+            places = np.arange(first, min(first + (count - row) * share.step, size), share.step)
+            yield self._run(slice(row, row := row + len(places)), later, bucket, places)
 
-    def _run(self, rows: slice, later: int, places: NDArray) -> Run:
-        """Return the samples at these places of the order, `later` epochs after the selection's."""
+    def _run(self, rows: slice, later: int, bucket: int, places: NDArray) -> Run:
+        """Return the samples at these places of a bucket's order, so many epochs `later`."""
         selection, key, order_key = self.selection, self.key, self._order_key
         if later:
-            key, order_key = (
-                each._replace(epoch=selection.epoch + later) for each in (key, order_key)
-            )
-        positions = places // selection.repeats
+            epoch = (selection.epoch + later) % 2**32
+            key, order_key = (each._replace(epoch=epoch) for each in (key, order_key))
+        positions, running = places // selection.repeats, self._running_weights
+        membership = None if selection.positions else self.membership
+        if membership:
+            order_key, places = order_key.for_bucket(bucket), places + sum(self.sizes[:bucket])
+            running = self._bucket_weights.running[bucket] if self._bucket_weights else None
         if self._order is not None:
             positions = self._order[np.maximum(places - selection.offset, 0)]
-        elif (running := self._running_weights) is not None:
-            positions = _in_turns(lambda some: draw(running, order_key, some), positions)
+        elif running is not None:
+            positions = _in_turns(partial(draw, running, order_key), positions)
         elif selection.shuffle and not selection.positions:
             positions = _in_turns(
-                lambda some: permute(some, self.samples, order_key, keys.ORDER), positions
+                lambda some: permute(some, self.sizes[bucket], order_key, keys.ORDER), positions
             )
+        if membership:
+            positions = membership.positions[bucket][positions]
         indices = positions if self._members is None else self._members[positions]
         if selection.weighted or selection.repeats > 1 or selection.order_hash:
-            return Run(rows, key, indices, places)  # only its place tells a copy from another
-        return Run(rows, key, indices, positions if selection.indices_hash else indices)
+            return Run(rows, key, indices, places, bucket)  # only its place tells copies apart
+        return Run(rows, key, indices, positions if selection.indices_hash else indices, bucket)
 
     def _find_members(self, posted: Lists, cache: ByteCache) -> tuple[NDArray | None, int]:
         if not (digest := self.selection.indices_hash):
@@ -185,6 +217,42 @@ class Sampler:
             )
         return running
 
+    def _find_buckets(self, sides_of: str | None, cache: ByteCache) -> Membership | None:
+        if not (sides_of and (buckets := self.selection.buckets)):
+            return None
+        column = self.split.column(sides_of)
+        self._buckets_key = "buckets", buckets, column.key, self.members_key
+        return cache.get(
+            self._buckets_key,
+            9 * self.member_count,
+            lambda: Membership.of(buckets, column.shapes(self.selected())[:, -2:]),
+        )
+
+    def _find_bucket_weights(self, cache: ByteCache) -> BucketWeights | None:
+        if not self.membership or (running := self._running_weights) is None:
+            return None
+        key = self._buckets_key, self.selection.weights_hash or self.split.labels_key
+        return cache.get(key, running.nbytes, partial(BucketWeights.of, running, self.membership))
+
+    def _count_buckets(self) -> list[int]:
+        if self._bucket_weights:
+            return self._bucket_weights.sizes(self.samples)
+        return list(map(len, self.membership.positions)) if self.membership else [self.samples]
+
+    def _check_buckets(self) -> None:
+        selection, buckets = self.selection, self.selection.buckets or ()
+        if self.membership and selection.positions:
+            if np.ptp(self.membership.buckets[list(selection.positions)]):
+                raise InvalidInput("positions are in several buckets: ask for each one's apart")
+        elif selection.drop_last:
+            for sides, size in zip(buckets, self.sizes, strict=False):
+                if 0 < size < selection.global_batch_size:
+                    raise InvalidInput(
+                        f"buckets: {spell_sides(sides)} has {size} sample(s), so with drop_last "
+                        f"and steps of {selection.global_batch_size} they would never be seen: "
+                        "leave that bucket out, or give pad_last or endless in place of drop_last"
+                    )
+
     def _balance(self) -> NDArray:
         labels = self.split.labels[self.selected()]
         if labels.min() < 0:
@@ -199,6 +267,7 @@ class Sampler:
             raise InvalidInput(
                 f"positions has {max(selection.positions)}: use 0..{self.samples - 1}"
             )
+        self._check_buckets()
         if selection.step >= self.steps:
             dropped = " and drop_last=true" if selection.drop_last else ""
             raise NotFound(

@@ -14,6 +14,7 @@ class AdmCrop(Operation):
     """Halves while that leaves `size`, resizes the short side to it, and crops the centre."""
 
     example = "12"
+    crops = True
     random = False
 
     size: Side

@@ -22,6 +22,7 @@ class CenterCropOrPad(Operation):
     """Crops the centre, and pads a smaller image as Pad does. It is timm's."""
 
     example = "(20, 44), fill=128"
+    crops = True
     random = False
 
     size: Size

@@ -43,6 +43,7 @@ class RandomCrop(Operation):
     """Pads, and then crops at a uniform place."""
 
     example = "32, padding=4"
+    crops = True
 
     size: Size
     padding: Annotated[Padding, BeforeValidator(lambda value: 0 if value is None else value)] = (

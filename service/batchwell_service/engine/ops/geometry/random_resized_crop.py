@@ -79,6 +79,7 @@ class RandomResizedCrop(ResizedCrop):
     """Crops a box of random area and aspect ratio, and resizes it to `size`."""
 
     example = "32, scale=(0.3, 1)"
+    crops = True
 
     interpolation: ResizeFilter = "bilinear"
     antialias: Antialias = True

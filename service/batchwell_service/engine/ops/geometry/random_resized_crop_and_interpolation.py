@@ -19,6 +19,7 @@ class RandomResizedCropAndInterpolation(ResizedCrop):
     """As RandomResizedCrop, with a filter that is drawn from a list. It is timm's."""
 
     example = '32, scale=(0.3, 1), interpolation="random"'
+    crops = True
 
     interpolation: Filters = default("bilinear")
 

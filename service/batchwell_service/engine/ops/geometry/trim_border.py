@@ -13,6 +13,7 @@ class TrimBorder(Operation):
     """Cuts `border_size` pixels off each side. It is timm's."""
 
     example = "4"
+    crops = True
     random = False
 
     border_size: Margin
