@@ -11,6 +11,7 @@ import numpy as np
 
 import batchwell
 from batchwell_service.ingest.importer import import_dataset
+from batchwell_service.store.columns.classes import ClassWriter
 from batchwell_service.store.columns.image import ImageWriter
 from batchwell_service.store.store import Store
 from batchwell_service.store.writer import DatasetWriter
@@ -25,12 +26,13 @@ def forty_buckets(side: int) -> list[tuple[int, int]]:
 
 
 def store_tiny_images(store: Store) -> None:
-    """Their sizes are in no order, as a crawl's are."""
+    """They have 400 sizes, which come at random in runs of 20."""
     sides = np.random.default_rng(0).integers(4, 24, (SAMPLES // 20, 2)).tolist()
     with store.workspace() as scratch:
         writer = DatasetWriter(scratch / "built")
         for each in sides:
             writer.column("train", "image", ImageWriter).add(np.zeros((20, 1, *each), np.uint8))
+        writer.column("train", "label", ClassWriter).add(np.full(SAMPLES, -1))
         store.commit("many", writer.folder, writer.finish((), {}), False)
 
 

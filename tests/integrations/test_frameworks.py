@@ -7,6 +7,8 @@ import re
 import runpy
 import signal
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -118,6 +120,50 @@ def test_the_classifier_is_killed_resumes_and_sees_each_sample_once(service, tmp
         assert sorted(map(int, seen)) == list(range(641))
     weights = (torch.load(folder / "saved.pt")["model"] for folder in (whole, parts))
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+class PoolingVae(torch.nn.AvgPool2d):
+    """Has as much of diffusers' AutoencoderKL as the example uses."""
+
+    config = SimpleNamespace(scaling_factor=0.5, latent_channels=3, block_out_channels=[1, 1])
+
+    def encode(self, images):
+        return SimpleNamespace(latent_dist=SimpleNamespace(mean=self(images)))
+
+    def decode(self, latents):
+        return SimpleNamespace(sample=latents)
+
+
+def train_on_captions(rank, folder, killed_in_step):
+    backward, steps = torch.Tensor.backward, itertools.count(1)
+
+    def or_die(loss):
+        if next(steps) == killed_in_step:
+            distributed.barrier()
+            os.kill(os.getpid(), signal.SIGKILL)
+        backward(loss)
+
+    torch.Tensor.backward = or_die
+    made = SimpleNamespace(from_pretrained=lambda name: PoolingVae(2))
+    sys.modules["diffusers"] = SimpleNamespace(AutoencoderKL=made)
+    os.chdir(folder)
+    sys.argv = ["", "coco", "--shrink=32", "--steps=9", "--save-every=2", "--batch-size=3"]
+    runpy.run_path(str(ROOT / "examples/text_to_image.py"), run_name="__main__")
+
+
+def test_text_to_image_is_killed_and_resumes_to_the_same_weights(real_data, tmp_path):
+    import_dataset(Store(tmp_path / "home"), "coco", real_data / "coco")
+    for folder in (whole := tmp_path / "whole", parts := tmp_path / "parts"):
+        folder.mkdir()
+    with ServiceProcess(tmp_path / "home") as service:
+        train = partial(on_ranks, 2, train_on_captions, url=service.url, group=False)
+        with pytest.raises(EOFError):
+            train(parts, 6)
+        assert torch.load(parts / "text_to_image.pt")["step"] == 4
+        assert train(whole, None) == train(parts, None) == [None, None]
+    weights = (torch.load(folder / "text_to_image.pt")["model"] for folder in (whole, parts))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    assert (parts / "text_to_image.png").exists()
 
 
 def test_the_resnet_trains_on_photographs_and_resumes_under_torchrun(tmp_path):
