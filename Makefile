@@ -61,7 +61,7 @@ soak: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet atheris
-	for target in headers frames parts idx ops; do \
+	for target in headers frames parts idx ops jpeg; do \
 		$(BIN)/python -m tests.fuzz $$target -max_total_time=$(or $(FUZZ_SECONDS),60) || exit; \
 	done
 

@@ -1,6 +1,7 @@
 """atheris on the parsers that are written here: `python -m tests.fuzz TARGET [libFuzzer flags]`."""
 
 import io
+import os
 import sys
 import tempfile
 from contextlib import suppress
@@ -8,6 +9,11 @@ from pathlib import Path
 
 import atheris
 import numpy as np
+from PIL import Image
+
+if sys.argv[1:2] == ["jpeg"]:  # its parser is compiled, so a read out of bounds would go unseen
+    cache = tempfile.TemporaryDirectory()
+    os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=cache.name)
 
 with atheris.instrument_imports(
     include=[
@@ -22,6 +28,7 @@ with atheris.instrument_imports(
     from batchwell._core.protocol import parts, wire
     from batchwell._core.protocol.specs import class_specs, image_specs, text_specs
     from batchwell._core.protocol.writes import About, Call, ColumnSpec
+    from batchwell_service.decoders.jpeg_window import cut_window, find_entry_points
     from batchwell_service.engine.ops.pipeline import Pipeline
     from batchwell_service.engine.ops.shapes import Shapes
     from batchwell_service.ingest.layouts import idx
@@ -90,12 +97,30 @@ def ops(data):
     pipeline.trace(shapes)
 
 
+def jpeg_files(data):
+    """Entry points may be another file's, or anything. The last bytes choose the window."""
+    file, (top, height, left, width, most) = np.frombuffer(data, np.uint8), data[-5:].rjust(5)
+    own = find_entry_points(file, most)
+    noise = np.frombuffer(data[len(data) % 8 :], np.uint64)[-6:].copy()
+    for entries in (own, find_entry_points(np.frombuffer(JPEG, np.uint8), 6), noise, noise >> 16):
+        for window in ((top % 8, 9 + height % 32, left % 20, 21 + width % 20), (0, 1, 0, 1)):
+            assert len(cut_window(file, entries, *window)[0]) <= 3 * len(data) + 4096
+
+
+def sample_jpeg():
+    levels = np.random.default_rng(0).integers(0, 256, (5, 5, 3), np.uint8)
+    Image.fromarray(levels).resize((40, 40)).save(file := io.BytesIO(), "JPEG", optimize=True)
+    return file.getvalue()
+
+
+JPEG = sample_jpeg()
 OPS = b"""RandomCrop(8, (1, 2), True, padding_mode="edge"),
 RandomApply([ColorJitter(.4, hue=[0, .1])], p=1),
 RandomChoice([RandomRotation(9, 2, True), RandAugment(fill=None)]), Resize((4, 5)), Cutout(2)"""
 
 TARGETS = {
     "ops": (ops, OPS),
+    "jpeg": (jpeg_files, JPEG),
     "headers": (headers, DOCUMENT),
     "frames": (frames, 2 * (wire.pack_length(len(DOCUMENT)) + DOCUMENT)),
     "parts": (uploaded_parts, sample_part()),

@@ -6,7 +6,8 @@ CMYK, or where EXIF turns the image. Such files, and every other format, stay wi
 
 import hashlib
 import io
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,7 +19,10 @@ import simplejpeg
 from batchwell._core import pillow
 from batchwell._core.arrays import NDArray
 from batchwell.errors import BatchwellError
+from batchwell_service.decoders.jpeg_window import cut_window, find_entry_points
+from batchwell_service.store.columns.image import KeptFile
 from batchwell_service.store.columns.packed import Decoder
+from batchwell_service.store.stored_array import read_only
 
 # What a decoder holds for each pixel. libjpeg-turbo has the RGB result, and for a file of several
 # scans two bytes for each coefficient. Pillow took 24 bytes for a turned WebP with transparency.
@@ -32,6 +36,8 @@ WORKING_BYTES = {
 
 _SEGMENTS_BEFORE_FRAME = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # tables, comments, metadata
 _BASELINE_FRAME, _START_OF_SCAN = b"\xff\xc0", b"\xff\xda"
+
+_ENTRY_SHARE = 0.045  # of a file's size, for its entry points
 
 _PROBES = Path(__file__).parent / "probes"
 _PINNED = "1e64fdd28a0d18cd5afae92d6284d5355c81824735d90227433503d12310eb3b"
@@ -63,6 +69,21 @@ def decode_jpeg_down_to(
     return decode_jpeg(data, channels, out, strict=False)  # it would object to the rest of the file
 
 
+def decode_jpeg_window(
+    window: Sequence[int],
+    data: NDArray,
+    entries: NDArray,
+    channels: int,
+    out: NDArray | None = None,
+) -> tuple[NDArray, int, int] | None:
+    """Return levels that cover (top, bottom, left, right), with their own top and left.
+
+    Outside the window, their outermost pixels may differ from the image's.
+    """
+    small, top, left = cut_window(read_only(data), read_only(entries), *window)
+    return (decode_jpeg(small, channels, out), top, left) if len(small) else None
+
+
 def _frame_start(header: memoryview) -> int:
     at = 2
     while at + 7 < len(header) and header[at] == 0xFF and header[at + 1] in _SEGMENTS_BEFORE_FRAME:
@@ -87,10 +108,33 @@ WITH_PILLOW: dict[int, Callable[[bytes, int], NDArray]] = {
 }
 
 
-def choose_decoder(data: bytes, levels: NDArray, otherwise: Decoder = Decoder.PILLOW) -> Decoder:
-    """Return the fastest decoder that gives these CHW levels for a file."""
+def kept_as(data: bytes, pixels: NDArray, otherwise: Decoder = Decoder.PILLOW) -> KeptFile:
+    """Return all that it takes to get these HWC levels back from a file."""
+    decoder = _choose_decoder(data, pixels, otherwise)
+    entries = _checked_entry_points(data, pixels) if decoder == Decoder.JPEG else b""
+    return KeptFile(data, decoder, zlib.crc32(pixels.data), entry_points=entries)
+
+
+def _checked_entry_points(data: bytes, pixels: NDArray) -> bytes:
+    """They are kept only if a window in the middle and one in the last corner come out right."""
+    file, (height, width, channels) = np.frombuffer(data, np.uint8), pixels.shape
+    entries = find_entry_points(file, int(_ENTRY_SHARE * len(data)) // 8 - 2)
+    for y, x in ((height // 2, width // 2), (max(0, height - 17), max(0, width - 3))):
+        bottom, right, found = min(y + 17, height), min(x + 3, width), None
+        with suppress(ValueError):
+            found = decode_jpeg_window((y, bottom, x, right), file, entries, channels)
+        if not found:
+            return b""
+        window = found[0][y - found[1] : bottom - found[1], x - found[2] : right - found[2]]
+        if not np.array_equal(window, pixels[y:bottom, x:right]):
+            return b""
+    return entries.tobytes()
+
+
+def _choose_decoder(data: bytes, pixels: NDArray, otherwise: Decoder) -> Decoder:
+    """Return the fastest decoder that gives these levels for a file."""
     with suppress(ValueError):  # not a JPEG, or one that libjpeg-turbo finds fault with
-        if np.array_equal(decode_jpeg(data, len(levels)), levels.transpose(1, 2, 0)):
+        if np.array_equal(decode_jpeg(data, pixels.shape[2]), pixels):
             scans = data.count(_START_OF_SCAN, _frame_start(memoryview(data)))
             return Decoder.PROGRESSIVE_JPEG if scans > 1 else Decoder.JPEG
     return otherwise

@@ -7,7 +7,6 @@ import os
 import pickle
 import sys
 import threading
-import zlib
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +21,7 @@ from batchwell._core.cores import usable_cores
 from batchwell._core.pillow import ignore_warnings
 from batchwell.errors import BatchwellError, InvalidInput
 from batchwell.version import __version__
-from batchwell_service.decoders.kept import choose_decoder, decode_converted, decoder_fault
+from batchwell_service.decoders.kept import decode_converted, decoder_fault, kept_as
 from batchwell_service.store.columns.image import KeptFile
 from batchwell_service.store.columns.packed import Decoder
 from batchwell_service.store.store import Store
@@ -68,8 +67,7 @@ def _decode(path: str) -> tuple[NDArray, KeptFile]:
     except InvalidInput as error:
         raise InvalidInput(f"{path!r}{str(error).removeprefix('it')}") from None
     levels = np.ascontiguousarray(pixels.transpose(2, 0, 1))
-    decoder = choose_decoder(data, levels, otherwise=Decoder.CONVERTED)
-    return levels, KeptFile(data, decoder, zlib.crc32(pixels.data), path)
+    return levels, kept_as(data, pixels, otherwise=Decoder.CONVERTED)._replace(path=path)
 
 
 def _content() -> Iterator[Any]:

@@ -1,7 +1,6 @@
 """Decodes one sample: its image and its partners, shaped alike. This runs in the workers."""
 
 import io
-import zlib
 from collections.abc import Collection, Generator, Mapping
 from contextlib import closing
 from itertools import pairwise, zip_longest
@@ -15,7 +14,7 @@ from batchwell._core.arrays import NDArray
 from batchwell._core.pillow import BadImage, as_levels, blaming, upright
 from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.decoders.kept import choose_decoder
+from batchwell_service.decoders.kept import kept_as
 from batchwell_service.decoders.masks import MaskPage, NoMask, read_masks, upright_ids
 from batchwell_service.decoders.npy import read_array
 from batchwell_service.decoders.pages import Page, PixelFlags, read_pages
@@ -147,7 +146,7 @@ def kept_file(page: Page, levels: NDArray) -> KeptFile:
         bare = Image.frombytes(page.image.mode, page.image.size, pixels.tobytes())  # no metadata
         bare.save(png := io.BytesIO(), "PNG", compress_level=1)
         data = png.getvalue()
-    return KeptFile(data, choose_decoder(data, levels), zlib.crc32(pixels.data))
+    return kept_as(data, pixels)
 
 
 def _beside(sample: Decoded, page: Page, shaping: Shaping) -> Page:

@@ -89,9 +89,14 @@ def copy_out(images: Images, out: NDArray, starts: NDArray) -> None:
 
 
 @kernel
-def split_channels(pixels: NDArray, image: NDArray, start: int) -> None:
-    """Write flat RGB pixels to an image's three planes, from its pixel `start` on."""
-    area = len(image) // 3
-    red, green, blue = image[start:], image[area + start :], image[2 * area + start :]
-    for at in range(len(pixels) // 3):
-        red[at], green[at], blue[at] = pixels[3 * at], pixels[3 * at + 1], pixels[3 * at + 2]
+def place_pixels(pixels: NDArray, image: NDArray, window: NDArray, top: int, left: int) -> None:
+    """Fill a window of a CHW image from HWC pixels, whose first is the image's at (top, left)."""
+    first, count = window[2], window[3] - window[2]
+    for y in range(window[0], window[1]):
+        row = pixels[y - top].reshape(-1)[len(image) * (first - left) :]
+        if len(image) == 1:
+            copy(row, image[0, y, first : first + count])
+            continue
+        red, green, blue = image[0, y, first:], image[1, y, first:], image[2, y, first:]
+        for at in range(count):
+            red[at], green[at], blue[at] = row[3 * at], row[3 * at + 1], row[3 * at + 2]

@@ -20,12 +20,12 @@ _WARP_WORK = 30  # for each pixel
 
 @kernel
 def decode_runs(
-    images: Images, runs: NDArray, starts: NDArray, stops: NDArray, rows_read: NDArray
+    images: Images, runs: NDArray, starts: NDArray, stops: NDArray, windows: NDArray
 ) -> None:
     """Write at least each mask's rows from top to bottom. A run is its id << 16 | length - 1."""
     for i in range(len(images.rows)):
         image, shape = current(images, i)
-        first, last = rows_read[i, 0] * shape[2], rows_read[i, 1] * shape[2]
+        first, last = windows[i, 0] * shape[2], windows[i, 1] * shape[2]
         for byte in range(shape[0]):
             out, at = plane(image, shape, byte), 0
             for run in runs[starts[i] : stops[i]]:

@@ -11,10 +11,11 @@ from batchwell_service.decoders.kept import (
     WITH_PILLOW,
     WORKING_BYTES,
     decode_jpeg_down_to,
+    decode_jpeg_window,
     decoder_fault,
 )
 from batchwell_service.engine.cache import ByteCache
-from batchwell_service.engine.kernels.images import Images, copy_in, copy_out, split_channels
+from batchwell_service.engine.kernels.images import Images, copy_in, copy_out, place_pixels
 from batchwell_service.engine.ops.scratch import buffers
 from batchwell_service.engine.scheduler import take_turns
 from batchwell_service.store.columns.packed import (
@@ -28,6 +29,7 @@ from batchwell_service.store.columns.packed import (
 from batchwell_service.store.stored_array import read_only
 
 _WORKING_BYTES = np.array([WORKING_BYTES[each] for each in Decoder])
+_WORTH_CUTTING = 0.8  # of the pixels that would be decoded otherwise
 
 
 class _DecodedColumn(NamedTuple):
@@ -46,7 +48,7 @@ class FileReader:
             raise DatasetUnavailable(f"kept files cannot be served, since {fault}")
         self._column, self._key, self._cache = column, ("decoded", column.key), cache
 
-    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
+    def load(self, images: Images, indices: NDArray, windows: NDArray) -> None:
         column = self._column
         cached = self._cache.get_if_room(
             self._key, column.level_count + 16 * len(column.index), self._make_room
@@ -57,8 +59,7 @@ class FileReader:
         (hits,), (misses,) = done.nonzero(), (~done).nonzero()
         for row in misses.tolist():
             take_turns()
-            top, bottom = (0, images.shapes[row, 1]) if cached else rows_read[row]
-            self._decode(int(indices[row]), images, row, int(top), int(bottom))
+            self._decode(int(indices[row]), images, row, None if cached else windows[row])
         if cached:  # two threads may decode the same sample, but they write the same bytes
             levels, starts = cached.levels, cached.starts[indices]
             copy_in(images.only(hits, images.shapes), read_only(levels), starts[hits])
@@ -67,7 +68,7 @@ class FileReader:
 
     def loading_bytes(self, indices: NDArray) -> NDArray:
         lengths, heights, widths, decoders = self._column.index[indices, LENGTH : DECODER + 1].T
-        working: NDArray = 2 * lengths + heights * widths * _WORKING_BYTES[decoders]
+        working: NDArray = 6 * lengths + heights * widths * _WORKING_BYTES[decoders]
         return working
 
     def _make_room(self) -> _DecodedColumn:
@@ -76,23 +77,26 @@ class FileReader:
         levels = np.empty(column.level_count, np.uint8)
         return _DecodedColumn(levels, np.cumsum(sizes) - sizes, np.zeros_like(sizes))
 
-    def _decode(self, index: int, images: Images, row: int, top: int, bottom: int) -> None:
+    def _decode(self, index: int, images: Images, row: int, window: NDArray | None) -> None:
         column, channels = self._column, self._column.channels
         _, _, height, width, decoder, _, levels_crc = column.index[index].tolist()
-        data = column.read_file(index)
-        image = images.slot(row, channels * height * width)
+        window = np.array((0, height, 0, width)) if window is None else window
+        top, bottom, left, right = box = window.tolist()
+        data, image = column.read_file(index), images.slot(row, channels * height * width)
         try:
             if decoder in WITH_PILLOW:
-                pixels = WITH_PILLOW[decoder](data.tobytes(), channels)
+                pixels, y, x = WITH_PILLOW[decoder](data.tobytes(), channels), 0, 0
             else:
-                pixels = decode_jpeg_down_to(bottom, data, channels, buffers.take(len(image)))
+                is_small = (bottom - top) * (right - left) < _WORTH_CUTTING * bottom * width
+                entries = column.read_entry_points(index) if is_small else None
+                out = buffers.take(len(image))
+                cut = entries is not None and decode_jpeg_window(box, data, entries, channels, out)
+                pixels, y, x = cut or (decode_jpeg_down_to(bottom, data, channels, out), 0, 0)
         except (ValueError, InvalidInput) as error:
             raise column.damage(index, f"{error!s:.200}") from None
         # Only JPEG is probed at start-up, and another release of Pillow may read others otherwise.
         changed = decoder in WITH_PILLOW and zlib.crc32(pixels.data) != levels_crc
-        if changed or pixels.shape[1:] != (width, channels) or not bottom <= len(pixels) <= height:
+        covers = bottom <= y + len(pixels) <= height and right <= x + pixels.shape[1] <= width
+        if changed or not covers or pixels.shape[2] != channels:
             raise column.damage(index, "it no longer decodes to the levels that were imported")
-        if channels == 1:
-            image[top * width : bottom * width] = pixels[top:bottom].reshape(-1)
-        else:
-            split_channels(read_only(pixels[top:bottom].reshape(-1)), image, top * width)
+        place_pixels(read_only(pixels), image.reshape(channels, height, width), window, y, x)

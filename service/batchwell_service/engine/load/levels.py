@@ -77,7 +77,7 @@ def _resize(column: FixedColumn, indices: NDArray, out: NDArray, rows: NDArray) 
     apply_calls(
         draws,
         shapes,
-        lambda images, part: reader.load(images, indices[part], draws.rows_read[part]),
+        lambda images, part: reader.load(images, indices[part], draws.windows[part]),
         lambda images, part: copy_out(images, out.reshape(-1), rows[part] * out[0].size),
     )
 

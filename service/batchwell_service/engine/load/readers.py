@@ -13,10 +13,10 @@ from batchwell_service.store.columns.packed import PackedColumn
 class Reader(Protocol):
     """Reads one column. Many threads may use it at once."""
 
-    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
+    def load(self, images: Images, indices: NDArray, windows: NDArray) -> None:
         """Fill the images, which have the shapes of these stored samples.
 
-        Rows outside each one's (top, bottom) in `rows_read` may be left as they are.
+        Pixels outside each one's (top, bottom, left, right) in `windows` may be left as they are.
         """
 
     def loading_bytes(self, indices: NDArray) -> NDArray:
@@ -31,7 +31,7 @@ class ArrayReader(Reader):
         self._levels = column.values.reshape(-1)
         self._image_bytes = column.row_bytes
 
-    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
+    def load(self, images: Images, indices: NDArray, windows: NDArray) -> None:
         copy_in(images, self._levels, indices * self._image_bytes)
 
 
@@ -41,9 +41,9 @@ class PixelReader(Reader):
     def __init__(self, column: PackedColumn) -> None:
         self._column = column
 
-    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
-        samples = zip(indices.tolist(), images.shapes.tolist(), rows_read.tolist(), strict=True)
-        for row, (index, (channels, height, width), (top, bottom)) in enumerate(samples):
+    def load(self, images: Images, indices: NDArray, windows: NDArray) -> None:
+        samples = zip(indices.tolist(), images.shapes.tolist(), windows.tolist(), strict=True)
+        for row, (index, (channels, height, width), (top, bottom, _, _)) in enumerate(samples):
             # One read, from the first plane's top to the last one's bottom, beats one for each.
             image = images.slot(row, ((channels - 1) * height + bottom) * width)
             self._column.read(index, image[top * width :], skip=top * width)
@@ -55,9 +55,9 @@ class GreyAsColour(Reader):
     def __init__(self, grey: Reader) -> None:
         self._grey = grey
 
-    def load(self, images: Images, indices: NDArray, rows_read: NDArray) -> None:
+    def load(self, images: Images, indices: NDArray, windows: NDArray) -> None:
         shapes = images.shapes // (3, 1, 1)
-        self._grey.load(images._replace(shapes=shapes, new_shapes=shapes), indices, rows_read)
+        self._grey.load(images._replace(shapes=shapes, new_shapes=shapes), indices, windows)
         for row, (_, height, width) in enumerate(shapes.tolist()):
             planes = images.slot(row, 3 * height * width).reshape(3, -1)
             planes[1:] = planes[0]

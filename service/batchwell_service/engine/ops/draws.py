@@ -43,7 +43,7 @@ class Draws:
     counters: NDArray  # what keys each sample's randomness
     shapes: NDArray  # each sample's shape after the calls so far
     made_bytes: NDArray  # and the size of the largest image that they make of it
-    rows_read: NDArray  # (N,2): the top and the bottom of what they read of the stored image
+    windows: NDArray  # (N,4): top, bottom, left and right of what they read of the stored image
     # By column, once the calls have run: the levels to finish, or None if they are in the frames.
     made: dict[str, NDArray | None] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
@@ -52,8 +52,12 @@ class Draws:
 
     @classmethod
     def of_nothing(cls, key: EpochKey, counters: NDArray, shapes: NDArray) -> "Draws":
-        nothing_made, every_row = np.zeros(len(counters), np.int64), shapes[:, [1]] * (0, 1)
-        return cls(key, counters, np.array(shapes, order="C"), nothing_made, every_row)
+        nothing_made, whole = (
+            np.zeros(len(counters), np.int64),
+            np.zeros((len(shapes), 4), np.int64),
+        )
+        whole[:, 1::2] = shapes[:, 1:]
+        return cls(key, counters, np.array(shapes, order="C"), nothing_made, whole)
 
 
 class Samples(NamedTuple):
@@ -70,10 +74,12 @@ class Samples(NamedTuple):
     def where(self, chosen: NDArray) -> "Samples":
         return Samples(self.draws, self.rows[chosen], self.for_masks)
 
-    def will_read_only(self, top: NDArray, bottom: NDArray) -> None:
-        """Say that the next call reads only these rows, so that a first one loads no others."""
+    def will_read_only(self, top: NDArray, left: NDArray, height: Any, width: Any) -> None:
+        """Say that the next call reads only these boxes, so that a first one loads no more."""
         first = self.draws.made_bytes[self.rows] == 0
-        self.draws.rows_read[self.rows[first]] = np.stack((top, bottom), 1)[first]
+        self.draws.windows[self.rows[first]] = np.stack((top, top + height, left, left + width), 1)[
+            first
+        ]
 
     def call(
         self,

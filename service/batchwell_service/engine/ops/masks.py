@@ -53,7 +53,7 @@ def as_v2(function: Function, *kept: str) -> OnMasks:
 def geometry_of(draws: Draws, shapes: NDArray) -> Draws:
     """Return what these draws do to masks of these (N,3) shapes."""
     moved = Draws.of_nothing(draws.key, draws.counters, shapes)
-    moved.rows_read = draws.rows_read
+    moved.windows = draws.windows
     for call in draws.calls:
         if on_masks := _ON_MASKS[call.function]:
             function, arguments = on_masks(call)

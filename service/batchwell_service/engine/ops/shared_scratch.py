@@ -33,16 +33,16 @@ def apply_views(
     threads: int,
     loading_bytes: NDArray,
 ) -> None:
-    """Load the rows that any view reads. Then run each view's calls, and store its result."""
-    reads = np.stack([draws.rows_read for draws, _ in views])
-    rows_read = np.stack((reads[..., 0].min(0), reads[..., 1].max(0)), 1)
+    """Load all that any view reads. Then run each view's calls, and store its result."""
+    reads = np.stack([draws.windows for draws, _ in views])
+    windows = np.where((True, False, True, False), reads.min(0), reads.max(0))
     made_bytes = scratch.with_slack(np.max([draws.made_bytes for draws, _ in views], 0))
     slot_bytes = np.stack((scratch.with_slack(image_bytes(shapes)), 2 * made_bytes), 1)
     planned = [([_copy_where_needed(d.calls, shapes), *d.calls], store) for d, store in views]
 
     def run(part: slice) -> None:
         loaded = scratch.allocate(slot_bytes[part], shapes[part])
-        load(loaded, part, rows_read[part])
+        load(loaded, part, windows[part])
         stored, third = loaded.slots[:, 0], loaded.slots[:, 1] + made_bytes[part]
         for calls, store in planned:
             images = loaded._replace(slots=loaded.slots.copy(), shapes=loaded.shapes.copy())

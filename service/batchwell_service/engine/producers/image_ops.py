@@ -178,7 +178,7 @@ class OpsImageProducer(ImageProducer):
         apply_calls(
             draws,
             self.shapes(indices := run.indices),
-            lambda images, part: self.reader.load(images, indices[part], draws.rows_read[part]),
+            lambda images, part: self.reader.load(images, indices[part], draws.windows[part]),
             self.store_for(draws, parts),
             self.threads,
             self.reader.loading_bytes(indices),

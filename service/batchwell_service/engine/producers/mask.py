@@ -125,7 +125,7 @@ class MaskProducer(Producer):
 
     def _write(self, run: Run, moved: Draws, targets: list[tuple[slice, NDArray]]) -> None:
         def load(images: Images, part: slice) -> None:
-            decode_runs(images, *self.column.runs(run.indices[part]), moved.rows_read[part])
+            decode_runs(images, *self.column.runs(run.indices[part]), moved.windows[part])
 
         shapes = _with_channels(self._planes, self.column.shapes(run.indices))
         apply_calls(moved, shapes, load, storing(image_bytes(moved.shapes), targets, write_ids))

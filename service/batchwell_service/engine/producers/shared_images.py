@@ -25,7 +25,7 @@ class SharedImages:
         shared_scratch.apply_views(
             views,
             first.shapes(indices),
-            lambda images, part, rows_read: first.reader.load(images, indices[part], rows_read),
+            lambda images, part, windows: first.reader.load(images, indices[part], windows),
             first.threads,
             first.reader.loading_bytes(indices),
         )

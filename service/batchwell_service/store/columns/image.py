@@ -10,6 +10,8 @@ from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.store.columns.column import ColumnWriter
 from batchwell_service.store.columns.packed import (
+    ENTRY_ENDS,
+    ENTRY_POINTS,
     INDEX_COLUMNS,
     KEPT,
     LINK_ENDS,
@@ -28,6 +30,7 @@ class KeptFile(NamedTuple):
     decoder: Decoder
     levels_crc: int
     path: str | None = None  # if it is to stay there
+    entry_points: bytes = b""  # at which a JPEG's decoding may begin
 
 
 class ImageWriter(ColumnWriter):
@@ -59,6 +62,10 @@ class ImageWriter(ColumnWriter):
         self._index.append([(self._file_bytes, len(kept.data), *levels.shape[1:], *decoding)])
         self._file_bytes += len(kept.data)
         self._data.append(np.frombuffer(os.fsencode(kept.path or kept.data), np.uint8))
+        points = self.files.get(ENTRY_POINTS) or self._open(ENTRY_POINTS, "u1")
+        points.append(np.frombuffer(kept.entry_points, np.uint8))
+        ends = self.files.get(ENTRY_ENDS) or self._open(ENTRY_ENDS, "<i8", (2,))
+        ends.append([(points.count, zlib.crc32(kept.entry_points))])
         if kept.path:
             (self.files.get(LINK_ENDS) or self._open(LINK_ENDS, "<i8")).append([self._data.count])
 
@@ -68,6 +75,8 @@ class ImageWriter(ColumnWriter):
             ends = self.files.get(LINK_ENDS)
             assert not ends or ends.count == self.count
             self.files[LINKS if ends else KEPT] = self.files.pop("values")
+            for role in () if self.files[ENTRY_POINTS].count else (ENTRY_POINTS, ENTRY_ENDS):
+                self.files.pop(role).discard()
         elif shape := self._summary.shape:
             self._data.regroup(shape)
             self.files.pop("index").discard()

@@ -51,7 +51,7 @@ class LinkedColumn(PackedColumn):
         if not is_whole:
             raise self.damage(sample, "it has another length")
 
-    def read_ahead(self, indices: NDArray) -> None:
+    def _read_files_ahead(self, indices: NDArray) -> None:
         for sample in indices.tolist():
             with suppress(OSError):  # it is only advice
                 descriptor = os.open(self._path(sample), _READING)

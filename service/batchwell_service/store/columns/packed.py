@@ -9,10 +9,13 @@ import numpy as np
 from batchwell._core.arrays import NDArray
 from batchwell.errors import DatasetUnavailable
 from batchwell_service.store.columns.column import Column
+from batchwell_service.store.columns.text import spans
 from batchwell_service.store.stored_array import ArrayFile
 
 KEPT = "kept"  # the role of the file that holds kept files, in place of `values`
 LINKS, LINK_ENDS = "links", "link_ends"  # those of the paths of files that stay where they are
+# Those of the JPEG files' entry points, and of where each file's stop, with their CRC-32.
+ENTRY_POINTS, ENTRY_ENDS = "entry_points", "entry_ends"
 # The columns of the index. The CRC-32s, of a kept file and of its HWC levels, are 0 for pixels.
 INDEX_COLUMNS = 7
 START, LENGTH, HEIGHT, WIDTH, DECODER, FILE_CRC, LEVELS_CRC = range(INDEX_COLUMNS)
@@ -45,6 +48,8 @@ class PackedColumn(Column):
         self.index = files["index"].load()
         nbytes = int(self.index[:, LENGTH].sum()) if LINKS in files else self._file.nbytes
         self._check_index(nbytes, files["index"].path.name)
+        self._points = files.get(ENTRY_POINTS)
+        self._ends_of_points = files[ENTRY_ENDS].load() if self._points else np.empty((0, 2), int)
         self.level_count = self.channels * int(self.index[:, HEIGHT] @ self.index[:, WIDTH])
 
     def ranges(self, indices: NDArray) -> tuple[NDArray, NDArray]:
@@ -67,6 +72,28 @@ class PackedColumn(Column):
         if zlib.crc32(data.data) != self.index[sample, FILE_CRC]:
             raise self.damage(sample, "its bytes have changed")
         return data
+
+    def read_entry_points(self, sample: int) -> NDArray | None:
+        if not self._points:
+            return None
+        start, (stop, crc) = (
+            self._ends_of_points[sample - 1, 0] if sample else 0,
+            self._ends_of_points[sample],
+        )
+        if start == stop:
+            return None
+        self._points.read(int(start), data := np.empty(stop - start, np.uint8))
+        if zlib.crc32(data.data) != crc:
+            raise self._points.found_damage(f"the entry points of sample {sample} have changed")
+        return data.view("<u8")
+
+    def read_ahead(self, indices: NDArray) -> None:
+        self._read_files_ahead(indices)
+        if self._points:
+            self._points.read_ahead(*spans(self._ends_of_points[:, 0], indices))
+
+    def _read_files_ahead(self, indices: NDArray) -> None:
+        super().read_ahead(indices)
 
     def stamps(self, indices: NDArray) -> NDArray:
         """Return a number for each sample, never 0, that changes if its bytes may have."""

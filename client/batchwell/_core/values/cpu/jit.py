@@ -21,7 +21,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILES = not numba.config.DISABLE_JIT
 
-_PACKAGES = "batchwell._core.keys", "batchwell._core.values", "batchwell_service.engine"
+_PACKAGES = (
+    "batchwell._core.keys",
+    "batchwell._core.values",
+    "batchwell_service.decoders",
+    "batchwell_service.engine",
+)
 _LOCK_SECONDS = 120  # its holder may have been suspended
 
 

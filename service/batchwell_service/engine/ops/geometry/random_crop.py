@@ -35,7 +35,7 @@ def call_crop(samples: Samples, top: NDArray, left: NDArray, height: int, width:
     before = samples.shapes
     after = before.resized(height, width)
     window = {"top": top, "left": left, "height": height, "width": width}
-    samples.will_read_only(top, top + height)
+    samples.will_read_only(top, left, height, width)
     samples.call(crop, when=after.differ_from(before), becomes=after, **window)
 
 

@@ -63,7 +63,7 @@ class ResizedCrop(Operation):
         changes = after.differ_from(shapes) | (height < shapes.height) | (width < shapes.width)
         window = {"top": top, "left": left, "height": height, "width": width}
         resizing = {"size": self.size, "interpolation": interpolation}
-        samples.will_read_only(top, top + height)
+        samples.will_read_only(top, left, height, width)
         samples.call(resized_crop, when=changes, becomes=after, **window, **resizing)
 
     def _central_boxes(self, shapes: Shapes) -> NDArray:

@@ -1,0 +1,249 @@
+"""Finds the way through a baseline JPEG's coded bits, without decoding any pixel.
+
+A *unit* is the standard's MCU: the blocks of all components for one patch of pixels. The files are
+untrusted and compiled code checks no bounds, so every read here is guarded, or lies within `SLACK`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from batchwell._core.arrays import NDArray
+from batchwell._core.values.cpu.jit import helper, subroutine
+
+SLACK = 512  # bytes after a scan. A block has at most 64 codes of 16 bits, each with 15 more
+DHT, SOF0, SOS = 0xC4, 0xC0, 0xDA
+AC = 4  # tables 0 to 3 are for DC values, and the next four for the others
+
+_DQT, _DRI, _JFIF, _ADOBE, _COMMENT = 0xDB, 0xDD, 0xE0, 0xEE, 0xFE
+_QUICK_BITS = 10
+_ONES, _HIGH_BITS = uint64(0x0101010101010101), uint64(0x8080808080808080)
+
+int64: Callable[[Any], int] = np.int64  # numba's `int` would keep a byte unsigned
+
+
+class Header(NamedTuple):
+    """A file without blocks is of a kind that is not read here."""
+
+    height: int
+    width: int
+    unit_height: int
+    unit_width: int
+    blocks: NDArray  # of a unit: each one's component, DC table and AC table
+    tables: NDArray  # where each one's sixteen counts of codes are, or 0
+    segments: NDArray  # the start and the stop of each that a decoder needs. The last is the scan's
+
+
+@helper
+def load_word(data: NDArray, at: int) -> uint64:
+    """Return eight bytes, the first of them highest. LLVM makes one load of this."""
+    word = uint64(0)
+    for byte in range(8):
+        word = word << uint64(8) | uint64(data[uint64(at) + uint64(byte)])
+    return word
+
+
+@helper
+def store_word(data: NDArray, at: int, word: uint64) -> None:
+    for byte in range(8):
+        data[uint64(at) + uint64(byte)] = word >> uint64(56 - 8 * byte)
+
+
+@helper
+def has_marker_byte(word: uint64) -> bool:
+    return bool((~word - _ONES) & word & _HIGH_BITS)
+
+
+@helper
+def peek(scan: NDArray, bit: int) -> uint64:
+    """Return a word whose highest 57 bits or more are the scan's next."""
+    return load_word(scan, bit >> 3) << uint64(bit & 7)
+
+
+@helper
+def _two_bytes(data: NDArray, at: int) -> int:
+    return int(int64(data[at]) << 8 | data[at + 1])
+
+
+@subroutine
+def read_header(data: NDArray) -> Header:
+    tables, segments = np.zeros(2 * AC, np.int64), np.empty((32, 2), np.int64)
+    at, frame, count = 2, 0, 0
+    while at + 4 <= len(data) and data[at] == 0xFF and count < len(segments):
+        kind, stop = data[at + 1], at + 2 + _two_bytes(data, at + 2)
+        if not at + 4 <= stop <= len(data):
+            break
+        if kind in (DHT, SOF0, SOS, _DQT, _JFIF, _ADOBE):
+            segments[count, 0], segments[count, 1] = at, stop
+            count += 1
+        elif kind == _DRI:
+            if stop != at + 6 or _two_bytes(data, at + 4):
+                break
+        elif not (_JFIF <= kind < _JFIF + 16 or kind == _COMMENT):
+            break
+        if kind == SOF0:
+            if frame or stop < at + 13 or stop != at + 10 + 3 * int64(data[at + 9]):
+                break
+            frame = at
+        if kind == DHT and not _find_tables(data, at + 4, stop, tables):
+            break
+        if kind == SOS:
+            if not frame or stop != at + 8 + 2 * int64(data[frame + 9]):
+                break
+            return _with_blocks(data, frame, at, tables, segments[:count])
+        at = stop
+    return Header(0, 0, 8, 8, np.empty((0, 3), np.int64), tables, segments[:0])
+
+
+@helper
+def _find_tables(data: NDArray, at: int, stop: int, tables: NDArray) -> bool:
+    while at + 17 <= stop and not data[at] & 0xEC:
+        tables[AC * (data[at] >> 4) + (data[at] & 3)] = at + 1
+        symbols = free = 0
+        for length in range(1, 17):
+            symbols += data[at + length]
+            free += int64(data[at + length]) << 16 - length
+        if free >= 1 << 16:  # no code is all ones
+            return False
+        at += 17 + symbols
+    return at == stop
+
+
+@helper
+def _with_blocks(
+    data: NDArray, frame: int, scan: int, tables: NDArray, segments: NDArray
+) -> Header:
+    """Only one scan of all the components will do, and the first must have the most blocks."""
+    height, width = _two_bytes(data, frame + 5), _two_bytes(data, frame + 7)
+    components, blocks, count = int64(data[frame + 9]), np.empty((12, 3), np.int64), 0
+    across, down = int64(data[frame + 11] >> 4), int64(data[frame + 11] & 15)
+    if components == 1:  # whose sampling factors mean nothing
+        across = down = int64(1)
+    suits = components in (1, 3) and data[scan + 4] == components and data[frame + 4] == 8
+    suits = suits and height > 0 and width > 0 and 0 < across * down <= 8 and max(across, down) <= 4
+    for component in range(components if suits else 0):
+        named, chosen = frame + 10 + 3 * component, int64(data[scan + 6 + 2 * component])
+        dc, ac = chosen >> 4 & 3, AC + (chosen & 3)
+        suits &= data[named] == data[scan + 5 + 2 * component] and not chosen & 0xCC
+        suits &= tables[dc] > 0 and tables[ac] > 0 and (not component or data[named + 1] == 0x11)
+        for _ in range(1 if component else across * down):
+            blocks[count, 0], blocks[count, 1], blocks[count, 2] = component, dc, ac
+            count += 1
+    return Header(height, width, 8 * down, 8 * across, blocks[: count * suits], tables, segments)
+
+
+@subroutine
+def unstuffed(data: NDArray, at: int, wanted: int) -> NDArray:
+    """Return so many of a scan's bytes, or all, without the zeros after 0xFF. `SLACK` follows."""
+    wanted = min(wanted, len(data) - at)
+    scan, done = np.empty(wanted + 8 + SLACK, np.uint8), 0
+    while done < wanted and at + 1 < len(data):
+        if at + 9 <= len(data):
+            word = load_word(data, at)
+            store_word(scan, done, word)
+            if not has_marker_byte(word):
+                at, done = at + 8, done + 8
+                continue
+            while data[at] != 0xFF:
+                at, done = at + 1, done + 1
+        if data[at] == 0xFF and data[at + 1]:
+            break
+        scan[done] = data[at]
+        at, done = at + 1 + (data[at] == 0xFF), done + 1
+    scan[done : done + SLACK] = 0
+    return scan[: done + SLACK]
+
+
+@helper
+def _step(table: int, length: int, symbol: int) -> int:
+    """Pack how many bits a code takes with its value, how many the value, and how many places."""
+    size, zeros = symbol & 15, symbol >> 4
+    places = 1 if table < AC else zeros + 1 if size or zeros == 15 else 64
+    return length + size | size << 5 | places << 9
+
+
+@subroutine
+def quick_steps(data: NDArray, header: Header) -> NDArray:
+    """Return each table's step for the next `_QUICK_BITS` bits, or 0 where the code is longer."""
+    steps = np.zeros((2 * AC, 1 << _QUICK_BITS), np.uint16)
+    for table in range(2 * AC):
+        counts = header.tables[table]
+        symbol, place = counts + 16, 0
+        for length in range(1, _QUICK_BITS + 1 if counts else 0):
+            for _ in range(data[counts + length - 1]):
+                step = _step(table, length, int64(data[symbol]))
+                for _ in range(1 << _QUICK_BITS - length):
+                    steps[table, uint64(place)] = step
+                    place += 1
+                symbol += 1
+    return steps
+
+
+@helper
+def _next_step(data: NDArray, tables: NDArray, steps: NDArray, table: int, word: uint64) -> int:
+    step = int64(steps[uint64(table), word >> uint64(64 - _QUICK_BITS)])
+    if step:
+        return int(step)
+    counts, first = tables[table], 0
+    symbols = counts + 16
+    for length in range(1, 17):
+        rank, count = (
+            int64(word >> uint64(64 - length)) - first,
+            int64(data[counts + length - 1]),
+        )
+        if 0 <= rank < count:
+            return _step(table, length, int64(data[symbols + rank]))
+        first, symbols = first + count << 1, symbols + count
+    return 0
+
+
+@helper
+def read_dc(
+    data: NDArray, tables: NDArray, steps: NDArray, table: int, scan: NDArray, bit: int
+) -> tuple[int, int]:
+    """Return the bit after a block's DC value, or -1, and by how much that value has changed."""
+    if not 0 <= bit <= 8 * (len(scan) - SLACK):
+        return -1, 0
+    word = peek(scan, bit)
+    step = _next_step(data, tables, steps, table, word)
+    if not step:
+        return -1, 0
+    size = step >> 5 & 15
+    value = int64(word >> uint64(64 - (step & 31))) & (1 << size) - 1
+    return bit + (step & 31), int(value if 2 * value >= 1 << size else value - (1 << size) + 1)
+
+
+@helper
+def skip_ac(
+    data: NDArray, tables: NDArray, steps: NDArray, table: int, scan: NDArray, bit: int
+) -> int:
+    """Return the bit after the rest of a block, or -1. `bit` is what `read_dc` gave."""
+    place = 1
+    while place < 64 and bit >= 0:
+        word, used = peek(scan, bit), 0
+        while place < 64 and used <= 57 - 16:
+            step = _next_step(data, tables, steps, table, word)
+            if not step:
+                return -1
+            word <<= uint64(step & 31)
+            used, place = used + (step & 31), place + (step >> 9)
+        bit += used
+    return bit
+
+
+@subroutine
+def skip_units(
+    data: NDArray, header: Header, steps: NDArray, scan: NDArray, bit: int, dc: NDArray, units: int
+) -> int:
+    """Return the bit after so many units, or -1. `dc` follows each component's value."""
+    blocks, tables = header.blocks, header.tables
+    for _ in range(units):
+        for block in range(len(blocks)):
+            bit, change = read_dc(data, tables, steps, blocks[block, 1], scan, bit)
+            bit = skip_ac(data, tables, steps, blocks[block, 2], scan, bit)
+            dc[blocks[block, 0]] += change
+        if not 0 <= bit <= 8 * (len(scan) - SLACK):
+            return -1
+    return bit
