@@ -5,6 +5,7 @@ import json
 import math
 from collections import Counter
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -324,3 +325,28 @@ def test_latents_follow_their_bucket(client, home):
     ):
         with pytest.raises(InvalidInput, match=cause):
             client.loader("oblong-latents", columns=columns, buckets=BUCKETS)
+
+
+@pytest.mark.parametrize(
+    ("buckets", "making", "serving"),
+    [
+        ([(16, 16)], {}, {}),
+        (BUCKETS, {"flip": True}, None),
+        (BUCKETS, {"augment": True}, None),
+        (BUCKETS, {}, {"ops": "RandomHorizontalFlip(1)"}),
+    ],
+)
+def test_a_latent_and_what_is_made_of_it_match_the_image_or_are_refused(
+    client, home, buckets, making, serving
+):
+    put(home, name := "oblong-derived")
+    options = {"buckets": buckets, "replace": True}
+    client.add_columns(name, lambda batch: {"z": batch.images[..., ::2]}, **options, **making)
+    client.add_columns(name, lambda batch: {"twice": 2 * batch.z}, **options, columns=["z"])
+    for column, factor in (("z", 1), ("twice", 2)):
+        make = partial(client.loader, name, buckets=buckets, columns=["image", column])
+        if serving == {}:
+            assert all(torch.equal(factor * images[..., ::2], z) for images, z in make())
+        else:
+            with pytest.raises(InvalidInput, match="crop of its own"):
+                make(**serving or {})

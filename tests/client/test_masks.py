@@ -294,3 +294,11 @@ def test_published_layouts_serve_as_columns(client, home, tmp_path, first, secon
     assert np.array_equal(images, np.stack(list(map(photograph, range(3))))[:, :, ::-1])
     assert np.array_equal(others, np.stack(partners)[:, :, ::-1])
     assert prompts == [["p0", "p1", "p2"]] * is_pair
+
+
+@pytest.mark.parametrize("remap", [lambda mask: torch.arange(256)[mask], torch.Tensor.numpy])
+def test_a_mask_that_a_step_has_unwrapped_stays_a_mask(client, remap):
+    steps = [lambda image, mask: (image, remap(mask)), v2.RandomHorizontalFlip(1), v2.ToImage()]
+    transform = v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True)])
+    image, mask = client.dataset("even-masks", columns=PAIR, transform=transform)[3]
+    assert torch.equal(mask, (255 * image[0]).round().long())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.protocol.buckets import MadeInBuckets, spell_sides
+from batchwell._core.protocol.buckets import MadeInBuckets, least_certain, spell_sides
 from batchwell._core.schema import column_name
 from batchwell._core.tensors import is_tensor
 from batchwell._planning.transforms.local import changes_only_values
@@ -30,6 +30,9 @@ class InBuckets:
                 if values.kind_of(column_name(str(name)), value) == "array":
                     shapes = found.setdefault(name, [None] * len(self._buckets))
                     shapes[bucket] = tuple(np.shape(value))
+        self._spatial = {
+            name for name, each in found.items() if any(len(x or ()) > 1 for x in each)
+        }
         self._shapes = {name: each for name, each in found.items() if len({*each} - {None}) > 1}
 
     def in_order(self, numbers: NDArray) -> NDArray:
@@ -57,10 +60,14 @@ class InBuckets:
 
     def describe(self, given_name: Any) -> MadeInBuckets:
         steps = (step for view in self._views if view.local for step in view.local.steps)
-        is_centred = all(view.fetcher.plan.centred for view in self._views)
+        seen = [each for view in self._views if (each := view.fetcher.plan.placement)]
+        if len(self._views) > 1:  # the column `variant` says which are mirror images
+            seen = ["centre" if each == "mirrored" else each for each in seen]
+        moves = not all(map(changes_only_values, steps))
         return MadeInBuckets(
             buckets=self._buckets,
             sides_of=self._views[0].fetcher.plan.sides_of or "",
-            centred=is_centred and all(map(changes_only_values, steps)),
+            placement="other" if moves else least_certain("centre", *seen),
+            spatial=bool(seen) and given_name in {*self._spatial, *self._shapes},
             shapes=self._shapes.get(given_name),
         )

@@ -5,7 +5,7 @@ untrusted and compiled code checks no bounds, so every read here is guarded, or 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy import uint64
@@ -21,7 +21,7 @@ _DQT, _DRI, _JFIF, _ADOBE, _COMMENT = 0xDB, 0xDD, 0xE0, 0xEE, 0xFE
 _QUICK_BITS = 10
 _ONES, _HIGH_BITS = uint64(0x0101010101010101), uint64(0x8080808080808080)
 
-int64: Callable[[Any], int] = np.int64  # numba's `int` would keep a byte unsigned
+int64 = cast(Callable[[Any], int], np.int64)  # numba's `int` would keep a byte unsigned
 
 
 class Header(NamedTuple):
@@ -181,69 +181,64 @@ def quick_steps(data: NDArray, header: Header) -> NDArray:
     return steps
 
 
-@helper
-def _next_step(data: NDArray, tables: NDArray, steps: NDArray, table: int, word: uint64) -> int:
-    step = int64(steps[uint64(table), word >> uint64(64 - _QUICK_BITS)])
-    if step:
-        return int(step)
-    counts, first = tables[table], 0
-    symbols = counts + 16
+@subroutine
+def _long_step(data: NDArray, counts: int, table: int, word: uint64) -> int:
+    """Return the step of a code of any length, or 0 if there is none."""
+    first, symbols, step = 0, counts + 16, 0
     for length in range(1, 17):
-        rank, count = (
-            int64(word >> uint64(64 - length)) - first,
-            int64(data[counts + length - 1]),
-        )
+        rank, count = int64(word >> uint64(64 - length)) - first, int64(data[counts + length - 1])
         if 0 <= rank < count:
-            return _step(table, length, int64(data[symbols + rank]))
+            step = _step(table, length, int64(data[symbols + rank]))
         first, symbols = first + count << 1, symbols + count
-    return 0
-
-
-@helper
-def read_dc(
-    data: NDArray, tables: NDArray, steps: NDArray, table: int, scan: NDArray, bit: int
-) -> tuple[int, int]:
-    """Return the bit after a block's DC value, or -1, and by how much that value has changed."""
-    if not 0 <= bit <= 8 * (len(scan) - SLACK):
-        return -1, 0
-    word = peek(scan, bit)
-    step = _next_step(data, tables, steps, table, word)
-    if not step:
-        return -1, 0
-    size = step >> 5 & 15
-    value = int64(word >> uint64(64 - (step & 31))) & (1 << size) - 1
-    return bit + (step & 31), int(value if 2 * value >= 1 << size else value - (1 << size) + 1)
-
-
-@helper
-def skip_ac(
-    data: NDArray, tables: NDArray, steps: NDArray, table: int, scan: NDArray, bit: int
-) -> int:
-    """Return the bit after the rest of a block, or -1. `bit` is what `read_dc` gave."""
-    place = 1
-    while place < 64 and bit >= 0:
-        word, used = peek(scan, bit), 0
-        while place < 64 and used <= 57 - 16:
-            step = _next_step(data, tables, steps, table, word)
-            if not step:
-                return -1
-            word <<= uint64(step & 31)
-            used, place = used + (step & 31), place + (step >> 9)
-        bit += used
-    return bit
+    return step
 
 
 @subroutine
-def skip_units(
-    data: NDArray, header: Header, steps: NDArray, scan: NDArray, bit: int, dc: NDArray, units: int
+def walk(
+    data: NDArray,
+    header: Header,
+    steps: NDArray,
+    scan: NDArray,
+    bit: int,
+    dc: NDArray,
+    count: int,
+    marks: NDArray,
 ) -> int:
-    """Return the bit after so many units, or -1. `dc` follows each component's value."""
-    blocks, tables = header.blocks, header.tables
-    for _ in range(units):
-        for block in range(len(blocks)):
-            bit, change = read_dc(data, tables, steps, blocks[block, 1], scan, bit)
-            bit = skip_ac(data, tables, steps, blocks[block, 2], scan, bit)
-            dc[blocks[block, 0]] += change
-        if not 0 <= bit <= 8 * (len(scan) - SLACK):
-            return -1
-    return bit
+    """Return the bit after so many blocks from a unit's start, or -1.
+
+    `dc` follows each component's value. For each block of the first unit, `marks` gets its first
+    bit, the one after its DC value, and that value. No array is passed on in the inner loops, where
+    counting its references would triple the time.
+    """
+    blocks, tables, end, block = header.blocks, header.tables, 8 * (len(scan) - SLACK), 0
+    quick = uint64(64 - _QUICK_BITS)
+    for number in range(count):
+        if not 0 <= bit <= end:
+            bit = -1
+            break
+        word, table = peek(scan, bit), blocks[block, 1]
+        step = int64(steps[uint64(table), word >> quick]) or _long_step(
+            data, tables[table], table, word
+        )
+        size, component, table = step >> 5 & 15, blocks[block, 0], blocks[block, 2]
+        value = int64(word >> uint64(1) >> uint64(63 - (step & 31))) & (1 << size) - 1
+        dc[component] += value - (2 * value < 1 << size) * ((1 << size) - 1)
+        if number < len(marks):
+            marks[number, 0], marks[number, 1], marks[number, 2] = (
+                bit,
+                bit + (step & 31),
+                dc[component],
+            )
+        bit, place = bit + (step & 31), 1
+        while place < 64 and step:
+            word = peek(scan, bit)
+            for _ in range(2):  # after up to 31 bits, a word still has any code's 16
+                step = int64(steps[uint64(table), word >> quick])
+                if not step:
+                    step = _long_step(data, tables[table], table, word)
+                word <<= uint64(step & 31)
+                bit, place = bit + (step & 31), place + (step >> 9)
+                if place >= 64:
+                    break
+        bit, block = bit if step else -1, block + 1 if block + 1 < len(blocks) else 0
+    return bit if bit <= end else -1

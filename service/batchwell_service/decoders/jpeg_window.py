@@ -22,12 +22,10 @@ from batchwell_service.decoders.jpeg_scan import (
     load_word,
     peek,
     quick_steps,
-    read_dc,
     read_header,
-    skip_ac,
-    skip_units,
     store_word,
     unstuffed,
+    walk,
 )
 
 _DC_BITS, _DC_SIZES = 12, 12
@@ -54,6 +52,7 @@ def find_entry_points(data: NDArray, most: int) -> NDArray:
     if in_a_row < 1 or 8 * len(scan) >= _MOST_BITS:
         return none
     entries, bit, dc = np.empty(down * in_a_row, uint64), 0, np.zeros(3, np.int64)
+    no_marks = np.empty((0, 3), np.int64)
     for entry in range(len(entries)):
         entries[entry] = bit
         for value in dc:
@@ -61,7 +60,7 @@ def find_entry_points(data: NDArray, most: int) -> NDArray:
                 return none
             entries[entry] = entries[entry] << uint64(_DC_BITS) | uint64(value + _DC_ZERO)
         units = (entry + 1) * across // in_a_row - entry * across // in_a_row
-        bit = skip_units(data, header, steps, scan, bit, dc, units)
+        bit = walk(data, header, steps, scan, bit, dc, units * len(header.blocks), no_marks)
         if bit < 0:
             return none
     return entries if (bit + 7) // 8 == len(scan) - SLACK else none
@@ -170,9 +169,8 @@ def _seek(
     for component in range(2, -1, -1):
         dc[component] = int64(packed & uint64(2 * _DC_ZERO - 1)) - _DC_ZERO
         packed >>= uint64(_DC_BITS)
-    return skip_units(
-        data, header, steps, scan, int64(packed), dc, unit - entry * across // in_a_row
-    )
+    count = (unit - entry * across // in_a_row) * len(header.blocks)
+    return walk(data, header, steps, scan, int64(packed), dc, count, header.blocks[:0])
 
 
 @subroutine
@@ -185,7 +183,7 @@ def _splice(
     columns: tuple[int, int],
 ) -> NDArray:
     """Return the window's unstuffed scan, or no bytes."""
-    (down, across), blocks, tables = _units(header), header.blocks, header.tables
+    (down, across), blocks = _units(header), header.blocks
     below = rows[1] * (len(entries) // down)
     wanted = (
         int64(entries[below] >> uint64(3 * _DC_BITS + 3)) + 1 if below < len(entries) else len(data)
@@ -193,23 +191,24 @@ def _splice(
     scan, steps = unstuffed(data, header.segments[-1, 1], wanted), quick_steps(data, header)
     out = np.empty(len(scan) + _ROW_BYTES * (rows[1] - rows[0]), np.uint8)
     dc, written, done = np.zeros(3, np.int64), np.zeros(3, np.int64), 0
+    marks = np.empty((len(blocks), 3), np.int64)
     for row in range(rows[0], rows[1]):
-        start = bit = _seek(data, header, steps, scan, entries, row * across + columns[0], dc)
+        start = _seek(data, header, steps, scan, entries, row * across + columns[0], dc)
+        if walk(data, header, steps, scan, start, dc, len(blocks), marks) < 0:
+            return out[:0]
         for block in range(len(blocks)):
-            component, table = blocks[block, 0], blocks[block, 1]
-            after, change = read_dc(data, tables, steps, table, scan, bit)
-            if not block or component:
-                done = _copy_bits(scan, start, bit, out, done)
-                start, change, size = after, dc[component] + change - written[component], 0
-                while abs(change) >> size:
-                    size += 1
-                if done < 0 or size >= _DC_SIZES:
-                    return out[:0]
-                count = codes[table, size, 1] + size
-                value = codes[table, size, 0] << size | (change - (change < 0)) & (1 << size) - 1
-                done = _put(out, done, uint64(value) << uint64(64 - count), count)
-            if block + 1 < len(blocks):
-                bit = skip_ac(data, tables, steps, blocks[block, 2], scan, after)
+            component, table, size = blocks[block, 0], blocks[block, 1], 0
+            if block and not component:  # it follows from the one before, as it did
+                continue
+            done = _copy_bits(scan, start, marks[block, 0], out, done)
+            start, change = marks[block, 1], marks[block, 2] - written[component]
+            while abs(change) >> size:
+                size += 1
+            if done < 0 or size >= _DC_SIZES:
+                return out[:0]
+            count = codes[table, size, 1] + size
+            value = codes[table, size, 0] << size | (change - (change < 0)) & (1 << size) - 1
+            done = _put(out, done, uint64(value) << uint64(64 - count), count)
         stop = _seek(data, header, steps, scan, entries, row * across + columns[1], written)
         done = _copy_bits(scan, start, stop, out, done)
         if done < 0:

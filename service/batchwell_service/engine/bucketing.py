@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 
-from batchwell._core.protocol.buckets import MadeInBuckets, Sides, spell_buckets, spell_sides
+from batchwell._core.protocol.buckets import (
+    MadeInBuckets,
+    Placement,
+    Sides,
+    least_certain,
+    spell_buckets,
+    spell_sides,
+)
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import IMAGE
@@ -60,15 +67,31 @@ def with_their_crop(selection: Selection, split: Split, columns: Sequence[str]) 
     """Images that are served beside what was made of their central crop get that crop."""
     made = made_in_buckets(split, columns, selection).values()
     has_no_images = not _images_and_masks(split, columns)
-    is_centred = any(each.centred and (each.shapes or has_no_images) for each in made)
+    is_centred = any(each.placement != "other" and (each.spatial or has_no_images) for each in made)
     return selection.model_copy(update={"center_crop": True}) if is_centred else selection
 
 
-def only_mirrors(recipe: Recipe) -> bool:
-    """Whether it moves no pixel, but for a horizontal flip."""
+def placement_of(recipe: Recipe, selection: Selection) -> Placement:
     steps = (each for outer in pipeline_of(recipe).operations for each in outer.walk())
-    moving = {each.name for each in steps if each.moves}
-    return moving <= {"RandomHorizontalFlip"} and not (recipe.pad_crop or recipe.translate)
+    shifts = recipe.pad_crop or recipe.translate or not selection.center_crop
+    if (selection.augment and shifts) or {x.name for x in steps if x.moves} - {
+        "RandomHorizontalFlip"
+    }:
+        return "other"
+    if pipeline_of(recipe).moves_at_random or (selection.augment and recipe.flip):
+        return "flipped"
+    return "mirrored" if pipeline_of(recipe).moves else "centre"
+
+
+def placement_served(
+    split: Split, columns: Sequence[str], recipe: Recipe, selection: Selection
+) -> Placement | None:
+    """Return None if nothing that is served has places."""
+    made = made_in_buckets(split, columns, selection).values()
+    found: list[Placement] = [each.placement for each in made if each.spatial]
+    if _images_and_masks(split, columns):
+        found.append(placement_of(recipe, selection))
+    return least_certain(*found) if found and selection.buckets else None
 
 
 @lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ from batchwell._core.protocol.wire import LENGTH_BYTES, Header, batch_header
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import LABEL
 from batchwell_service.engine import served_columns
-from batchwell_service.engine.bucketing import only_mirrors
+from batchwell_service.engine.bucketing import placement_served
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.producers.array import ArrayProducer
 from batchwell_service.engine.producers.image import ImageProducer
@@ -127,10 +127,7 @@ class Job:
 
     def plan(self) -> Plan:
         selection, recipe = self.selection, self._context.recipe
-        has_buckets, is_centred = (
-            bool(selection.buckets),
-            selection.center_crop or not selection.augment,
-        )
+        has_buckets = bool(selection.buckets)
         return Plan(
             dataset=self.dataset.name,
             fingerprint=self.dataset.manifest.fingerprint,
@@ -145,7 +142,7 @@ class Job:
             bucket_shapes={
                 p.name: list(p.bucket_shapes) for p in self.producers if p.bucket_shapes
             },
-            centred=has_buckets and is_centred and only_mirrors(recipe),
+            placement=placement_served(self.sampler.split, self._names, recipe, selection),
             sides_of=self.sampler.sides_of if has_buckets else None,
             selected=self.sampler.member_count,
             **{name: v for each in self.producers for name, v in each.plan_fields().items()},

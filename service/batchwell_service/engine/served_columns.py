@@ -16,7 +16,7 @@ from batchwell._core.schema import (
     VARIANT,
 )
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.engine.bucketing import made_in_buckets
+from batchwell_service.engine.bucketing import made_in_buckets, placement_of
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.producers.producer import Context
 from batchwell_service.store.derived import is_current
@@ -56,7 +56,7 @@ def _hint(dataset: StoredVersion, split: Split, name: str, by_default: bool) -> 
         return f". A batch's mask marks its fillers, so masks are stored as {RENAMED[name]}"
     if by_default:
         return ": say which to serve, with columns="
-    near = get_close_matches(RENAMED.get(name, name[:80]), split.entries, n=1)
+    near = get_close_matches(RENAMED.get(name, name[:80]), [*split.entries, *NOT_STORED], n=1)
     return f"; did you mean {near[0]}?" if near else ""
 
 
@@ -124,24 +124,28 @@ def _check_buckets(columns: Sequence[str], paired: list[str], context: Context) 
     if paired and (side := max(map(max, buckets))) > context.max_side:
         raise TooLarge(f"buckets have a side of {side}, past the limit of {context.max_side} px")
     for name, how in made_in_buckets(sampler.split, columns, sampler.selection).items():
-        if not how.shapes:
+        if how.shapes:
+            _check_pairs(list(dict.fromkeys([sampler.sides_of or "", how.sides_of])), context)
+        if not (paired and how.spatial):
             continue
-        _check_pairs(list(dict.fromkeys([sampler.sides_of or "", how.sides_of])), context)
-        if paired and (not how.centred or _random_geometry(context)):
+        served = placement_of(context.recipe, sampler.selection)
+        is_a_view = served == "mirrored" and sampler.split.entries[name].holds.from_views
+        if not (how.placement == "centre" and (served == "centre" or is_a_view)):
             raise InvalidInput(
                 f"columns: {name} was made from a crop of its own, which {paired[0]} would not "
-                "match: serve them apart, or make it with center_crop=True and flip nothing"
+                "match: serve them apart, or crop both in the centre, and move or flip neither"
             )
 
 
 def _check_geometry_without_images(columns: Sequence[str], context: Context) -> None:
     """The corner of a central crop is known, and nothing else of how an array was made."""
     made = made_in_buckets(context.sampler.split, columns, context.sampler.selection).values()
-    is_centred = bool(made) and all(each.centred for each in made)
+    is_centred = bool(made) and all(each.placement != "other" for each in made)
     for name in sorted({FLIPPED, *[CROP_TOP_LEFT] * (not is_centred)} & {*columns}):
         raise InvalidInput(
             f"columns: {name} says what is done to an image, and none is served. For what was "
-            f"done in add_columns, have its function return batch.{name} under a name of your own"
+            f"done in add_columns, give it columns=['image', {name!r}], and have its function "
+            "return that under a name of your own"
         )
 
 

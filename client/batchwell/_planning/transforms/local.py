@@ -50,16 +50,23 @@ class LocalSteps:
         """v2 goes by types: it would pass over a second plain tensor, and take a mask's for RGB."""
         from torchvision import tv_tensors
 
-        module, is_pair = type(step).__module__, self.kinds.count("image") > 1
-        is_v2, pairs = (
-            module.startswith("torchvision.transforms.v2"),
-            zip(self.kinds, values, strict=True),
-        )
+        is_pair = self.kinds.count("image") > 1
+        is_v2 = type(step).__module__.startswith("torchvision.transforms.v2")
+        pairs = [
+            (kind, tv_tensors.Mask(x) if kind == "mask" and is_v2 and _is_array(x) else x)
+            for kind, x in zip(self.kinds, values, strict=True)
+        ]
         if changes_only_values(step) or (_is_colour(step) and not (is_v2 or is_pair)):
             return [step(each) if is_v2 or kind == "image" else each for kind, each in pairs]
         types = {"mask": tv_tensors.Mask, **({"image": tv_tensors.Image} if is_pair else {})}
         given = [types[kind](x) if kind in types and is_tensor(x) else x for kind, x in pairs]
-        made = step(*given)
+        try:
+            made = step(*given)
+        except TypeError as error:
+            raise TypeError(
+                f"{error}. {type(step).__name__} is called with all the sample's {len(values)} "
+                "images and masks: use a step of v2, or a function that takes and returns them all"
+            ) from error
         if not isinstance(made, list | tuple) or len(made) != len(values):
             raise TypeError(
                 f"{type(step).__name__} was given the sample's {len(values)} images and masks, and "
@@ -115,6 +122,10 @@ def _is_colour(step: Any) -> bool:
     kind = type(step)
     is_known = kind.__module__.partition(".")[0] in ("torchvision", "batchwell")
     return is_known and kind.__name__ in _COLOUR_STEPS
+
+
+def _is_array(value: Any) -> bool:
+    return is_tensor(value) or isinstance(value, np.ndarray)
 
 
 def _plain(mask: Any) -> Any:

@@ -40,7 +40,8 @@ async def stats(name: str, request: Request) -> Stats:
     split, columns = dataset.split(SplitOption.pick(given).split), Options.pick(given).columns
     if not (image := first_image(dataset, split, columns)):
         raise InvalidInput(
-            f"statistics, recipes and transforms are for images, and {', '.join(columns)} has none"
+            f"statistics and transforms are for images, and {', '.join(columns)} has none: for "
+            "masks alone, give ops"
         )
     return split.stats(image)
 

@@ -54,21 +54,24 @@ class GeometryProducer(Producer):
 
     def _follow(self, run: Run, draws: Draws, sides: NDArray) -> tuple[NDArray, NDArray]:
         """Return the corners and the flips. A corner is mirrored back if a flip came before."""
-        corners, flipped = np.zeros_like(sides), np.zeros(len(sides), bool)
+        corners, flipped = np.zeros_like(sides), np.zeros_like(sides, bool)
         for function, rows, after, given, _ in draws.calls:
-            if function.__name__ == "hflip":
-                flipped[rows] ^= True
+            if function.__name__ in ("vflip", "hflip"):
+                flipped[rows, int(function.__name__ == "hflip")] ^= True
             elif function.__name__.endswith("crop"):
                 spare = sides[rows] - after[:, 1:]
-                top, left = (given["top"], given["left"]) if "top" in given else centre_of(spare).T
-                right = sides[rows, 1] - left - given.get("width", after[:, 2])
-                corners[rows, 0], corners[rows, 1] = top, np.where(flipped[rows], right, left)
+                corner, size = centre_of(spare), after[:, 1:]
+                if "top" in given:
+                    corner = np.stack((given["top"], given["left"]), 1)
+                    size = np.stack(np.broadcast_arrays(given["height"], given["width"]), -1)
+                corners[rows] = np.where(flipped[rows], sides[rows] - corner - size, corner)
             sides[rows] = after[:, 1:]
         if self._context.sampler.selection.augment:
             recipe = self._context.recipe
             shifts = FlipAndShift.of(recipe, *sides[0].tolist())
             mirror, across, down = draw_flips_and_shifts(run.counters, run.key, shifts).T
-            flipped ^= mirror != 0
+            flipped[:, 1] ^= mirror != 0
             if recipe.pad_crop:
-                corners = recipe.pad_crop - np.stack((down, np.where(flipped, -across, across)), 1)
-        return corners, flipped
+                shift = np.stack((down, across), 1)
+                corners = recipe.pad_crop - np.where(flipped, -shift, shift)
+        return corners, flipped[:, 1]
