@@ -12,6 +12,7 @@ from numpy import uint64
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.values.cpu.jit import helper, subroutine
+from batchwell_service.decoders.words import first_marker_byte, load_word, store_word
 
 SLACK = 512  # bytes after a scan. A block has at most 64 codes of 16 bits, each with 15 more
 DHT, SOF0, SOS = 0xC4, 0xC0, 0xDA
@@ -19,7 +20,6 @@ AC = 4  # tables 0 to 3 are for DC values, and the next four for the others
 
 _DQT, _DRI, _JFIF, _ADOBE, _COMMENT = 0xDB, 0xDD, 0xE0, 0xEE, 0xFE
 _QUICK_BITS = 10
-_ONES, _HIGH_BITS = uint64(0x0101010101010101), uint64(0x8080808080808080)
 
 int64 = cast(Callable[[Any], int], np.int64)  # numba's `int` would keep a byte unsigned
 
@@ -37,29 +37,10 @@ class Header(NamedTuple):
 
 
 @helper
-def load_word(data: NDArray, at: int) -> uint64:
-    """Return eight bytes, the first of them highest. LLVM makes one load of this."""
-    word = uint64(0)
-    for byte in range(8):
-        word = word << uint64(8) | uint64(data[uint64(at) + uint64(byte)])
-    return word
-
-
-@helper
-def store_word(data: NDArray, at: int, word: uint64) -> None:
-    for byte in range(8):
-        data[uint64(at) + uint64(byte)] = word >> uint64(56 - 8 * byte)
-
-
-@helper
-def has_marker_byte(word: uint64) -> bool:
-    return bool((~word - _ONES) & word & _HIGH_BITS)
-
-
-@helper
 def peek(scan: NDArray, bit: int) -> uint64:
     """Return a word whose highest 57 bits or more are the scan's next."""
-    return load_word(scan, bit >> 3) << uint64(bit & 7)
+    word: uint64 = load_word(scan, bit >> 3)
+    return word << uint64(bit & 7)
 
 
 @helper
@@ -143,11 +124,11 @@ def unstuffed(data: NDArray, at: int, wanted: int) -> NDArray:
         if at + 9 <= len(data):
             word = load_word(data, at)
             store_word(scan, done, word)
-            if not has_marker_byte(word):
+            plain = first_marker_byte(word)
+            if plain == 8:  # as a branch, so that the next load need not wait for this one
                 at, done = at + 8, done + 8
                 continue
-            while data[at] != 0xFF:
-                at, done = at + 1, done + 1
+            at, done = at + plain, done + plain
         if data[at] == 0xFF and data[at + 1]:
             break
         scan[done] = data[at]

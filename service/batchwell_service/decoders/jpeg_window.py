@@ -17,16 +17,14 @@ from batchwell_service.decoders.jpeg_scan import (
     SLACK,
     SOF0,
     Header,
-    has_marker_byte,
     int64,
-    load_word,
     peek,
     quick_steps,
     read_header,
-    store_word,
     unstuffed,
     walk,
 )
+from batchwell_service.decoders.words import first_marker_byte, load_word, store_word
 
 _DC_BITS, _DC_SIZES = 12, 12
 _MOST_BITS = 1 << 64 - 3 * _DC_BITS
@@ -238,11 +236,11 @@ def _as_file(
         if at + 8 <= len(coded):
             word = load_word(coded, at)
             store_word(out, done, word)
-            if not has_marker_byte(word):
+            plain = first_marker_byte(word)
+            if plain == 8:
                 at, done = at + 8, done + 8
                 continue
-            while coded[at] != 0xFF:
-                at, done = at + 1, done + 1
+            at, done = at + plain, done + plain
         out[done], out[done + 1] = coded[at], 0
         at, done = at + 1, done + 1 + (coded[at] == 0xFF)
     out[done], out[done + 1] = 0xFF, 0xD9

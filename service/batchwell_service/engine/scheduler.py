@@ -1,9 +1,12 @@
-"""Shares the cores between jobs by the time that their work takes.
+"""Shares the cores between jobs by the CPU time that their work takes.
 
 Each task has a thread, but only `threads` tasks run at once. The next is of the job that has used
 the least time lately, and within a job, of the request that has. Long work calls `take_turns` every
 few milliseconds. That pauses it while others have the better claim, and ends it if nobody waits for
 its result.
+
+A task is billed for its own thread's CPU time, which leaves out waits for the GIL, the disk and a
+core. In a crowd, a job's usage counts only up to a little over the others', so no debt starves it.
 """
 
 import itertools
@@ -24,6 +27,7 @@ Result = TypeVar("Result")
 
 _TURN_SECONDS = 0.005
 _HALF_LIFE_SECONDS = 1.0
+_MOST_DEBT = 1.25  # over the median level of the waiting jobs. It leaves room for `outranks`
 _MAX_JOBS = 1024  # one that is forgotten counts as having used nothing
 # A paused task keeps its thread. One job may have only a few, so that another's can always begin.
 _MAX_PAUSED, _MAX_PAUSED_OF_A_JOB = 256, 16
@@ -46,9 +50,9 @@ class _Usage:
     level = -math.inf
     started = 0  # of a job: its tasks that have a thread
 
-    def add(self, seconds: float, now: float) -> None:
+    def plus(self, seconds: float, now: float) -> float:
         added = math.log2(max(seconds, 1e-9)) + now / _HALF_LIFE_SECONDS
-        self.level = max(self.level, added) + math.log2(1 + 2 ** -abs(self.level - added))
+        return max(self.level, added) + math.log2(1 + 2 ** -abs(self.level - added))
 
 
 @dataclass(eq=False)
@@ -87,7 +91,7 @@ class _Task:
     work: Callable[[], Any]
     result: Future[Any] = field(default_factory=Future)
     resumed: threading.Event | None = None  # None until it has a thread
-    charged_at: float = 0.0
+    charged_at: float = 0.0  # on its thread's clock
     turn_ends_at: float = 0.0
 
     def run(self) -> None:
@@ -108,11 +112,12 @@ class _Task:
         return not ticket.abandoned, ticket.job_usage.level, ticket.usage.level, self.number
 
     def outranks(self, other: "_Task") -> bool:
-        """Whether it has used less than half of what the other has."""
-        ours, theirs = self.ticket, other.ticket
-        if ours.job_usage is theirs.job_usage:
-            return ours.usage.level + 1 < theirs.usage.level
-        return ours.job_usage.level + 1 < theirs.job_usage.level
+        """Whether it has used less than half of what the other has, with its unbilled turn."""
+        ours, theirs = self.ticket.job_usage, other.ticket.job_usage
+        if ours is theirs:
+            ours, theirs = self.ticket.usage, other.ticket.usage
+        now = time.monotonic()
+        return ours.level + 1 < theirs.plus(now - other.turn_ends_at + _TURN_SECONDS, now)
 
 
 class Scheduler:
@@ -179,11 +184,12 @@ class Scheduler:
 
     def _take_due(self) -> list[_Task]:
         """Resume the paused tasks whose turn it is, and return those that need a thread."""
-        now, due = self._charge(), []
+        now, due = time.monotonic(), []
+        self._cap_debts()
         while (task := self._best_waiting()) and self._has_room_for(task):
             self._waiting.remove(task)
             self._running.add(task)
-            task.charged_at, task.turn_ends_at = now, now + _TURN_SECONDS
+            task.turn_ends_at = now + _TURN_SECONDS
             if task.resumed:
                 task.resumed.set()
             else:
@@ -211,22 +217,28 @@ class Scheduler:
             return False
         return len(self._running) < slots and any(map(task.outranks, self._running))
 
-    def _charge(self) -> float:
-        now = time.monotonic()
-        for task in self._running:
+    def charge(self, task: _Task) -> None:
+        """Only the task's own thread may call this."""
+        used, now = time.thread_time(), time.monotonic()
+        with self._lock:
             for usage in (task.ticket.job_usage, task.ticket.usage):
-                usage.add(now - task.charged_at, now)
-            task.charged_at = now
-        return now
+                usage.level = usage.plus(used - task.charged_at, now)
+        task.charged_at = used
+
+    def _cap_debts(self) -> None:
+        if len(jobs := {task.ticket.job_usage for task in self._waiting}) > 2:
+            most = sorted(job.level for job in jobs)[len(jobs) // 2] + _MOST_DEBT
+            for job in jobs if most > -math.inf else ():
+                job.level = min(job.level, most)
 
     def _stop_running(self, task: _Task) -> None:
-        self._charge()
+        self.charge(task)
         self._running.discard(task)
 
     def _run(self, task: _Task | None) -> None:
         """Run a task, and then the next that is due. Waking another thread for it costs more."""
         while task:
-            _here.task = task
+            _here.task, task.charged_at = task, time.thread_time()
             task.run()
             with self._lock:
                 self._stop_running(task)
@@ -247,6 +259,7 @@ def take_turns() -> None:
     if task.ticket.scheduler.has_rival(task):
         task.ticket.scheduler.pause(task)
     else:
+        task.ticket.scheduler.charge(task)
         task.turn_ends_at = now + _TURN_SECONDS
     task.ticket.check()
 
