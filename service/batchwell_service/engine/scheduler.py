@@ -26,6 +26,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _TURN_SECONDS = 0.005
+_START_SECONDS = 0.0002  # billed as a task begins, for what its request costs the event loop
 _HALF_LIFE_SECONDS = 1.0
 _MOST_DEBT = 1.25  # over the median level of the waiting jobs. It leaves room for `outranks`
 _MAX_JOBS = 1024  # one that is forgotten counts as having used nothing
@@ -194,7 +195,8 @@ class Scheduler:
                 task.resumed.set()
             else:
                 task.resumed, self._started = threading.Event(), self._started + 1
-                task.ticket.job_usage.started += 1
+                (job := task.ticket.job_usage).started += 1
+                job.level = job.plus(_START_SECONDS, now)
                 due.append(task)
         return due
 
