@@ -28,7 +28,8 @@ with atheris.instrument_imports(
     from batchwell._core.protocol import parts, wire
     from batchwell._core.protocol.specs import class_specs, image_specs, text_specs
     from batchwell._core.protocol.writes import About, Call, ColumnSpec
-    from batchwell_service.decoders.jpeg_window import cut_window, find_entry_points
+    from batchwell_service.decoders.jpeg.header import read_header
+    from batchwell_service.decoders.jpeg.window import decode_window, find_entry_points
     from batchwell_service.engine.ops.pipeline import Pipeline
     from batchwell_service.engine.ops.shapes import Shapes
     from batchwell_service.ingest.layouts import idx
@@ -102,9 +103,11 @@ def jpeg_files(data):
     file, (top, height, left, width, most) = np.frombuffer(data, np.uint8), data[-5:].rjust(5)
     own = find_entry_points(file, most)
     noise = np.frombuffer(data[len(data) % 8 :], np.uint64)[-6:].copy()
+    image = np.empty((3 - most % 2 * 2, *np.minimum(read_header(file)[:2], 999)), np.uint8)
+    whole = 0, image.shape[1], 0, image.shape[2]
     for entries in (own, find_entry_points(np.frombuffer(JPEG, np.uint8), 6), noise, noise >> 16):
-        for window in ((top % 8, 9 + height % 32, left % 20, 21 + width % 20), (0, 1, 0, 1)):
-            assert len(cut_window(file, entries, *window)[0]) <= 3 * len(data) + 4096
+        for window in ((top % 8, 9 + height % 32, left % 20, 21 + width % 20), (0, 1, 0, 1), whole):
+            decode_window(file, entries, np.array(window), image)
 
 
 def sample_jpeg():

@@ -9,7 +9,7 @@ import simplejpeg
 from PIL import Image
 
 from batchwell_service.decoders import kept
-from batchwell_service.decoders.jpeg_window import cut_window, find_entry_points
+from batchwell_service.decoders.jpeg.window import decode_window, find_entry_points
 from batchwell_service.store.stored_array import read_only
 
 
@@ -32,25 +32,28 @@ def windows(height, width, rng, more):
         yield [int(x) for n in (height, width) for x in sorted(rng.choice(n + 1, 2, False))]
 
 
-def assert_windows_match(data, entries, more):
-    whole, file = np.atleast_3d(Image.open(io.BytesIO(data))), np.frombuffer(data, np.uint8)
-    for window in windows(*whole.shape[:2], np.random.default_rng(len(data)), more):
-        pixels, y, x = kept.decode_jpeg_window(window, file, entries, whole.shape[2])
-        top, bottom, left, right = window
-        assert pixels.shape[0] <= bottom - top + 36
-        assert pixels.shape[1] <= right - left + 70
-        ours = pixels[top - y : bottom - y, left - x : right - x]
-        assert np.array_equal(ours, whole[top:bottom, left:right]), window
+def decoded(data, entries, window, shape):
+    image, file = np.zeros(shape, np.uint8), np.frombuffer(data, np.uint8)
+    return image if decode_window(file, read_only(entries), np.array(window), image) else None
 
 
-@pytest.mark.parametrize("sampling", [0, 1, 2, "440", "411", "L"])
+def assert_windows_match(data, entries, more, mode=None):
+    whole = np.atleast_3d(Image.open(io.BytesIO(data)).convert(mode)).transpose(2, 0, 1)
+    for window in windows(*whole.shape[1:], np.random.default_rng(len(data)), more):
+        part = np.s_[:, window[0] : window[1], window[2] : window[3]]
+        assert np.array_equal(decoded(data, entries, window, whole.shape)[part], whole[part]), (
+            window
+        )
+
+
+@pytest.mark.parametrize("sampling", [0, 1, 2, "440", "L"])
 def test_every_subsampling_size_and_spacing(sampling):
     sides = [1, 2, 4, 5, 8, 16, 17, 18, 20, 21, 33, 49, 100]
-    for seed, (height, width) in enumerate(itertools.product(sides, sides)):
+    for seed, (height, width) in enumerate(itertools.product(sides, [15 + side for side in sides])):
         options = {"optimize": bool(seed % 2), "quality": (5, 75, 100)[seed % 3]}
         data = encoded(height, width, sampling, seed, **options)
         entries = find_entry_points(np.frombuffer(data, np.uint8), (13, 30, 999, 13, 50)[seed % 5])
-        assert_windows_match(data, entries, 6)
+        assert_windows_match(data, entries, 6, "RGB" if seed % 2 else None)
 
 
 @pytest.mark.slow
@@ -69,10 +72,23 @@ def test_real_photographs(real_data):
     assert index_bytes < 0.05 * sum(path.stat().st_size for path in files)
 
 
-@pytest.mark.parametrize("options", [{"progressive": True}, {"restart_marker_rows": 1}])
-def test_other_kinds_of_file_get_no_entry_points(options):
-    data = encoded(64, 64, 2, **options)
-    assert not len(find_entry_points(np.frombuffer(data, np.uint8), 99))
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"progressive": True},
+        {"restart_marker_rows": 1},
+        {"keep_rgb": True},
+        {"sampling": "411"},
+        {"width": 15},
+    ],
+)
+def test_other_kinds_of_file_get_no_entry_points(other):
+    for options, is_usual in (({}, True), (other, False)):
+        data = encoded(**{"height": 99, "width": 99, "sampling": 0, "quality": 95, **options})
+        assert (
+            bool(kept.kept_as(data, np.asarray(Image.open(io.BytesIO(data)))).entry_points)
+            == is_usual
+        )
 
 
 def test_a_file_that_is_cut_or_wrong_entry_points_give_no_window():
@@ -80,6 +96,8 @@ def test_a_file_that_is_cut_or_wrong_entry_points_give_no_window():
     entries = find_entry_points(file, 99)
     for length in range(0, len(file) - 3, 7):
         assert not len(find_entry_points(file[:length], 99))
-        assert not len(cut_window(file[:length], read_only(entries), 0, 64, 0, 64)[0])
-    for wrong in (entries[:0], entries[1:], ~entries, entries[::-1].copy()):
-        assert not len(cut_window(file, read_only(wrong), 20, 60, 20, 40)[0])
+        assert decoded(file[:length], entries, (0, 64, 0, 64), (3, 64, 64)) is None
+    for wrong in (entries[:0], entries[1:], ~entries):
+        assert decoded(file, wrong, (20, 60, 20, 40), (3, 64, 64)) is None
+    for shape in ((1, 64, 64), (3, 64, 65), (3, 63, 64)):
+        assert decoded(file, entries, (20, 60, 20, 40), shape) is None

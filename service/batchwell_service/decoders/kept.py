@@ -7,7 +7,7 @@ CMYK, or where EXIF turns the image. Such files, and every other format, stay wi
 import hashlib
 import io
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ import simplejpeg
 from batchwell._core import pillow
 from batchwell._core.arrays import NDArray
 from batchwell.errors import BatchwellError
-from batchwell_service.decoders.jpeg_window import cut_window, find_entry_points
+from batchwell_service.decoders.jpeg.window import decode_window, find_entry_points
 from batchwell_service.store.columns.image import KeptFile
 from batchwell_service.store.columns.packed import Decoder
 from batchwell_service.store.stored_array import read_only
@@ -69,21 +69,6 @@ def decode_jpeg_down_to(
     return decode_jpeg(data, channels, out, strict=False)  # it would object to the rest of the file
 
 
-def decode_jpeg_window(
-    window: Sequence[int],
-    data: NDArray,
-    entries: NDArray,
-    channels: int,
-    out: NDArray | None = None,
-) -> tuple[NDArray, int, int] | None:
-    """Return levels that cover (top, bottom, left, right), with their own top and left.
-
-    Outside the window, their outermost pixels may differ from the image's.
-    """
-    small, top, left = cut_window(read_only(data), read_only(entries), *window)
-    return (decode_jpeg(small, channels, out), top, left) if len(small) else None
-
-
 def _frame_start(header: memoryview) -> int:
     at = 2
     while at + 7 < len(header) and header[at] == 0xFF and header[at + 1] in _SEGMENTS_BEFORE_FRAME:
@@ -116,19 +101,12 @@ def kept_as(data: bytes, pixels: NDArray, otherwise: Decoder = Decoder.PILLOW) -
 
 
 def _checked_entry_points(data: bytes, pixels: NDArray) -> bytes:
-    """They are kept only if a window in the middle and one in the last corner come out right."""
-    file, (height, width, channels) = np.frombuffer(data, np.uint8), pixels.shape
-    entries = find_entry_points(file, int(_ENTRY_SHARE * len(data)) // 8 - 2)
-    for y, x in ((height // 2, width // 2), (max(0, height - 17), max(0, width - 3))):
-        bottom, right, found = min(y + 17, height), min(x + 3, width), None
-        with suppress(ValueError):
-            found = decode_jpeg_window((y, bottom, x, right), file, entries, channels)
-        if not found:
-            return b""
-        window = found[0][y - found[1] : bottom - found[1], x - found[2] : right - found[2]]
-        if not np.array_equal(window, pixels[y:bottom, x:right]):
-            return b""
-    return entries.tobytes()
+    """They are kept only if decoding from them gives every one of the levels."""
+    file, levels = np.frombuffer(data, np.uint8), pixels.transpose(2, 0, 1)
+    entries = read_only(find_entry_points(file, int(_ENTRY_SHARE * len(data)) // 8 - 2))
+    whole, ours = np.array((0, len(pixels), 0, pixels.shape[1])), np.empty(levels.shape, np.uint8)
+    agrees = decode_window(file, entries, whole, ours) and np.array_equal(ours, levels)
+    return entries.tobytes() if agrees else b""
 
 
 def _choose_decoder(data: bytes, pixels: NDArray, otherwise: Decoder) -> Decoder:

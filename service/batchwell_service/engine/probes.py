@@ -11,7 +11,7 @@ from batchwell._core.protocol.selection import Selection
 from batchwell._core.protocol.wire import parse
 from batchwell._core.recipe import Recipe
 from batchwell._core.values.probes import BASES, EPOCH, SEED, probe_levels, probe_recipes
-from batchwell_service.decoders.jpeg_window import cut_window
+from batchwell_service.decoders.jpeg.window import decode_window
 from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.kernels.images import place_pixels
 from batchwell_service.engine.kernels.masks import decode_runs, write_ids
@@ -67,8 +67,8 @@ def compile_operations(engine: Engine) -> None:
         engine.render(engine.job(dataset, recipe, Selection(), "values"), [0])
     engine.render(engine.job(dataset, Recipe(), Selection(weights="balanced"), "pixels"), [0])
     _compile_for_masks()
-    place_pixels(read_only(images[0]), images[1], np.zeros(4, np.int64), 0, 0)
-    cut_window(read_only(images[0, 0, 0]), read_only(np.zeros(0, np.uint64)), 0, 0, 0, 0)
+    place_pixels(read_only(images[0]), images[1], window := np.zeros(4, np.int64))
+    decode_window(read_only(images[0, 0, 0]), read_only(np.zeros(0, np.uint64)), window, images[1])
 
 
 def _compile_for_masks() -> None:

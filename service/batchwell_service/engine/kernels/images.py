@@ -89,11 +89,11 @@ def copy_out(images: Images, out: NDArray, starts: NDArray) -> None:
 
 
 @kernel
-def place_pixels(pixels: NDArray, image: NDArray, window: NDArray, top: int, left: int) -> None:
-    """Fill a window of a CHW image from HWC pixels, whose first is the image's at (top, left)."""
+def place_pixels(pixels: NDArray, image: NDArray, window: NDArray) -> None:
+    """Fill a window of a CHW image from its HWC pixels."""
     first, count = window[2], window[3] - window[2]
     for y in range(window[0], window[1]):
-        row = pixels[y - top].reshape(-1)[len(image) * (first - left) :]
+        row = pixels[y].reshape(-1)[len(image) * first :]
         if len(image) == 1:
             copy(row, image[0, y, first : first + count])
             continue

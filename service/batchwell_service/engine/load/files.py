@@ -7,11 +7,11 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell.errors import DatasetUnavailable, InvalidInput
+from batchwell_service.decoders.jpeg.window import decode_window
 from batchwell_service.decoders.kept import (
     WITH_PILLOW,
     WORKING_BYTES,
     decode_jpeg_down_to,
-    decode_jpeg_window,
     decoder_fault,
 )
 from batchwell_service.engine.cache import ByteCache
@@ -29,7 +29,6 @@ from batchwell_service.store.columns.packed import (
 from batchwell_service.store.stored_array import read_only
 
 _WORKING_BYTES = np.array([WORKING_BYTES[each] for each in Decoder])
-_WORTH_CUTTING = 0.8  # of the pixels that would be decoded otherwise
 
 
 class _DecodedColumn(NamedTuple):
@@ -68,7 +67,7 @@ class FileReader:
 
     def loading_bytes(self, indices: NDArray) -> NDArray:
         lengths, heights, widths, decoders = self._column.index[indices, LENGTH : DECODER + 1].T
-        working: NDArray = 6 * lengths + heights * widths * _WORKING_BYTES[decoders]
+        working: NDArray = 3 * lengths + heights * widths * _WORKING_BYTES[decoders]
         return working
 
     def _make_room(self) -> _DecodedColumn:
@@ -81,22 +80,22 @@ class FileReader:
         column, channels = self._column, self._column.channels
         _, _, height, width, decoder, _, levels_crc = column.index[index].tolist()
         window = np.array((0, height, 0, width)) if window is None else window
-        top, bottom, left, right = box = window.tolist()
         data, image = column.read_file(index), images.slot(row, channels * height * width)
+        image, entries = image.reshape(channels, height, width), column.read_entry_points(index)
+        if entries is not None and decode_window(
+            read_only(data), read_only(entries), window, image
+        ):
+            return
+        bottom = int(window[1])
         try:
             if decoder in WITH_PILLOW:
-                pixels, y, x = WITH_PILLOW[decoder](data.tobytes(), channels), 0, 0
+                pixels = WITH_PILLOW[decoder](data.tobytes(), channels)
             else:
-                is_small = (bottom - top) * (right - left) < _WORTH_CUTTING * bottom * width
-                entries = column.read_entry_points(index) if is_small else None
-                out = buffers.take(len(image))
-                cut = entries is not None and decode_jpeg_window(box, data, entries, channels, out)
-                pixels, y, x = cut or (decode_jpeg_down_to(bottom, data, channels, out), 0, 0)
+                pixels = decode_jpeg_down_to(bottom, data, channels, buffers.take(image.size))
         except (ValueError, InvalidInput) as error:
             raise column.damage(index, f"{error!s:.200}") from None
         # Only JPEG is probed at start-up, and another release of Pillow may read others otherwise.
         changed = decoder in WITH_PILLOW and zlib.crc32(pixels.data) != levels_crc
-        covers = bottom <= y + len(pixels) <= height and right <= x + pixels.shape[1] <= width
-        if changed or not covers or pixels.shape[2] != channels:
+        if changed or pixels.shape[1:] != (width, channels) or not bottom <= len(pixels) <= height:
             raise column.damage(index, "it no longer decodes to the levels that were imported")
-        place_pixels(read_only(pixels), image.reshape(channels, height, width), window, y, x)
+        place_pixels(read_only(pixels), image, window)

@@ -11,20 +11,26 @@ from numpy import uint64
 
 from batchwell._core.values.cpu.jit import helper
 
+_WORD = ir.IntType(64)
 _LOW_BITS, _ONES = uint64(0x7F7F7F7F7F7F7F7F), uint64(0x0101010101010101)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
+def address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, kind: Any) -> Any:
+    """Return a pointer to a value of this LLVM type, which is a word or a vector of items."""
     array = context.make_array(array_type)(context, builder, array)
-    for end in (at, builder.add(at, at.type(7))) if context.enable_boundscheck else ():
+    for end in (at, builder.add(at, at.type(getattr(kind, "count", 8) - 1))) * bool(
+        context.enable_boundscheck
+    ):
         cgutils.do_boundscheck(context, builder, end, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [at]), ir.IntType(64).as_pointer())
+    return builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def load_word(_typing: Any, data: Any, at: Any) -> Any:
     def build(context: Any, builder: Any, _signature: Any, operands: Any) -> Any:
-        return builder.bswap(builder.load(_address(context, builder, data, *operands), align=1))
+        return builder.bswap(
+            builder.load(address(context, builder, data, operands[0], operands[1], _WORD), align=1)
+        )
 
     return types.uint64(data, types.intp), build
 
@@ -32,8 +38,8 @@ def load_word(_typing: Any, data: Any, at: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def store_word(_typing: Any, data: Any, at: Any, word: Any) -> Any:
     def build(context: Any, builder: Any, _signature: Any, operands: Any) -> None:
-        address = _address(context, builder, data, *operands[:2])
-        builder.store(builder.bswap(operands[2]), address, align=1)
+        target = address(context, builder, data, operands[0], operands[1], _WORD)
+        builder.store(builder.bswap(operands[2]), target, align=1)
 
     return types.void(data, types.intp, types.uint64), build
 
