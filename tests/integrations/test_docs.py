@@ -51,8 +51,8 @@ def test_links(name):
     ("page", "names"),
     [
         ("operating.md", [name.upper() for name in Settings.model_fields]),
-        ("augmentation.md", list(OPERATIONS)),
-        ("recipes.md", [*Recipe.model_fields, *Selection.model_fields, *PRESETS]),
+        ("transforms.md", [*OPERATIONS, *Recipe.model_fields, *PRESETS]),
+        ("training.md", list(Selection.model_fields)),
     ],
 )
 def test_everything_is_documented(page, names):

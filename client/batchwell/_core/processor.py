@@ -3,6 +3,10 @@
     level k --bits--> q --dequantize, gaussian--> x --logit or low/high, normalize--> y
 
 `log_det` is log|dy/dx| summed over an image.
+
+The inverse gives x, and from that q, which is clipped to 0..L-1. With `dequantize=none`, q is
+round(x(L-1)) and the level is round(255q/(L-1)). With `edge`, q is floor(xL + 2^-10), and with
+`uniform` floor(xL). For both, the level is `q << (8-bits)`.
 """
 
 import math

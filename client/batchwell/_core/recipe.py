@@ -1,4 +1,4 @@
-"""Which values a sample takes. `Processor` has the formulas; docs/recipes.md has the prose."""
+"""Which values a sample takes. `Processor` has the formulas; docs/transforms.md has the prose."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""The seats of a collection, as empty files among its parts. A living rank keeps its own locked."""
+"""The seats of a collection, as empty files among its parts. A living rank keeps its own locked.
+
+The ranks of one run may begin at any time, and may be unseeded. A rank that begins after another's
+process has ended cannot know that the two are one run, so it makes a few of that rank's samples. It
+raises only if it makes the same ones twice, and they differ from those on disk.
+"""
 
 import os
 import weakref

@@ -1,4 +1,9 @@
-"""Judgements on samples' values: which cannot be a model's, and which differ only by rounding."""
+"""Judgements on samples' values: which cannot be a model's, and which differ only by rounding.
+
+Two samples differ if they are more than one level apart on average, or if more than 2% of their
+values are. With fewer `bits`, the second test allows one bin. One of four samples may differ, since
+rounding can tip a sampler's discrete choice.
+"""
 
 import math
 

@@ -1,4 +1,11 @@
-"""A dataset's fingerprint, from the hashes of its images and labels. The formula never changes."""
+"""A dataset's fingerprint, from the hashes of its images and labels. The formula never changes.
+
+The fingerprint is the SHA-256 of one line for each split, sorted by name: `SPLIT NxCxHxW
+SHA256(pixels) SHA256(labels)`, each ending in a newline. Where a split's shapes differ, its line is
+`SPLIT NxC SHA256(pixels) SHA256(labels) SHA256(sides)`, where the sides are each image's height and
+width as int64. The pixels are the decoded levels, also of kept files. For a split that was made
+without images, the line has its count and its columns' hashes.
+"""
 
 import hashlib
 from collections.abc import Mapping

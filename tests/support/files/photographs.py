@@ -42,7 +42,7 @@ def write_kinds(folder):
 
 
 def as_imported(path):
-    """docs/importing.md's rules, in Pillow's own calls: upright, over white, and RGB."""
+    """docs/datasets.md's rules, in Pillow's own calls: upright, over white, and RGB."""
     with Image.open(path) as file:
         upright = ImageOps.exif_transpose(file).convert("RGBA")
     return Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")

@@ -1,4 +1,4 @@
-"""docs/determinism.md, written out in plain Python. It shares no code with the service."""
+"""The specification in `_core/keys.py`, in plain Python. It shares no code with the service."""
 
 import bisect
 import hashlib

@@ -2,6 +2,18 @@
 
 A request's is `LENGTH-BODY-WHOLE`, and an answer's is one hash, which covers the request's too.
 Both are of what a message means and not of its bytes, since a proxy may spell it anew.
+
+A request's covers the method, the path, the parameters and the body. If it does not fit, the
+service answers 400. An answer's covers the status, the `Batchwell-` headers, and any body but
+frames, which end in checksums of their own. After any misfit the client asks again.
+
+A proxy may encode the URL anew, reorder the parameters, and add or strip a prefix of the path. It
+must pass the `Batchwell-` headers on, both ways, and must not change a parameter or a body.
+
+A proxy may also rewrite the token, `Host` and `Content-Length`, so no checksum covers them. Instead
+the client believes a 401, 403, 407, 413 or 426 only when it comes twice in a row. A flip in
+`Batchwell-Job` or `Batchwell-Waiting` is not noticed, and changes no batch. The checksums guard
+against accidents. Against tampering, use TLS.
 """
 
 import json

@@ -19,7 +19,7 @@ _KNOWN = {*sys.stdlib_module_names, "numpy", "torch", "torchvision", "PIL"} - {"
 
 
 class Generators:
-    """docs/determinism.md says which seed each gets."""
+    """`_core/keys.py` says which seed each gets."""
 
     def __init__(self, steps: Sequence[Any], passing_over: Sequence[Any] = ()) -> None:
         self._steps, self._passed_over = steps, passing_over

@@ -1,6 +1,15 @@
 """The memory of all requests in flight. It is reserved before it is allocated.
 
 Only the event loop's thread changes a budget, so there is no lock.
+
+- A request that does not fit waits its turn for `BATCHWELL_BUDGET_WAIT`, and then gets a 503, which
+  clients retry.
+- Large requests, uploads and previews always leave some of the budget to small requests and to open
+  streams.
+- A stream makes up to 16 MiB or four batches ahead, while half the budget is free.
+- When others wait, a stream whose trainer is not reading gives its batches up, and makes them again
+  later. So ranks that wait for each other do not block each other, however small the budget is.
+  They only run slower.
 """
 
 import asyncio

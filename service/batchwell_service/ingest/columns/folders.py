@@ -1,4 +1,22 @@
-"""Columns from a second folder: those that `--column` names, and the usual folders of masks."""
+"""Columns from a second folder: those that `--column` names, and the usual folders of masks.
+
+`KIND` is `image`, `mask` or `array`. Without it, a name such as `mask`, `seg` or `trimaps` means
+masks, `.npy` files mean arrays, and colours or JPEG mean images. Anything else is refused.
+
+- `image`: Any image, read as the samples' own are. Each column is grey or RGB as a whole, and is
+  kept as files if its sizes differ. With `--size`, `--crop` or `--ops` it gets the same steps. If
+  its size is not its image's, only `--size` may move pixels.
+- `mask`: A palette's indices, grey levels of 1 to 16 bits, or a `.npy` of whole numbers. Colours,
+  transparency and lossy formats are doubts. With `--size`, `--crop` or `--ops` it gets the
+  geometry, as torchvision v2 gives it to a `Mask`. It must have its image's size, or with `--size`
+  alone its proportions.
+- `array`: `.npy` files of one shape and dtype, and never pickles. It stays as it is. One that looks
+  like a map of its image is refused if it would no longer match.
+
+If EXIF turns an image, a partner follows its own orientation. Without one, its shape must tell
+whether it is upright already. Where it cannot, as for a half turn, the sample is refused. With
+`--pages all`, each page gets the file's caption, and its own page of a mask or a second image.
+"""
 
 import re
 from collections import defaultdict

@@ -1,6 +1,13 @@
 """Says which file of a second folder belongs to which image.
 
 The first rule that pairs any files is the only one used, so that a looser one never fills a gap.
+
+1. Their relative paths agree, without the suffix. `train/masks/cat/1.png` goes with
+   `images/train/cat/1.jpg`.
+2. They agree without an ending that all of a side share, such as `_mask` or `x2`.
+3. The numbers in their names agree, as in `img00000007.png` and `img-mean-std-00000007.npy`.
+
+A file never goes with an image of another split's folder. One that fits two images is refused.
 """
 
 import os

@@ -1,4 +1,14 @@
-"""What folders say of splits and classes: flat, `class/`, `split/` or `split/class/`."""
+"""What folders say of splits and classes: flat, `class/`, `split/` or `split/class/`.
+
+- Classes and files are ordered as by torchvision's `ImageFolder`. A folder with no image is no
+  class. All splits share the class ids.
+- A folder that is named for a split is that split, also when it is `PATH` itself. Split names
+  ignore case. `valid` and `validation` mean `val`, and a pair such as `seg_train` and `seg_test`
+  counts too. CycleGAN's `trainA` is the class `A` of `train`. Data without splits is `train`.
+- A split's only folder is no class if it has a name such as `images`, `all` or `test_images`.
+- Pictures of the dataset beside its splits, in a folder such as `preview/` or GTSRB's `Meta/`, are
+  left out with a note.
+"""
 
 import posixpath
 import re

@@ -2,6 +2,33 @@
 
 A first pass sees the forms that each field takes, and chooses one for all its values. What fits no
 kind of column is kept as JSON text, or else left out. A note says which.
+
+Each form in the source is stored as follows.
+
+- Text: Text, to the letter. Times and decimals are text too.
+- Numbers, bools, and lists of them of one shape: An array. Parquet, Arrow and `.npy` keep their
+  dtype. JSON gives int64, float64 or bool.
+- A list of strings: Variants.
+- Several rows for an image: One value if they agree for every image. Otherwise the list of their
+  values, so that captions become variants.
+- Image bytes, or exact paths of other images, as in `edges_file_name`: An image, which is then no
+  sample. A name that ends in `mask`, `seg`, `label` or `annotation` means a mask.
+- A null, or a missing key: NaN among floats, and empty text in a column that has no other empty
+  text. A split with nothing but nulls lacks the column.
+- Records, ragged lists, mixed types, whole numbers past 64 bits, and other nulls: JSON text, for
+  `json.loads`. The whole column is then JSON.
+- Other bytes, and JSON text that could pass 1 MiB: Nothing.
+
+A note names the columns of the last three rows. A column of a CSV is numbers or bools only if every
+cell is one and nothing is lost. So `007`, a 30-digit id, `1,5` and a column with empty cells stay
+text, as does `1.200` between semicolons. A table without a header keeps no column, except that one
+named as `captions.txt` is gives `caption`.
+
+A column named `image`, `label` or `path` that is not the dataset's own gets a number, as in
+`label_2`. Two tables that name the same image do not share a column. An image without the row or
+the member that others of its split have is refused by name, unless `--skip-bad` leaves it out.
+`--exclude` does without a table. The limits on these values are checked before any image is
+decoded.
 """
 
 import io

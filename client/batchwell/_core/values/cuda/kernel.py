@@ -1,6 +1,6 @@
 """The GPU's kernel. One launch makes a batch, and one program makes each sample.
 
-It follows the CPU's kernel step for step, and docs/determinism.md says what both must give. Only
+It follows the CPU's kernel step for step, and `_core/keys.py` says what both must give. Only
 the kind of output is compiled in. Every number of a recipe is an argument, and compiles nothing.
 """
 
