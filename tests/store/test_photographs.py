@@ -37,6 +37,7 @@ from batchwell_service.ingest import decoding
 from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.columns import packed
 from batchwell_service.store.columns.fixed import FixedColumn
+from batchwell_service.store.columns.packed import Decoder
 from batchwell_service.store.store import Store
 from tests.support.data import adopted, digests, make_batch, make_job, random_split, snapshot
 from tests.support.files import layouts
@@ -100,7 +101,10 @@ def served(tmp_path_factory, kinds):
 @pytest.mark.parametrize("room", [0, 1 << 24])
 def test_kept_files_of_every_kind_give_pillows_levels(tmp_path, kinds, pictures, room, monkeypatch):
     dataset, engine = imported(tmp_path, kinds), Engine(CpuBackend(), ByteCache(room), threads=2)
-    assert (roles(dataset), dataset.manifest.image_shape) == ({"kept", "index"}, None)
+    assert (roles(dataset), dataset.manifest.image_shape) == (
+        {"kept", "index", "entry_points", "entry_ends"},
+        None,
+    )
     assert dataset.split("train").labels.tolist() == ImageFolder(kinds).targets
     make_batch(engine, dataset, ops=SMALL, batch_size=4)  # so that the cache is partly filled
     assert_same_images(all_levels(engine, dataset), pictures)
@@ -374,8 +378,8 @@ def test_a_damaged_index_is_refused_or_caught_before_a_kernel_runs(engine, tmp_p
 
 def test_a_pillow_that_decodes_otherwise_is_caught(tmp_path, kinds, monkeypatch):
     dataset = imported(tmp_path, kinds)
-    monkeypatch.setattr(
-        files, "decode_with_pillow", lambda *given: kept.decode_with_pillow(*given) ^ 1
+    monkeypatch.setitem(
+        kept.WITH_PILLOW, Decoder.PILLOW, lambda *given: kept.decode_with_pillow(*given) ^ 1
     )
     with pytest.raises(DatasetUnavailable, match="no longer decodes to the levels"):
         make_batch(Engine(CpuBackend(), ByteCache(0)), dataset, ops=SMALL)
@@ -403,9 +407,12 @@ def test_the_disk_is_asked_for_this_step_and_the_next_two(
     engine, tmp_path, kinds, monkeypatch, flags
 ):
     dataset, advised = imported(tmp_path, kinds, **flags), []
-    monkeypatch.setattr(
-        os, "posix_fadvise", lambda _, start, length, __: advised.append((start, length))
-    )
+
+    def note(descriptor, start, length, _):
+        if os.path.realpath(f"/proc/self/fd/{descriptor}").endswith("train-images.npy"):
+            advised.append((start, length))
+
+    monkeypatch.setattr(os, "posix_fadvise", note)
     order = make_batch(engine, dataset, ops=SMALL)["indices"].tolist()
     advised.clear()
     make_batch(engine, dataset, ops=SMALL, batch_size=2, step=1)
@@ -609,3 +616,28 @@ def test_a_damaged_file_is_a_424(tmp_path, kinds):
         with pytest.raises(DatasetUnavailable, match=r"turned\.jpg"):
             batches.extend(loader)
         assert (len(batches), "Traceback" in service.log) == (len(loader) - 1, False)
+
+
+def test_entry_points_serve_a_crop_and_a_change_to_them_is_never_served(tmp_path, monkeypatch):
+    (folder := tmp_path / "photos").mkdir()
+    for n in range(3):
+        levels = np.random.default_rng(n).integers(0, 256, (90 + n, 120, 3), np.uint8)
+        Image.fromarray(levels).save(folder / f"{n}.jpg")
+    dataset, engine = imported(tmp_path, folder), Engine(CpuBackend(), ByteCache(0))
+    monkeypatch.delattr(files, "decode_jpeg_down_to")
+    batch = make_batch(engine, dataset, "raw", ops="RandomCrop(40)", shuffle=False)
+    drawn = draws_of(engine, dataset, ops="RandomCrop(40)", shuffle=False)
+    for n, (image, sample) in enumerate(zip(batch["images"], drawn, strict=True)):
+        with Image.open(folder / f"{n}.jpg") as picture:
+            assert np.array_equal(image, replay(picture, sample["calls"]))
+    read = os.preadv
+
+    def rotten(descriptor, buffers, start):
+        count = read(descriptor, buffers, start)
+        if os.path.realpath(f"/proc/self/fd/{descriptor}").endswith("entry_points.npy"):
+            buffers[0][0] ^= 1
+        return count
+
+    monkeypatch.setattr(os, "preadv", rotten)
+    with pytest.raises(DatasetUnavailable, match="entry points of sample"):
+        make_batch(engine, dataset, ops="RandomCrop(40)")
