@@ -3,13 +3,16 @@
 import threading
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import httpx
 import pytest
 from starlette.datastructures import Headers
 
 import batchwell
+from batchwell_service.api import trainers
 from batchwell_service.api.trainers import MAX_ROWS, Caller, TrainerTable
+from batchwell_service.cli.reports import job_lines
 from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.settings import Settings
 from tests.support.data import digests
@@ -91,6 +94,21 @@ def test_a_starved_rank_is_not_hidden_by_those_that_wait_for_it():
         table.note_request(Caller("bo", "starved", waiting), "shapes")
     rows = [(each.job, each.waiting, each.idle_seconds) for each in table.recent()]
     assert rows == [("starved", 0.9, None), ("fed", None, 0)]
+
+
+@pytest.mark.parametrize("pause", [1, 20, 80])
+def test_a_job_has_its_rate_between_batches_and_none_once_it_has_ended(monkeypatch, pause):
+    table, clock, rates = TrainerTable(), SimpleNamespace(), []
+    monkeypatch.setattr(trainers, "time", clock)
+    for second in range(4 * 80):
+        clock.monotonic = lambda second=second: second
+        if second % pause == 0:
+            table.note_samples(Caller(None, "job", None), "shapes", 4)
+        rates.append(table.recent()[0].samples_per_second)
+    assert rates[80:] == pytest.approx([4 / pause] * 240)
+    assert f" {4 / pause:g} " in job_lines(table.recent())[1]
+    clock.monotonic = lambda: 4 * 80 + max(31, 2 * pause)
+    assert "stopped" in job_lines(table.recent())[1]
 
 
 def test_100_000_job_names_leave_memory_bounded():

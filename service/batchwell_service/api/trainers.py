@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -18,6 +19,8 @@ from batchwell._core.protocol.descriptions import (
 
 MAX_ROWS = 1000
 _KEPT_SECONDS, _RATE_SECONDS = 600, 30
+_FEWEST_MARKS = 4  # that a rate is taken over, however far apart
+_MISSED_GAPS = 2.5  # a job that is silent for this many of its own pauses has stopped
 _REPORT_SECONDS = 15  # a loader reports about every ten
 
 
@@ -51,11 +54,21 @@ class _Row:
     # For each of its last seconds with a batch: that second, and `samples` before it.
     marks: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=_RATE_SECONDS + 1))
 
+    def patience(self) -> float:
+        """Return the seconds of silence after which the job counts as stopped."""
+        seconds = [second for second, _ in self.marks][-_FEWEST_MARKS:]
+        longest = max((later - earlier for earlier, later in pairwise(seconds)), default=0)
+        return max(_RATE_SECONDS, _MISSED_GAPS * longest)
+
+    def has_stopped(self, now: float) -> bool:
+        return now - self.last_seen > self.patience()
+
     def rate(self, now: float) -> float:
         """A slow trainer is sent its batches in bursts, so the last burst gets a whole gap too."""
-        marks = [mark for mark in self.marks if mark[0] > now - _RATE_SECONDS]
-        if not marks:
+        if self.last_batch_at is None or now - self.last_batch_at > self.patience():
             return 0
+        recent = sum(second > now - _RATE_SECONDS for second, _ in self.marks)
+        marks = list(self.marks)[-max(recent, _FEWEST_MARKS) :]
         (first, before), (last, _) = marks[0], marks[-1]
         if len(marks) == 1:
             seconds = min(now - self.first_seen, _RATE_SECONDS)
@@ -90,7 +103,7 @@ class TrainerTable:
         now = time.monotonic()
         rows = sorted(
             self._rows.items(),
-            key=lambda each: (now - each[1].last_seen > _RATE_SECONDS, -(each[1].waiting or 0)),
+            key=lambda each: (each[1].has_stopped(now), -(each[1].waiting or 0)),
         )
         return [
             JobInfo(
@@ -98,8 +111,8 @@ class TrainerTable:
                 user=user,
                 dataset=dataset,
                 samples=row.samples,
-                samples_per_second=round(row.rate(now), 1),
-                waiting=row.waiting,
+                samples_per_second=float(f"{row.rate(now):.4g}"),
+                waiting=None if row.has_stopped(now) else row.waiting,
                 idle_seconds=None if row.last_batch_at is None else int(now - row.last_batch_at),
             )
             for (user, job, dataset), row in rows

@@ -29,7 +29,7 @@ def job_lines(jobs: list[JobInfo]) -> list[str]:
             _shortened(printable(job.job)),
             printable(job.user or "-"),
             printable(job.dataset),
-            f"{job.samples_per_second:,.0f}",
+            _rate(job),
             "-" if job.waiting is None else f"{job.waiting:.0%}",
             "none yet" if job.idle_seconds is None else f"{job.idle_seconds} s ago",
         )
@@ -38,6 +38,12 @@ def job_lines(jobs: list[JobInfo]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     formats = [f"{side}{width}" for side, width in zip("<<<>>>", widths, strict=True)]
     return ["  ".join(map(format, row, formats)) for row in rows]
+
+
+def _rate(job: JobInfo) -> str:
+    if not (rate := job.samples_per_second):
+        return "-" if job.idle_seconds is None else "stopped"
+    return f"{rate:.2g}" if rate < 10 else f"{rate:,.0f}"
 
 
 def _shortened(name: str) -> str:
