@@ -66,3 +66,21 @@ def test_every_routes_example_runs_and_sends_the_headers_that_it_lists(home, tmp
                 sent = set(re.findall(r"(?m)^(batchwell-\w+)", (tmp_path / "headers").read_text()))
                 listed = {name.lower() for name in operation["responses"]["200"].get("headers", ())}
                 assert sent == listed - {"link"}
+
+
+def test_every_field_of_every_answer_has_a_meaning(http):
+    document = http.get("/openapi.json").json()
+    models = document["components"]["schemas"]
+    answers = [
+        operation["responses"]
+        for methods in document["paths"].values()
+        for operation in methods.values()
+        if "writes" not in operation["tags"]
+    ]
+    named = lambda part: set(re.findall(r"#/components/schemas/([\w-]+)", str(part)))  # noqa: E731
+    reached = named(answers)
+    while more := named([models[name] for name in reached]) - reached:
+        reached |= more
+    fields = [(name, *each) for name in reached for each in models[name]["properties"].items()]
+    assert {"Plan", "Text", "JobInfo"} < reached
+    assert [(name, field) for name, field, schema in fields if "description" not in schema] == []

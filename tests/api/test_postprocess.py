@@ -108,3 +108,15 @@ def test_a_wrong_body_names_its_cause(http, body, query, status, cause):
     response = post(http, body, **query)
     assert response.status_code == status
     assert cause in response.json()["detail"]
+
+
+@pytest.mark.parametrize("first", [1, 5, 7, 100])
+def test_first_returns_some_samples_and_counts_all(http, first):
+    samples = np.random.default_rng(0).random((7, 1, 512, 512), np.float32)  # 4 to a block
+    samples[-1, 0, 0, :4] = -2.5, 3, np.nan, np.inf
+    assert np.array_equal(
+        levels(http, npy(samples), first=first), levels(http, npy(samples))[:first]
+    )
+    headers = post(http, npy(samples), format="npz", first=first).headers
+    counts = [headers[f"Batchwell-{each}"] for each in ("Samples", "Clipped", "Nan", "Range")]
+    assert counts == ["7", "3", "1", "-2.5,3.0"]

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from batchwell_service.api.admission.access import OPEN_PATHS
+from batchwell_service.api.answers import BODIES, FIELDS
 from batchwell_service.settings import Settings
 
 _INTRODUCTION = """\
@@ -55,6 +56,8 @@ _MEANINGS = {
     "Link": 'The query of the next step, with rel="next". The last step of an epoch has none.',
     "Batchwell-Clipped": "How many values lay outside the range of levels.",
     "Batchwell-Nan": "How many values were NaN. They become level 0.",
+    "Batchwell-Samples": "How many samples the body had.",
+    "Batchwell-Range": "The least and the greatest finite value, unless the body had levels.",
     "WWW-Authenticate": "Bearer.",
     "Retry-After": "Seconds to wait before asking again.",
 }
@@ -62,8 +65,16 @@ _HEADERS_OF_ROUTES = {
     "/datasets/{name}/batch": ("Batchwell-Backend", "Link"),
     "/datasets/{name}/stream": ("Batchwell-Backend", "Link"),
     "/datasets/{name}/preview": ("Batchwell-Backend",),
-    "/postprocess": ("Batchwell-Backend", "Batchwell-Clipped", "Batchwell-Nan"),
+    "/postprocess": (
+        "Batchwell-Backend",
+        "Batchwell-Clipped",
+        "Batchwell-Nan",
+        "Batchwell-Samples",
+        "Batchwell-Range",
+    ),
 }
+# A route reads these only to refuse them with a way out.
+_REFUSED = {"/datasets/{name}/stream": ("positions",)}
 
 
 def complete_openapi(app: FastAPI, settings: Settings) -> None:
@@ -75,6 +86,10 @@ def complete_openapi(app: FastAPI, settings: Settings) -> None:
         document["components"]["securitySchemes"] = {
             "HTTPBearer": {"type": "http", "scheme": "bearer"}
         }
+        for model, schema in document["components"]["schemas"].items():
+            for name, field in schema.get("properties", {}).items():
+                if meaning := FIELDS.get(model.partition("-")[0], {}).get(name):
+                    field["description"] = meaning
         for path, methods in document["paths"].items():
             for method, operation in methods.items():
                 _complete(path, method, operation, settings)
@@ -87,6 +102,10 @@ def _complete(path: str, method: str, operation: dict[str, Any], settings: Setti
     if path not in OPEN_PATHS:
         operation["security"] = [{"HTTPBearer": []}]
     operation["x-example"] = _example(path, method, settings.needs_token and path not in OPEN_PATHS)
+    if refused := _REFUSED.get(path):
+        listed = operation["parameters"]
+        operation["parameters"] = [each for each in listed if each["name"] not in refused]
+    operation["responses"]["200"]["description"] = BODIES.get(path, "Success")
     if path == "/postprocess":
         schema = {"type": "string", "format": "binary", "maxLength": settings.max_body_bytes}
         content = {"application/octet-stream": {"schema": schema}}

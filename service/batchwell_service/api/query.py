@@ -74,6 +74,8 @@ class PostprocessOptions(Parameters):
     """A grid, uint8 NHWC as arr_0, one PNG each, or the floats x."""
     clamp: bool = True
     """With format=safetensors, clamp x to [0,1]."""
+    first: int | None = Field(default=None, ge=1)
+    """Return only this many samples. The headers still count all of them."""
 
 
 class Query:

@@ -42,7 +42,7 @@ def read_samples(body: bytes, max_side: int, axes: Axes = "NCHW") -> Tensor:
 def _check_shape(shape: tuple[int, ...], axes: Axes) -> None:
     channel_axis, sides = (-1, "H,W,C") if axes == "NHWC" else (-3, "C,H,W")
     if len(shape) not in (3, 4) or min(shape) < 1 or shape[channel_axis] not in (1, 3):
-        last = axes == "NCHW" and shape[-1:] in ((1,), (3,))
+        last = axes == "NCHW" and len(shape) in (3, 4) and shape[-1:] in ((1,), (3,))
         hint = "; move the channels first, or give axes=NHWC" if last else ""
         raise InvalidInput(
             f"the samples have the shape {shape!s:.80}: give (B,{sides}) or ({sides}), not empty, "
@@ -77,7 +77,7 @@ def _read_safetensors(body: bytes, axes: Axes) -> Tensor:
     except safetensors.SafetensorError as error:
         raise InvalidInput(
             f"the body is neither a .npy file nor a safetensors document ({error!s:.200}): "
-            "send one as it is, as curl's --data-binary does"
+            "send the file's bytes as they are, and not as a form"
         ) from None
     if "images" not in tensors:
         raise InvalidInput(f"the body has the tensors {sorted(tensors)!s:.200}: name one 'images'")

@@ -72,7 +72,7 @@ async def postprocess(request: Request) -> Response:
     body = await read_body(request, admitted(request).lease, service.settings)
     samples = await service.check(read_samples, body, service.settings.max_side, axes)
     del body
-    nbytes = _checked_response_bytes(samples, options, grid, service.settings)
+    nbytes = _checked_response_bytes(samples[: options.first], options, grid, service.settings)
     await admitted(request).lease.reserve(_WORKING_COPIES * nbytes, for_pictures=True)
     return await admitted(request).work.start(
         _respond, service.engine.backend, samples, recipe, options, grid, axes
@@ -104,7 +104,9 @@ def _respond(
 ) -> Response:
     floats = options.format == "safetensors"
     inverted = backend.with_memory(
-        lambda: invert(samples, Processor(recipe), backend.name, floats, options.clamp)
+        lambda: invert(
+            samples, Processor(recipe), backend.name, floats, options.clamp, options.first
+        )
     )
     images = inverted.images.numpy()
     if floats:
@@ -117,5 +119,8 @@ def _respond(
         "Batchwell-Backend": backend.name,
         "Batchwell-Clipped": str(inverted.clipped),
         "Batchwell-Nan": str(inverted.nan),
+        "Batchwell-Samples": str(len(samples)),
     }
+    if inverted.low <= inverted.high:
+        headers["Batchwell-Range"] = f"{inverted.low!r},{inverted.high!r}"
     return Response(content, media_type=_MEDIA_TYPES[options.format], headers=headers)
