@@ -36,7 +36,7 @@ test-floors:
 	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb,ray,remote,score]' \
 		datasets tensorboard webdataset hypothesis kubernetes-validate pytest pytest-xdist pyyaml
 	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
-		--ignore tests/api/test_openapi.py $(foreach tools,frameworks like_a_dataloader install page,--ignore tests/integrations/test_$(tools).py) $(ARGS)
+		--ignore tests/api/test_openapi.py --ignore tests/integrations/page $(foreach tools,frameworks like_a_dataloader install,--ignore tests/integrations/test_$(tools).py) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -6,6 +6,8 @@ import { byId, setText } from "./dom.js";
 import { drawSample } from "./draws.js";
 import { drawEditor } from "./editor.js";
 import { drawJobs } from "./jobs.js";
+import { drawOperations } from "./operations.js";
+import { drawProblem } from "./problem.js";
 import { drawSamples } from "./samples.js";
 import { askJson, token } from "./service.js";
 import { drawSnippets } from "./snippets.js";
@@ -28,29 +30,33 @@ function draw() {
   const info = state.datasets?.find((each) => each.name === name);
   const ready = service && info?.state === "ready";
   const shown = ready ? shownBatch(info, given, service) : shownBatch();
-  const refusal = shown.error ?? described.error;
+  const refusal = state.notAdded ?? shown.error ?? described.error;
 
   setText("health", state.health && !state.outage ? `${state.health.version} on ${state.health.backend}` : "");
   drawList(name);
   drawAbout(name, info);
   if (service) drawEditor(service, info, shown);
+  if (service) drawOperations(service, ready ? info : null, given);
   drawBatch(name, shown);
-  drawSnippets(shown);
+  drawSnippets(shown, service);
   drawSample(shown.value);
-  drawSamples(ready && info, given, service);
+  drawSamples(ready && info, given, service, shown.value?.plan.recipe);
   drawJobs();
 
   const locked = [state.outage, ...errors()].some((error) => error?.status === 401);
   drawSignIn(locked);
-  setText("problem", locked ? "" : ((state.outage ?? refusal)?.message ?? ""));
+  drawProblem(locked ? null : (state.outage ?? refusal));
   document.body.ariaBusy = !locked && !state.outage && (!state.datasets || isLoading());
 }
+
+let tokenIsNew = false; // typed, and not yet accepted
 
 function drawSignIn(locked) {
   const wasLocked = byId("workspace").hidden;
   byId("workspace").hidden = locked;
   byId("sign-in").hidden = !locked;
-  setText("token-problem", locked && token.get() ? "That token is wrong." : "");
+  const refusal = tokenIsNew ? "That token is wrong." : "The service no longer takes this tab's token.";
+  setText("token-problem", locked && token.get() ? refusal : "");
   if (locked && !wasLocked) byId("token").focus();
 }
 
@@ -67,13 +73,18 @@ async function lookAtService() {
   }
   if (look !== looks) return;
   setTimeout(() => look === looks && !document.hidden && lookAtService(), LOOK_EVERY_MS);
-  if (!seen.outage) forgetPassingErrors();
+  if (!seen.outage) {
+    tokenIsNew = false;
+    forgetPassingErrors();
+  }
   update(seen);
 }
 
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
   token.set(byId("token").value.trim());
+  byId("token").value = ""; // or the next one would be pasted behind it, unseen
+  tokenIsNew = true;
   forgetPassingErrors();
   update({ outage: null });
   lookAtService();

@@ -1,58 +1,36 @@
 // The batch that the query names: its pictures in pairs, and the buttons that step through them.
 
-import { shownColumns, textsOf } from "./columns.js";
+import { labelOf, valuesOf } from "./columns.js";
 import { byId, changed, count, element, setText } from "./dom.js";
 import { drawValues } from "./histograms.js";
-import { canvasOf, servedPictures, storedPictures } from "./pictures.js";
-import { askJson, askTensors, datasetPath } from "./service.js";
+import { maskNames } from "./masks.js";
+import { canvasOf, pictured, servedPictures, storedPictures } from "./pictures.js";
+import { completed, planned } from "./plan.js";
+import { datasetPath } from "./service.js";
 import { filtered, go, resource, state, update } from "./state.js";
+import { askTensors } from "./tensors.js";
 
-const USUAL = { images: 24, values: 6.3e6 };
-const MOST = { images: 256, values: 51e6 };
-const NOT_OF_LOADERS = ["positions", "indices_hash", "weights_hash", "class_count"];
-const MAX_SIDE = 2048;
-const THUMBNAILS = "Resize(128), CenterCrop(128)"; // gives images of mixed sizes one shape
+const MOST_RATIO = 4; // a picture that is thinner than this gets a margin
 
-const batchOf = resource(async (signal, info, query, recipeFields) => {
-  const path = (route) => datasetPath(info.name, route);
-  const forHttp = NOT_OF_LOADERS.find((name) => name in query);
-  if (forHttp) throw new Error(`${forHttp}: this page shows what a loader gives, and a loader has no such option`);
-  if (query.columns !== undefined && !query.columns.split(",").some((name) => name.trim() === "image")) {
-    throw new Error(`This page shows the column image, and here there is only ${query.columns.replaceAll(",", ", ")}. A loader serves any column.`);
-  }
-  const { image_shape: shape } = await askJson(path("plan"), { ...query, batch_size: 1, step: 0 }, { signal });
-  const fitting = ({ images, values }) => Math.max(1, Math.min(images, Math.floor(values / shape.reduce((a, b) => a * b))));
-  if (query.batch_size > fitting(MOST)) {
-    throw new Error(`batch_size=${query.batch_size}: this page shows up to ${fitting(MOST)} images of this size`);
-  }
-  query = { ...query, batch_size: query.batch_size ?? String(fitting(USUAL)) };
-  // A fingerprint means its oldest version's class names, so the plan is asked for without one.
-  const plan = await askJson(path("plan"), query, { signal });
+const batchOf = resource(async (signal, info, asked, recipeFields) => {
+  const { plan, query, leftOut } = await planned(info, asked, signal);
   const ids = plan.selection.classes && { classes: plan.selection.classes.join() };
   const hashes = Object.entries(plan.hashes).map((pair) => pair.join(":")).join();
-  const pins = { fingerprint: plan.fingerprint, ...(hashes && { hashes }), columns: Object.keys(plan.columns).join() };
+  const pins = { fingerprint: plan.fingerprint, ...(hashes && { hashes }), columns: query.columns };
   const pinned = { ...query, ...ids, ...pins };
-  const tensors = await askTensors(path("batch"), pinned, { signal });
+  const tensors = await askTensors(datasetPath(info.name, "batch"), pinned, { signal });
   const { split, holdout } = plan.selection;
   const source = { ...pins, split: split === "holdout" && holdout ? "train" : split };
-  const [stored, served] = await Promise.all([
-    storedPictures(info, source, tensors.indices, signal),
-    servedPictures(info.name, pinned, tensors.indices.length, signal),
+  const [stored, served, names] = await Promise.all([
+    storedPictures(info, plan, source, tensors.indices, signal),
+    servedPictures(plan, pinned, tensors, signal),
+    maskNames(info, plan, tensors, signal),
   ]);
   const recipe = filtered(query, ([key]) => recipeFields.includes(key));
-  return { plan, query, pinned, source, recipe, tensors, stored, served };
+  return { plan, query, leftOut, names, pinned, source, recipe, tensors, stored, served };
 });
 
-/** Fills in what a dataset needs to be shown at all: a split and columns that it has, and one shape. */
-export function shownBatch(info, given, service) {
-  if (!info) return batchOf();
-  const [firstSplit] = Object.keys(info.splits);
-  const fits = info.image_shape && Math.max(...info.image_shape) <= MAX_SIDE;
-  const shaped = fits || given.size || service.presets[given.recipe]?.ops;
-  const needed = { ...(firstSplit !== "train" && { split: firstSplit }), ...(!shaped && { ops: THUMBNAILS }) };
-  const columns = shownColumns(info, { split: firstSplit, ...given });
-  return batchOf(info, { ...needed, ...(columns && { columns }), ...given }, service.recipeFields);
-}
+export const shownBatch = (info, given, service) => (info ? batchOf(info, completed(info, given, service), service.recipeFields) : batchOf());
 
 let drawn = null; // it stays in place, faded, while the next of its dataset loads
 
@@ -66,8 +44,16 @@ export function drawBatch(name, { loading, value, error }) {
   drawStepper("step", steps ?? 2 ** 32, (step) => `batch ${count(step + 1)}${steps && value ? ` of ${count(steps)}` : ""}`);
   drawStepper("epoch", 2 ** 32, (epoch) => `epoch ${count(epoch)}`);
   if (!changed("batch", drawn)) return;
-  byId("pairs").classList.toggle("large", drawn.served[0].width > 64);
-  byId("pairs").replaceChildren(...drawn.tensors.indices.map((_, row) => pair(drawn, row)));
+  const [first, ...more] = drawn.served[0];
+  byId("pairs").className = !first ? "plain" : first.width > 64 || more.length ? "large" : "";
+  byId("pairs").style.setProperty("--across", more.length ? more.length + 1 : 2);
+  document.body.style.setProperty("--ratio", first ? Math.min(MOST_RATIO, Math.max(1 / MOST_RATIO, first.width / first.height)) : 1);
+  byId("pairs").replaceChildren(...drawn.tensors.indices.map((_, row) => sample(drawn, row)));
+  setText("batch-title", first ? "Stored, and as served" : "As served");
+  const bucket = first && drawn.plan.selection.buckets && `bucket ${first.height}×${first.width}`;
+  const layout = more.length && `${pictured(drawn.plan).join(" beside ")}, stored above served`;
+  setText("batch-note", [bucket, layout, first && "click one for its draws"].filter(Boolean).join(" · "));
+  byId("left-out").replaceChildren(...drawn.leftOut.map(([column, reason]) => element("li", {}, element("b", {}, column), ` is left out: ${reason}`)));
   drawValues(drawn.plan, drawn.tensors);
 }
 
@@ -81,19 +67,14 @@ function drawStepper(name, end, describe) {
   }
 }
 
-export function labelOf({ plan, tensors }, row) {
-  if (!tensors.labels) return "";
-  const classes = plan.class_names.length;
-  const id = plan.recipe.one_hot ? tensors.labels.slice(row * classes, (row + 1) * classes).indexOf(1) : tensors.labels[row];
-  return plan.class_names[id] ?? "unlabelled";
-}
-
-function pair(batch, row) {
+function sample(batch, row) {
   const label = labelOf(batch, row);
-  const pictures = ["stored", "served"].map((kind) => canvasOf(batch[kind][row], `${label}, ${kind}`));
-  const button = element("button", { title: "Show its draws", value: row }, pictures);
+  const names = pictured(batch.plan);
+  const described = (kind, place) => [label, names.length > 1 && names[place], kind].filter(Boolean).join(", ");
+  const pictures = ["stored", "served"].flatMap((kind) => batch[kind][row].map((each, place) => canvasOf(each, described(kind, place))));
+  const button = pictures.length ? element("button", { value: row }, pictures) : [];
   const caption = [element("span", {}, label), element("span", { className: "quiet" }, `#${batch.tensors.indices[row]}`)];
-  return element("figure", {}, button, element("figcaption", {}, caption), textsOf(batch, row));
+  return element("figure", {}, button, element("figcaption", {}, caption), valuesOf(batch, row));
 }
 
 // Pressing a picture applies what was typed, so the pictures may be replaced before the release.

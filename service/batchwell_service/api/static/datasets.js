@@ -3,10 +3,15 @@
 import { columnChips } from "./columns.js";
 import { byId, changed, count, decimal, element } from "./dom.js";
 import { ask, askJson, datasetPath } from "./service.js";
-import { go, resource, state, update } from "./state.js";
+import { filtered, go, resource, state, update } from "./state.js";
 
 // The service reports a failed download for a second, and only then tries again.
 const FAILURE_MS = 1100;
+
+// These name a dataset's samples, classes or columns, and would mean others in another one.
+const OF_ONE_DATASET = [
+  "split", "holdout", "classes", "per_class", "subset_seed", "limit", "variant", "columns", "fingerprint", "hashes", "step", "offset",
+];
 
 const statsOf = resource((signal, name, query) => askJson(datasetPath(name, "stats"), query, { signal }));
 
@@ -18,7 +23,7 @@ export function drawList(chosen) {
     const focused = list.contains(document.activeElement) && document.activeElement.value;
     list.replaceChildren(
       ...rows.map(([dataset, className, note]) => {
-        const onclick = () => go({ recipe: state.query.recipe, dataset });
+        const onclick = ({ currentTarget }) => currentTarget.ariaCurrent === "true" || choose(dataset);
         return element("li", {}, element("button", { value: dataset, onclick }, dataset, element("span", { className }, note)));
       }),
     );
@@ -27,18 +32,21 @@ export function drawList(chosen) {
   for (const button of list.querySelectorAll("button")) button.ariaCurrent = button.value === chosen;
 }
 
+const choose = (dataset) => go({ ...filtered(state.query, ([name]) => !OF_ONE_DATASET.includes(name)), dataset });
+
+const hasImages = (info) => info.columns.image?.splits.includes(Object.keys(info.splits)[0]);
+
 export function drawAbout(name, info) {
   const ready = info?.state === "ready";
   const [split] = Object.keys(info?.splits ?? {});
-  const hasImages = ready && info.columns.image?.splits.includes(split);
-  const stats = hasImages ? statsOf(name, { split, columns: "image", fingerprint: info.fingerprint }) : statsOf();
+  const stats = ready && hasImages(info) ? statsOf(name, { split, columns: "image", fingerprint: info.fingerprint }) : statsOf();
   const starting = state.starting === name;
   if (!changed("about", name, JSON.stringify(info), stats, starting, !state.datasets)) return;
   const body = ready ? facts(info, stats) : waiting(info, starting);
   byId("about").replaceChildren(element("h2", { className: "name" }, name), ...body);
 }
 
-function facts(info, { loading, value: stats, error }) {
+function facts(info, { value: stats, error }) {
   const chips = info.class_names.map((name, id) => {
     const named = name === String(id) ? [] : [" ", name];
     return element("span", { className: "chip" }, element("span", { className: "quiet" }, String(id)), named);
@@ -49,7 +57,7 @@ function facts(info, { loading, value: stats, error }) {
     Splits: splits.join(" · "),
     Columns: columnChips(info),
     Classes: chips.length ? chips : "unlabelled",
-    [`Pixels of ${Object.keys(info.splits)[0]}`]: numbers.join(" · ") || (error?.message ?? (loading ? "…" : "it has no column image")),
+    ...(hasImages(info) && { [`Pixels of ${Object.keys(info.splits)[0]}`]: numbers.join(" · ") || (error?.message ?? "…") }),
   };
   return [element("dl", {}, Object.entries(rows).flatMap(([term, parts]) => [element("dt", {}, term), element("dd", {}, parts)]))];
 }

@@ -22,7 +22,7 @@ export function setText(id, text) {
 }
 
 export function table(header, rows) {
-  const row = (tag) => (cells) => element("tr", {}, cells.map((cell) => element(tag, {}, String(cell))));
+  const row = (tag) => (cells) => element("tr", {}, cells.map((cell) => element(tag, {}, Array.isArray(cell) ? cell : String(cell))));
   return element("div", { className: "scrolls" }, element("table", {}, row("th")(header), rows.map(row("td"))));
 }
 

@@ -1,38 +1,43 @@
 // The fields of a recipe and a selection, made from the service's own OpenAPI document.
 // An empty field leaves the choice to the preset, and shows what that came to.
 
-import { asPython, byId, changed, element, setText } from "./dom.js";
+import { byId, changed, element } from "./dom.js";
 import { go, state } from "./state.js";
+import { inUrl } from "./typed.js";
 
-const SELECTION = ["split", "batch_size", "seed", "classes", "holdout", "per_class", "subset_seed", "limit", "shuffle", "augment", "variant"];
+const SELECTION = [
+  "split", "batch_size", "seed", "classes", "holdout", "per_class", "subset_seed", "limit", "shuffle", "augment", "variant", "columns",
+  "buckets", "center_crop",
+];
+
+let classNames = [];
 
 const controls = () => [...byId("editor").querySelectorAll("[name]")];
 const options = (values) => ["", ...new Set(values)].map((value) => element("option", { value }, value));
 
-export function drawEditor(service, info, { value: batch, error }) {
+export function drawEditor(service, info, { value: batch }) {
   const { query } = state;
+  classNames = info?.class_names ?? [];
   if (changed("fields", service)) buildFields(service);
   // The fields are rewritten at each navigation and at no other time, since someone may be typing.
   const navigated = changed("values", service, query);
   const splits = [...Object.keys(info?.splits ?? {}), ...(query.holdout ? ["holdout"] : [])];
   if (changed("splits", service, String(splits))) byId("editor").elements.split.replaceChildren(...options(splits));
 
-  const resolved = batch && { recipe: "plain", ...batch.plan.recipe, ...batch.plan.selection };
+  const resolved = batch && { recipe: "plain", ...batch.plan.recipe, ...batch.plan.selection, columns: batch.query.columns };
   if (resolved?.mean) resolved.normalize = "mean, std";
   for (const control of controls()) {
     const given = query[control.name] ?? "";
     if (control.options && ![...control.options].some(({ value }) => value === given)) control.add(options([given])[1]);
     if (navigated || (control.options && control.value !== given)) control.value = given;
     control.classList.toggle("given", given !== "");
-    control.ariaInvalid = new RegExp(`^${control.name}\\b`).test(error?.message ?? "");
     const text = resolved ? String(resolved[control.name] ?? "none") : "";
     if (!control.options) control.placeholder = text;
     else if (changed(control, given, text, control.options[0])) control.options[0].text = `(${given || !text ? "default" : text})`;
   }
-  byId("add-operation").onclick = () => addOperation(service, resolved);
 }
 
-function buildFields({ openapi, presets, operations, recipeFields }) {
+function buildFields({ openapi, presets, recipeFields }) {
   const { parameters } = openapi.paths["/datasets/{name}/batch"].get;
   const field = (name) => {
     const { schema, description } = parameters.find((parameter) => parameter.name === name);
@@ -48,34 +53,13 @@ function buildFields({ openapi, presets, operations, recipeFields }) {
   byId("selection-fields").replaceChildren(...SELECTION.map(field));
   for (const control of controls()) {
     const keepsPlace = [...recipeFields, "augment", "variant"].includes(control.name);
-    const typed = () => control.value.trim().replace(/^[[(](.*)[)\]]$/s, "$1"); // a list as Python writes it
+    const typed = () => (control.options ? control.value : inUrl(control.name, control.value, classNames));
     control.onchange = () => go({ ...state.query, ...(!keepsPlace && { step: "" }), [control.name]: typed() });
   }
-
-  const kinds = Object.groupBy(Object.keys(operations), (name) => operations[name].kind);
-  const groups = Object.entries(kinds).map(([label, names]) => element("optgroup", { label }, options(names).slice(1)));
-  byId("operation").replaceChildren(...groups);
-  byId("operation").onchange = () => {
-    const name = byId("operation").value;
-    const { arguments: taken, description } = operations[name];
-    const spelled = taken.map((each) => (each.required ? each.name : `${each.name}=${asPython(each.default)}`));
-    setText("signature", `${name}(${spelled.join(", ")})`);
-    setText("meaning", description.replaceAll("`", ""));
-  };
-  byId("operation").value = "RandomCrop";
-  byId("operation").onchange();
-}
-
-/** Appends the chosen operation's example to the operations in force, a preset's included. */
-function addOperation({ operations, presets }, resolved) {
-  const { ops, size, recipe } = state.query;
-  const before = ops ?? (size && !presets[recipe]?.ops ? `Resize(${size})` : (resolved?.ops ?? presets[recipe]?.ops));
-  const list = [before !== "none" && before, operations[byId("operation").value].example];
-  go({ ...state.query, size: "", ops: list.filter(Boolean).join(", ") });
 }
 
 byId("editor").onsubmit = (event) => event.preventDefault();
-byId("reset").onclick = () => go({ dataset: state.query.dataset, recipe: state.query.recipe });
+byId("reset").onclick = () => go({ dataset: state.query.dataset });
 byId("editor").onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || !event.target.matches("input, textarea")) return;
   event.preventDefault();

@@ -1,32 +1,29 @@
 // A batch's shape and log-det, and a histogram of each channel's values.
 
 import { byId, count, decimal, element, setText } from "./dom.js";
+import { ofKind } from "./plan.js";
+import { range, tensorOf } from "./tensors.js";
 
 const BINS = 64;
 
-export function drawValues(plan, { images, indices, log_det: logDets }) {
-  const [channels, height, width] = plan.image_shape;
-  const area = height * width;
-  const plane = (row, channel) => images.subarray((row * channels + channel) * area).subarray(0, area);
-  const names = channels === 1 ? ["grey"] : ["red", "green", "blue"];
-  byId("histograms").replaceChildren(...names.map((name, channel) => histogram(name, indices.map((_, row) => plane(row, channel)))));
-  const [low, high] = range([logDets]).map((nats) => count(Number(nats.toFixed(1))));
-  const shape = [indices.length, ...plan.image_shape].join("×");
-  setText("summary", `${plan.recipe.dtype} ${shape} · log-det ${low === high ? low : `${low} to ${high}`}`);
+export function drawValues(plan, tensors) {
+  const columns = ofKind(plan.columns, "image");
+  byId("values-card").hidden = !columns.length;
+  if (!columns.length) return;
+  const charts = columns.flatMap((column) => {
+    const images = tensorOf(tensors, column);
+    const [, channels, height, width] = images.shape; // with buckets, the plan's are another step's
+    const area = height * width;
+    const plane = (row, channel) => images.subarray((row * channels + channel) * area).subarray(0, area);
+    const names = channels === 1 ? ["grey"] : ["red", "green", "blue"];
+    return names.map((name, channel) => histogram(name, columns.length > 1 ? `${column} ${name}` : name, tensors.indices.map((_, row) => plane(row, channel))));
+  });
+  byId("histograms").replaceChildren(...charts);
+  const logDets = tensors.log_det && [...new Set(range([tensors.log_det]).map((nats) => count(Number(nats.toFixed(1)))))];
+  setText("summary", `${plan.recipe.dtype} ${tensorOf(tensors, columns[0]).shape.join("×")}${logDets ? ` · log-det ${logDets.join(" to ")}` : ""}`);
 }
 
-function range(planes) {
-  let [low, high] = [Infinity, -Infinity];
-  for (const plane of planes) {
-    for (let n = 0; n < plane.length; n++) {
-      low = Math.min(low, plane[n]);
-      high = Math.max(high, plane[n]);
-    }
-  }
-  return [low, high];
-}
-
-function histogram(name, planes) {
+function histogram(colour, name, planes) {
   const [low, high] = range(planes);
   const bins = new Array(BINS).fill(0);
   let sum = 0;
@@ -45,5 +42,5 @@ function histogram(name, planes) {
   const axis = [decimal(low), `${name}, mean ${decimal(sum / planes.length / planes[0].length)}`, decimal(high)];
   const chart = { className: "bars", role: "img", ariaLabel: `Histogram of the ${name} channel` };
   const caption = element("figcaption", {}, axis.map((text) => element("span", {}, text)));
-  return element("figure", { className: name }, element("div", chart, bars), caption);
+  return element("figure", { className: colour }, element("div", chart, bars), caption);
 }

@@ -3,12 +3,17 @@
 import { byId, changed, count, element, table } from "./dom.js";
 import { state } from "./state.js";
 
+function rate({ samples_per_second: each, idle_seconds: idle }) {
+  if (!each) return idle === null ? "" : "stopped";
+  return each < 10 ? String(Number(each.toPrecision(2))) : count(Math.round(each));
+}
+
 export function drawJobs() {
   const rows = state.jobs.map((job) => [
     job.job,
     job.user ?? "",
     job.dataset,
-    count(Math.round(job.samples_per_second)),
+    rate(job),
     job.waiting === null ? "" : `${Math.round(100 * job.waiting)}%`,
     job.idle_seconds === null ? "none yet" : `${job.idle_seconds} s ago`,
   ]);

@@ -1,11 +1,15 @@
 // A file of model samples, through the inverse of the recipe on screen.
 
 import { byId, changed, count, element } from "./dom.js";
+import { planOfOne } from "./plan.js";
+import { rangeHint } from "./ranges.js";
 import { ask } from "./service.js";
 import { filtered, resource, state, update } from "./state.js";
 
 const HOW = 'Save the samples with np.save("samples.npy", samples), as an array of the shape (B, C, H, W).';
 const PICTURES = /^(\x89PNG|\xff\xd8\xff|GIF8|RIFF|BM|II\*|MM\0\*)/;
+
+const SHOWN = 64;
 
 let drops = 0;
 let scrolledFor = 0;
@@ -14,11 +18,15 @@ const gridOf = resource(async (signal, _drop, query, maxBytes) => {
   const { dropped } = state;
   // It is read once, since the file may be overwritten while the recipe is still being edited.
   const body = await (dropped.content ??= read(dropped, maxBytes));
-  const { headers, body: png } = await ask("postprocess", query, { method: "POST", body, signal });
-  const [clipped, nan] = ["Clipped", "Nan"].map((kind) => Number(headers.get(`Batchwell-${kind}`)));
+  const post = (axes) => ask("postprocess", { ...query, axes, first: SHOWN }, { method: "POST", body, signal });
+  const { headers, body: png } = await post("NCHW").catch((error) => (error.message.includes("axes=NHWC") ? post("NHWC") : Promise.reject(error)));
+  const [clipped, nan, total] = ["Clipped", "Nan", "Samples"].map((kind) => Number(headers.get(`Batchwell-${kind}`)));
+  const ends = headers.get("Batchwell-Range")?.split(",").map(Number);
+  // The presets that normalize by the dataset's statistics have no range until they are resolved.
+  const standard = await planOfOne(query.dataset, { recipe: "standard", columns: "image", ops: "CenterCrop(1)" }, signal).catch(() => null);
   const image = element("img", { src: URL.createObjectURL(png), alt: "The samples as a grid" });
   await image.decode().catch(() => {}); // so that it has its height when it is scrolled to
-  return { clipped, nan, image };
+  return { clipped, nan, total, ends, image, resolved: standard && { standard: standard.recipe } };
 });
 
 async function read({ files, isFolder }, maxBytes) {
@@ -40,7 +48,7 @@ async function read({ files, isFolder }, maxBytes) {
   return new Blob([await file.arrayBuffer()]);
 }
 
-export function drawSamples(info, given, service) {
+export function drawSamples(info, given, service, shownRecipe) {
   const { dropped } = state;
   let outcome;
   if (dropped && info) {
@@ -51,15 +59,19 @@ export function drawSamples(info, given, service) {
   } else {
     outcome = gridOf();
   }
-  if (!changed("samples", dropped, outcome) || !dropped) return;
+  if (!changed("samples", dropped, outcome, shownRecipe) || !dropped) return;
 
   const { loading, value, error } = outcome;
   const result = byId("samples-result");
-  const counts = value && `${count(value.clipped)} values clipped, ${count(value.nan)} NaN`;
+  const part = value?.total > SHOWN ? ` in ${count(value.total)} samples, of which these are the first ${SHOWN}` : "";
+  const counts = value && `${count(value.clipped)} values clipped, ${count(value.nan)} NaN${part}`;
+  const hint = value?.ends && shownRecipe && rangeHint(value.ends, shownRecipe, { ...service.presets, ...value.resolved });
   const text = loading ? "undoing the recipe…" : (counts ?? error?.message ?? "choose a dataset that is ready");
   const names = dropped.files.slice(0, 3).map(({ name }) => name).join(", ");
-  URL.revokeObjectURL(result.querySelector("img")?.src);
-  result.replaceChildren(element("p", { className: error || value?.nan ? "refused" : "" }, `${names}: ${text}`), value?.image ?? "");
+  const earlier = result.querySelector("img");
+  if (earlier && earlier !== value?.image) URL.revokeObjectURL(earlier.src);
+  const summary = element("p", { className: error || value?.nan ? "refused" : "" }, `${names}: ${text}`);
+  result.replaceChildren(summary, hint ? element("p", { className: "refused" }, hint) : "", value?.image ?? "");
   if (scrolledFor !== dropped.number) requestAnimationFrame(() => result.scrollIntoView({ block: "nearest" }));
   if (!loading && !error?.passes) scrolledFor = dropped.number;
 }

@@ -39,35 +39,9 @@ export async function ask(path, query = {}, options = {}) {
 export async function askJson(...request) {
   const text = await (await ask(...request)).body.text();
   try {
-    return JSON.parse(text);
+    // A seed may be too large for a JavaScript number, so it is kept as its digits.
+    return JSON.parse(text.replace(/("(?:subset_)?seed":)(\d+)/g, '$1"$2"'));
   } catch {
     throw new Refusal(0, "Something other than the service is answering. This page will go on when it is back.");
   }
-}
-
-function fromFloat16(bits) {
-  const exponent = (bits >> 10) & 31;
-  const magnitude = ((bits & 1023) + (exponent ? 1024 : 0)) * 2 ** (Math.max(exponent, 1) - 25);
-  return bits & 0x8000 ? -magnitude : magnitude;
-}
-
-const FLOAT16 = Float32Array.from({ length: 2 ** 16 }, (_, bits) => fromFloat16(bits));
-const READERS = {
-  U8: (bytes) => new Uint8Array(bytes),
-  I64: (bytes) => Array.from(new BigInt64Array(bytes), Number),
-  F32: (bytes) => new Float32Array(bytes),
-  F16: (bytes) => new Float32Array(new Uint16Array(bytes)).map((bits) => FLOAT16[bits]),
-  BF16: (bytes) => new Float32Array(new Uint32Array(new Uint16Array(bytes)).map((bits) => bits << 16).buffer),
-};
-
-/** Returns a safetensors document's numeric tensors, each as a flat array. */
-export async function askTensors(...request) {
-  const buffer = await (await ask(...request)).body.arrayBuffer();
-  const start = 8 + new DataView(buffer).getUint32(0, true);
-  const header = JSON.parse(new TextDecoder().decode(buffer.slice(8, start)));
-  const tensors = Object.create(null); // a column may have any name
-  for (const [name, { dtype, data_offsets: offsets }] of Object.entries(header)) {
-    tensors[name] = READERS[dtype]?.(buffer.slice(start + offsets[0], start + offsets[1]));
-  }
-  return tensors;
 }

@@ -1,39 +1,52 @@
-// The Python and curl lines that give what is on screen. The service has accepted the query.
+// The Python and curl lines that give what is on screen. They are written from the plan, where
+// the service has resolved the preset and the class names, and every value has its type.
 
 import { byId, setText } from "./dom.js";
 import { datasetPath, queryString, token } from "./service.js";
 
-const NUMBER = /^-?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/;
-const CONSTANTS = new Map([["true", "True"], ["false", "False"], ["none", "None"]]);
+const ALWAYS = ["seed", "batch_size"];
+const BY_SPLIT = ["shuffle", "augment"]; // their defaults follow the split, for a loader too
+
+function optionsOf({ plan, query }, { openapi, presets }) {
+  const { parameters } = openapi.paths["/datasets/{name}/batch"].get;
+  const defaults = { ...Object.fromEntries(parameters.map(({ name, schema }) => [name, schema.default])), ...presets.plain };
+  const isNeeded = ([name, value]) =>
+    ALWAYS.includes(name) || (BY_SPLIT.includes(name) ? (query[name] ?? "none") !== "none" : value !== null && String(value) !== String(defaults[name]));
+  const all = { columns: Object.keys(plan.columns), ...plan.recipe, ...plan.selection };
+  const pins = query.fingerprint && { fingerprint: plan.fingerprint, ...(Object.keys(plan.hashes).length && { hashes: plan.hashes }) };
+  return [...Object.entries(all).filter(isNeeded), ...Object.entries(pins ?? {})];
+}
 
 function inPython(name, value) {
-  if (["split", "recipe", "fingerprint"].includes(name)) return JSON.stringify(value);
-  if (name === "ops" && value !== "none") return JSON.stringify(value);
-  const parts = value.split(",").map((part) => part.trim());
-  if (name === "columns") return `[${parts.map((part) => JSON.stringify(part)).join(", ")}]`;
-  if (name === "hashes" && value !== "none") return JSON.stringify(Object.fromEntries(parts.map((part) => part.split(":"))));
-  if (parts.length > 1) return `[${parts.map((part) => inPython(name, part)).join(", ")}]`;
-  return CONSTANTS.get(value) ?? (NUMBER.test(value) ? value.replace(/^(-?)0+(?=\d)/, "$1") : JSON.stringify(value));
+  if (Array.isArray(value)) return `[${value.map((each) => inPython(name, each)).join(", ")}]`;
+  if (name === "buckets") return `(${value.replace("x", ", ")})`;
+  if (name === "seed" || name === "subset_seed") return value;
+  if (typeof value === "boolean") return value ? "True" : "False";
+  return JSON.stringify(value);
 }
+
+const inUrl = (name, value) => String(name === "hashes" ? Object.entries(value).map((pair) => pair.join(":")) : value);
 
 let shown = {};
 let pressed = null; // a Copy button, which waits until the lines are those of the fields
 
-export function drawSnippets(outcome) {
+export function drawSnippets(outcome, service) {
   shown = outcome;
-  if (shown.value) writeLines(shown.value.plan.dataset, shown.value.query);
+  if (shown.value) writeLines(shown.value.plan, optionsOf(shown.value, service));
   copyOnceLoaded();
 }
 
-function writeLines(name, query) {
+function writeLines({ dataset: name, columns }, given) {
   const url = new URL(".", location).href.slice(0, -1);
-  const options = Object.entries(query).map(([key, value]) => `, ${key}=${inPython(key, value)}`);
+  const options = given.map(([key, value]) => `, ${key}=${inPython(key, value)}`);
+  const query = Object.fromEntries(given.map(([key, value]) => [key, inUrl(key, value)]));
   const python = [
     "import batchwell",
     "",
     `client = batchwell.Client(${JSON.stringify(url)})${token.get() ? "  # reads $BATCHWELL_TOKEN" : ""}`,
     `loader = client.loader(${JSON.stringify(name)}${options.join("")})`,
-    query.columns ? 'batch = next(iter(loader))\nimages = batch["image"]' : "images, labels = next(iter(loader))",
+    query.columns ? "batch = next(iter(loader))" : "images, labels = next(iter(loader))",
+    ...(query.columns && columns.image ? ['images = batch["image"]'] : []),
   ];
   setText("python", python.join("\n"));
   const header = token.get() ? '-H "Authorization: Bearer $BATCHWELL_TOKEN" ' : "";

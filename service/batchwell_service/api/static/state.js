@@ -12,6 +12,8 @@ export const state = {
   outage: null, // the error of the last look at the service
   starting: null, // the dataset whose download has just been asked for
   sampleRow: null, // the sample whose draws are open
+  adding: [], // the operations that Add has yet to put in
+  notAdded: null, // why the last of them was not
   dropped: null, // a file of samples
 };
 
@@ -25,7 +27,7 @@ export function update(changes = {}) {
 
 export function start(drawPage) {
   draw = drawPage;
-  window.onpopstate = () => update({ query: addressQuery(), sampleRow: null });
+  window.onpopstate = () => update({ query: addressQuery(), sampleRow: null, notAdded: null });
   update();
 }
 

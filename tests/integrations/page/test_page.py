@@ -1,10 +1,12 @@
 """The web page, in a real browser."""
 
 import io
+import json
+import re
 import shlex
-import shutil
 import signal
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -15,9 +17,11 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import batchwell
+from batchwell_service.api import trainers
+from batchwell_service.api.trainers import Caller, TrainerTable
 from batchwell_service.ingest.importer import import_dataset
 from batchwell_service.store.store import Store
-from tests.integrations.browser import PROGRAMS, launch
+from tests.integrations.page.browser import drop, enter, pixels, settle, visit
 from tests.support.columns import Values, add_columns, captioned, put_columns
 from tests.support.data import put, random_split
 from tests.support.files.photographs import KINDS, write_kinds
@@ -28,44 +32,6 @@ from tests.support.processes import ServiceProcess
 pytestmark = pytest.mark.slow
 
 HOSTILE = "<img src=x onerror=\"document.title='owned'\">"
-PIXELS = (
-    "canvas => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"
-)
-
-
-@pytest.fixture(scope="module", params=list(PROGRAMS))
-def browser(request):
-    if not shutil.which(PROGRAMS[request.param]):
-        pytest.skip(f"{PROGRAMS[request.param]} is not installed")
-    expect.set_options(timeout=30_000)
-    with launch(request.param) as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script error, or on a request to another host."""
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
-        page.on("console", lambda note: "Security Policy" in note.text and faults.append(note.text))
-        page.add_init_script(
-            "addEventListener('copy', () => (window.copied = String(getSelection())))"
-        )
-        yield page
-        assert not faults
-
-
-def drop(page, files):
-    """Drop `{name: bytes}` on the page."""
-    script = """files => {
-        const dataTransfer = new DataTransfer();
-        for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-        const event = Object.defineProperty(new Event("drop", { bubbles: true }), "dataTransfer", { value: dataTransfer });
-        document.body.dispatchEvent(event);
-    }"""  # noqa: E501
-    page.evaluate(script, [[name, list(data)] for name, data in files.items()])
 
 
 @contextmanager
@@ -75,21 +41,6 @@ def stopped(service):
         yield
     finally:
         service.process.send_signal(signal.SIGCONT)
-
-
-def settle(page):
-    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
-
-
-def visit(page, service, query=""):
-    page.goto(f"{service.url}/?{query}")
-    settle(page)
-
-
-def enter(page, name, text):
-    page.fill(f"[name={name}]", text)
-    page.keyboard.press("Enter")
-    settle(page)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -112,9 +63,7 @@ def test_it_shows_the_batch_that_its_lines_fetch(page, service, stored, dtype):
     for canvas, levels in zip(
         last.locator("canvas").all(), (stored["tiny"]["train"][0][index], served), strict=True
     ):
-        assert np.array_equal(
-            np.reshape(canvas.evaluate(PIXELS), (8, 8, 4))[..., :3], levels.transpose(1, 2, 0)
-        )
+        assert np.array_equal(pixels(canvas), levels.transpose(1, 2, 0))
     low, _, high = page.locator("#histograms .blue span").all_inner_texts()
     blue = batch["images"][:, 2].float()
     assert [float(low), float(high)] == pytest.approx(
@@ -189,7 +138,7 @@ def test_a_wrong_file_is_named_with_what_is_wrong_and_how_to_save_one(page, serv
         ({"a.pt": pickled.getvalue()}, "a.pt: it is from torch.save"),
         ({"a.npy": b"1", "b.npy": b"2"}, "a.npy, b.npy: these are 2 files"),
         ({"x.npy": b"junk"}, "x.npy: it is neither a .npy nor"),
-        ({"last.npy": npy(np.zeros((2, 8, 8, 3)))}, "last.npy: the samples have the shape"),
+        ({"last.npy": npy(np.zeros((2, 8, 8, 4)))}, "last.npy: the samples have the shape"),
     ):
         drop(page, files)
         expect(page.locator("#samples-result")).to_contain_text(text)
@@ -206,7 +155,7 @@ def test_a_token_is_asked_for_and_users_text_stays_text(page, tmp_path):
         visit(page, service, "dataset=hostile")
         for token, message in (("guess", "That token is wrong."), ("open-sesame", "")):
             expect(page.locator("#token")).to_be_focused()
-            page.fill("#token", token)
+            page.keyboard.type(token)
             page.keyboard.press("Enter")
             settle(page)
             expect(page.locator("#token-problem")).to_have_text(message)
@@ -221,6 +170,21 @@ def test_a_token_is_asked_for_and_users_text_stays_text(page, tmp_path):
         visit(page, service, f"dataset=hostile&recipe={HOSTILE}")
         assert "<img src=x" in page.inner_text("#problem")
         assert (page.locator("main img").count(), page.title()) == (0, "batchwell")
+
+
+def test_a_new_token_is_pasted_after_the_old_one_is_revoked(page, tmp_path):
+    (tokens := tmp_path / "tokens").write_text("ann first-secret\n")
+    with ServiceProcess(tmp_path / "home", tokens=tokens, token="shared") as service:
+        visit(page, service)
+        for token in ("first-secret", "second-secret"):
+            expect(page.locator("#token")).to_be_focused()
+            page.keyboard.type(token)
+            page.keyboard.press("Enter")
+            expect(page.locator("#health")).to_contain_text(" on ")
+            expect(page.locator("#pairs")).to_be_visible()
+            if token == "first-secret":
+                tokens.write_text("ann second-secret\n")
+                expect(page.locator("#token-problem")).to_contain_text("no longer takes")
 
 
 def test_columns_are_listed_and_their_text_stays_text(page, tmp_path):
@@ -243,7 +207,7 @@ def test_columns_are_listed_and_their_text_stays_text(page, tmp_path):
         expect(page.locator("#problem")).to_be_hidden()
         listed = page.locator("#about .column").all_inner_texts()
         assert {"latent array float64 2\u00d73", "caption text, 2 variants"} < set(listed)
-        shown = page.locator("#pairs dd").all_text_contents()
+        shown = page.locator("#pairs dd.text").all_text_contents()
         assert shown == [*texts[:4], "é" * 1000 + "…", texts[5]]
         assert (page.locator("main img").count(), page.title()) == (0, "batchwell")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -253,7 +217,7 @@ def test_columns_are_listed_and_their_text_stays_text(page, tmp_path):
 
         enter(page, "variant", "1")
         others = [f"other {n}" for n in range(6)]
-        assert page.locator("#pairs dd").all_text_contents() == others
+        assert page.locator("#pairs dd.text").all_text_contents() == others
         exec(page.inner_text("#python"), ran := {})
         assert ran["batch"]["caption"] == others
 
@@ -261,15 +225,15 @@ def test_columns_are_listed_and_their_text_stays_text(page, tmp_path):
         query = "dataset=told&columns=caption,image&fingerprint={}&hashes=caption:{}"
         visit(page, service, query.format(*pinned))
         exec(page.inner_text("#python"), ran := {})
-        assert page.locator("#pairs dd").all_text_contents() == [
+        assert page.locator("#pairs dd.text").all_text_contents() == [
             text if len(text) < 1000 else text[:1000] + "…" for text in ran["batch"]["caption"]
         ]
 
         visit(page, service, "dataset=told&columns=image")
         page.locator("#pairs button").first.click()
         expect(page.locator("#draws figure")).to_have_count(8)
-        visit(page, service, "dataset=blind")
-        expect(page.locator("#problem")).to_contain_text("This page shows the column image")
+        visit(page, service, "dataset=blind&shuffle=false&variant=1")
+        assert page.locator("#pairs dd.text").all_text_contents() == others
         expect(page.locator("#about .column")).to_have_count(2)
 
 
@@ -334,8 +298,10 @@ def test_ops_are_picked_and_a_samples_draws_are_shown(page, service, http, clien
     expect(page.locator("#signature")).to_contain_text("RandomRotation(degrees, interpolation=")
     page.click("#add-operation")
     example = http.get("/ops").json()["RandomRotation"]["example"]
-    expect(page.locator("#ops")).to_have_value(example)
-    enter(page, "ops", ops := "RandomCrop(6), RandomHorizontalFlip()")
+    expect(page.locator("#ops textarea")).to_have_value(example)
+    page.fill("#ops textarea", ops := "RandomCrop(6), RandomHorizontalFlip()")
+    page.keyboard.press("Enter")
+    settle(page)
     page.locator("#pairs button").nth(2).focus()
     page.keyboard.press("Enter")
     expect(page.locator("#draws figure")).to_have_count(8)
@@ -347,8 +313,8 @@ def test_ops_are_picked_and_a_samples_draws_are_shown(page, service, http, clien
     assert f"top={crop['top']}, left={crop['left']}" in own.inner_text()
     for place, epoch in ((1, 0), (2, 1), (7, 6)):
         (batch,) = client.loader("tiny", recipe="raw", ops=ops, seed=3, epoch=epoch, shuffle=False)
-        pixels = np.reshape(page.locator("#draws canvas").nth(place).evaluate(PIXELS), (6, 6, 4))
-        assert np.array_equal(pixels[..., :3], batch.images[drawn["index"]].permute(1, 2, 0))
+        shown = pixels(page.locator("#draws canvas").nth(place))
+        assert np.array_equal(shown, batch.images[drawn["index"]].permute(1, 2, 0))
     page.keyboard.press("Escape")
     expect(page.locator("#sample")).to_be_hidden()
 
@@ -363,22 +329,25 @@ def test_what_was_typed_without_enter(page, service):
     page.locator("#pairs button").first.click(delay=600)
     expect(page.locator("#draws figure")).to_have_count(8)
     page.keyboard.press("Escape")
-    expect(page.locator("#python")).to_contain_text("gaussian=.1")
-    for leave, dataset in (
-        (lambda: page.click("#reset", delay=400), "tiny"),
-        (lambda: page.click("#datasets [value=grey]", delay=400), "grey"),
+    expect(page.locator("#python")).to_contain_text("gaussian=0.1")
+    for leave, line, bits in (
+        (lambda: page.click("#reset", delay=400), '"tiny", seed=0', ""),
+        (lambda: page.click("#datasets [value=grey]", delay=400), '"grey", bits=3, seed=0', "3"),
     ):
         page.locator("[name=bits]").press_sequentially("3")
         leave()
-        expect(page.locator("#python")).to_contain_text(f'loader("{dataset}", batch_size=24)')
-        expect(page.locator("[name=bits]")).to_have_value("")
+        expect(page.locator("#python")).to_contain_text(f"loader({line}, batch_size=24)")
+        expect(page.locator("[name=bits]")).to_have_value(bits)
+    enter(page, "bits", "")
     enter(page, "seed", "1")
     page.locator("[name=bits]").press_sequentially("3")
     page.evaluate("history.back()")
     expect(page.locator("[name=seed]")).to_have_value("")
     expect(page.locator("[name=bits]")).to_have_value("")
     page.click("#epoch-on")
-    expect(page.locator("#python")).to_contain_text('loader("grey", epoch=1, batch_size=24)')
+    expect(page.locator("#python")).to_contain_text(
+        'loader("grey", seed=0, epoch=1, batch_size=24)'
+    )
 
 
 def test_a_service_that_dies_hangs_gains_a_dataset_and_changes_its_token(page, tmp_path):
@@ -448,6 +417,8 @@ def test_large_images_and_long_class_names(page, tmp_path):
         assert not page.locator("#pairs figcaption span").evaluate_all(is_cut)
         enter(page, "batch_size", "24")
         expect(page.locator("#problem")).to_contain_text("up to 16 images of this size")
+        enter(page, "size", "8")
+        expect(page.locator("#pairs figure")).to_have_count(24)
 
 
 def test_one_plain_reason_is_in_view_on_a_phone(page, service):
@@ -471,3 +442,161 @@ def test_the_reference_has_the_token_bodies_and_headers(page, service):
     page.click("text=POST /postprocess")
     for text in ("Authorization: Bearer", "mean=0.5,0.4,0.3", "tensor images", "Batchwell-Nan"):
         assert text in page.inner_text("main")
+
+
+def test_the_reference_has_types_and_the_fields_of_answers(page, service):
+    page.goto(f"{service.url}/docs")
+
+    def cells(route, name):
+        card = page.locator("details", has=page.get_by_text(route, exact=True))
+        expect(card).to_have_count(1)
+        rows = card.locator(f"tr:has(td:first-child:text-is('{name}'))")
+        return rows.first.locator("td").all_text_contents()
+
+    batch = "GET /datasets/{name}/batch"
+    assert cells(batch, "weights")[1] == "balanced"
+    assert cells(batch, "classes")[1] == "list of (integer, ≥ 0, < 2^32 | string)"
+    assert cells(batch, "buckets")[1] == "list of integer x integer"
+    assert cells(batch, "positions")
+    assert not cells("GET /datasets/{name}/stream", "positions")
+    assert "log_det" in cells(batch, "200")[1]
+    assert cells("GET /jobs", "idle_seconds")[1:] == ["integer | null", "Since its last batch."]
+    assert cells("GET /datasets/{name}/plan", "longest")[1] == "integer"
+    types = page.locator("td:nth-child(2)").all_text_contents()
+    assert not [each for each in types if re.search(r"^$|list of $|undefined", each)]
+
+
+def rows(page):
+    return page.locator("#ops textarea").evaluate_all("all => all.map(each => each.value)")
+
+
+def add(page, operation):
+    page.select_option("#operation", operation)
+    page.click("#add-operation")
+    settle(page)
+
+
+def test_add_during_a_load_builds_on_the_operations_in_force(page, service):
+    visit(page, service, "dataset=tiny&recipe=imagenet&augment=false&batch_size=2")
+    page.select_option("#operation", "Pad")
+    with stopped(service):
+        page.locator("[name=bits]").press_sequentially("5")
+        page.click("#add-operation")
+    expect(page.locator("#ops li")).to_have_count(3)
+    settle(page)
+    assert rows(page) == ["Resize(256)", "CenterCrop(224)", 'Pad(42, padding_mode="reflect")']
+    assert "bits=5" in page.inner_text("#python")
+    add(page, "RandomCrop")
+    expect(page.locator("#problem")).to_contain_text("RandomCrop was not added. augment=false")
+    assert len(rows(page)) == 3
+
+
+def test_a_presets_operations_are_edited_moved_and_removed(page, service):
+    visit(page, service, "dataset=tiny&recipe=imagenet&size=16&batch_size=2")
+    assert [each.partition("(")[0] for each in rows(page)] == [
+        "RandomResizedCrop",
+        flip := "RandomHorizontalFlip",
+    ]
+    page.locator("#ops textarea").first.fill("CenterCrop((4, 6))")
+    page.get_by_label("Move down").first.click(delay=200)
+    settle(page)
+    assert rows(page) == [f"{flip}()", "CenterCrop((4, 6))"]
+    assert pixels(page.locator("#pairs canvas").nth(1)).shape == (4, 6, 3)
+    page.fill("#new-operation", "[Pad(1), RandomInvert(1),]")
+    page.keyboard.press("Enter")
+    page.get_by_label("Move up").last.click()
+    page.get_by_label("Remove").first.click()
+    assert rows(page) == ["CenterCrop((4, 6))", "RandomInvert(1)", "Pad(1)"]
+    for _ in range(3):
+        page.get_by_label("Remove").first.click()
+    settle(page)
+    assert (rows(page), pixels(page.locator("#pairs canvas").nth(1)).shape) == ([], (8, 8, 3))
+
+
+def test_add_writes_a_list_that_is_accepted(page, service):
+    visit(page, service, "dataset=grey&batch_size=2&ops=RandomErasing(),")
+    for operation in ("RandomCrop", "TrimBorder", "Cutout"):
+        add(page, operation)
+        expect(page.locator("#problem")).to_be_hidden()
+    expected = ["RandomCrop(7, padding=4)", "TrimBorder(1)", "RandomErasing()", "Cutout(16)"]
+    assert rows(page) == expected
+
+
+def test_choosing_a_dataset_keeps_the_recipe(page, service):
+    visit(page, service, "dataset=tiny&ops=Pad(1)&bits=5&split=test&classes=1")
+    before = page.url
+    page.click("#datasets [value=tiny]")
+    assert page.url == before
+    page.click("#datasets [value=grey]")
+    settle(page)
+    ran = {}
+    exec(page.inner_text("#python"), ran)
+    assert (rows(page), ran["images"].shape) == (["Pad(1)"], (24, 1, 9, 11))
+    assert ran["loader"].recipe.bits == 5
+
+
+def test_reset_clears_a_refused_preset_and_no_refusal_covers_a_field(page, service):
+    page.set_viewport_size({"width": 360, "height": 740})
+    visit(page, service, "dataset=grey&recipe=imagenet")
+    expect(page.locator("#problem")).to_contain_text("mean and std have 3 values")
+    page.click("#reset")
+    settle(page)
+    expect(page.locator("#problem")).to_be_hidden()
+    field = page.locator("[name=limit]")
+    field.evaluate("field => field.scrollIntoView({ block: 'end' })")
+    enter(page, "limit", "-1")
+    for each in (field, page.locator("#problem")):
+        expect(each).to_be_in_viewport(ratio=0.99)
+    box = field.bounding_box()
+    assert page.locator("#problem").bounding_box()["y"] >= box["y"] + box["height"]
+
+
+def test_values_may_be_typed_as_python_writes_them(page, service):
+    visit(page, service, "dataset=grey&recipe=realnvp")
+    for name, text in (("mean", "(0.1307,)"), ("std", "[ 0.3081 ]"), ("logit", "None")):
+        enter(page, name, text)
+    exec(page.inner_text("#python"), ran := {})
+    recipe = ran["loader"].recipe
+    assert (recipe.mean, recipe.std, recipe.logit) == ((0.1307,), (0.3081,), None)
+
+
+def test_many_samples_with_the_channels_last_in_another_range(page, service, tmp_path):
+    samples = np.zeros((10_000, 4, 4, 3), np.float32)
+    samples[-1, 0, 0] = -1, 1, np.nan
+    np.save(tmp_path / "many.npy", samples)
+    visit(page, service, "dataset=tiny")
+    page.set_input_files("#samples", tmp_path / "many.npy")
+    result = page.locator("#samples-result")
+    expect(result).to_contain_text("1 values clipped, 1 NaN in 10,000 samples, of which these are")
+    expect(result.locator("img")).to_have_js_property("naturalHeight", 8 * (4 + 2) + 2)
+    expect(result).to_contain_text("from -1 to 1, and this recipe's from 0 to 1. They fit the")
+    page.select_option("[name=recipe]", re.search(r"preset (\w+)", result.inner_text())[1])
+    settle(page)
+    expect(result).to_contain_text("0 values clipped")
+    assert "They fit" not in result.inner_text()
+    drop(page, {"cut.safetensors": b"12345678{"})
+    expect(result).to_contain_text("neither a .npy file nor")
+    assert "curl" not in result.inner_text()
+
+
+def test_a_slow_job_has_a_rate_and_an_ended_one_has_stopped(page, service, monkeypatch):
+    table, clock = TrainerTable(), SimpleNamespace()
+    monkeypatch.setattr(trainers, "time", clock)
+    for second in range(200):
+        clock.monotonic = lambda second=second: second
+        if second % 20 == 0:
+            table.note_samples(Caller(None, "slow", None), "tiny", 8)
+        if second < 100:
+            table.note_request(ended := Caller(None, "ended", 0.9), "tiny")
+            table.note_samples(ended, "tiny", 8)
+    script = """{
+        const real = fetch;
+        window.fetch = (url, ...rest) => url === "jobs?" ? Response.json(JOBS) : real(url, ...rest);
+    }"""
+    jobs = json.dumps([each.model_dump() for each in table.recent()])
+    page.add_init_script(script.replace("JOBS", jobs))
+    visit(page, service, "dataset=tiny")
+    assert page.locator("#jobs td").all_text_contents() == [
+        *("slow", "", "tiny", "0.4", "", "19 s ago"),
+        *("ended", "", "tiny", "stopped", "", "100 s ago"),
+    ]

@@ -1,10 +1,14 @@
-"""The system's browsers, headless, with everything off that would call another host."""
+"""The system's browsers, headless, with everything off that would call another host.
+
+And what a user does on the page.
+"""
 
 import os
 import shutil
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+import numpy as np
+from playwright.sync_api import expect, sync_playwright
 
 PROGRAMS = {"chromium": "chromium-headless-shell", "firefox": "firefox-esr"}
 
@@ -39,3 +43,39 @@ def launch(name):
         program = shutil.which(PROGRAMS[name])
         with getattr(playwright, name).launch(executable_path=program, **options) as browser:
             yield browser
+
+
+def drop(page, files):
+    """Drop `{name: bytes}` on the page."""
+    script = """files => {
+        const dataTransfer = new DataTransfer();
+        for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+        const event = Object.defineProperty(new Event("drop", { bubbles: true }), "dataTransfer", { value: dataTransfer });
+        document.body.dispatchEvent(event);
+    }"""  # noqa: E501
+    page.evaluate(script, [[name, list(data)] for name, data in files.items()])
+
+
+def settle(page):
+    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
+
+
+def visit(page, service, query=""):
+    page.goto(f"{service.url}/?{query}")
+    settle(page)
+
+
+def enter(page, name, text):
+    page.fill(f"[name={name}]", text)
+    page.keyboard.press("Enter")
+    settle(page)
+
+
+def pixels(canvas):
+    """Return a canvas as HWC levels."""
+    script = """canvas => {
+        const { width, height } = canvas;
+        return [height, width, [...canvas.getContext("2d").getImageData(0, 0, width, height).data]];
+    }"""
+    height, width, levels = canvas.evaluate(script)
+    return np.reshape(levels, (height, width, 4))[..., :3]
