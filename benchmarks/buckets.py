@@ -75,7 +75,7 @@ def main() -> None:
             made, resumed = np.median([starting_seconds(home, options) for _ in range(3)], 0)
             print(f"{name}: {1000 * made:.0f} ms to the first batch, {1000 * resumed:.0f} resumed")
         with (
-            ServiceProcess(home, COMMAND, cache_bytes=1 << 20) as service,
+            ServiceProcess(home, COMMAND) as service,
             batchwell.Client(service.url) as client,
         ):
             both = {"ops": plain(512)}, {"buckets": forty_buckets(512)}
