@@ -204,6 +204,7 @@ from batchwell_service.ingest.layouts import all_layouts
 from batchwell_service.store.store import Store
 
 all_layouts()
+import pyarrow; pyarrow.array([0])  # which imports pandas, in 300 operations that are not ours
 home, source, copies = map(Path, sys.argv[1:])
 for fatal in itertools.count():
     shutil.copytree(home, copies / str(fatal))

@@ -190,7 +190,7 @@ def test_the_segmenter_learns_and_draws_its_predictions(folder, tmp_path):
         for kind, pixels in ("images", 255 * np.eye(3, dtype=np.uint8)[ids]), ("masks", ids):
             (folder / kind).mkdir(exist_ok=True)
             Image.fromarray(pixels).save(folder / f"{kind}/{number}.png")
-    flags = "--size=24", "--steps=40", "--batch-size=8", "--device=cpu"
+    flags = "--size=24", "--steps=200", "--batch-size=8", "--device=cpu"
     script = ROOT / "examples/segmentation.py"
     printed = run_warm(script, folder, *flags, cwd=tmp_path, BATCHWELL_HOME=str(tmp_path / "home"))
     before, after = map(float, re.findall(r"mean IoU .*: (.*)", printed))

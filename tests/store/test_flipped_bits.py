@@ -68,7 +68,7 @@ def answers(http, name, like, splits):
                 unhashed = (
                     ("class_names", "hashes") if like in ("arrays", "files", "pixels") else ()
                 )
-                for key in ("dataset", "replaced_seconds_ago", *unhashed):
+                for key in ("dataset", "replaced_seconds_ago", "local_files", *unhashed):
                     del content[key]
             found.append(content if response.is_success else None)
     return found

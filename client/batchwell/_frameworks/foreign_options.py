@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from batchwell._frameworks.attributes import advice_by_name
-from batchwell.errors import InvalidInput
+from batchwell.errors import InvalidInput, NotFound
 
 _OR_STOCK = "or give it to client.dataset(...).dataloader(...)"
 
@@ -46,10 +46,14 @@ def refuse_foreign(options: Mapping[str, Any], known: Collection[str]) -> None:
         )
 
 
+class _NoName(NotFound, InvalidInput):
+    """A path in place of a name is a mistake, and no dataset is found by it either."""
+
+
 def refuse_local_data(name: Any) -> None:
     """A dataset's name has no slash."""
     if isinstance(name, os.PathLike) or (isinstance(name, str) and {"/", "\\"} & set(name)):
-        raise InvalidInput(
+        raise _NoName(
             f"{os.fspath(name)!r:.200} is a path, and this takes the name of a service's dataset. "
             "For a folder of images write batchwell.DataLoader(torchvision.datasets.ImageFolder("
             "PATH, transform), batch_size=...), or give it a name with `batchwell import NAME PATH`"
