@@ -14,6 +14,9 @@ from PIL import Image
 if sys.argv[1:2] == ["jpeg"]:  # its parser is compiled, so a read out of bounds would go unseen
     cache = tempfile.TemporaryDirectory()
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=cache.name)
+    # numba cannot compile what atheris has instrumented.
+    from batchwell_service.decoders.jpeg.header import read_header
+    from batchwell_service.decoders.jpeg.window import decode_window, find_entry_points
 
 with atheris.instrument_imports(
     include=[
@@ -28,8 +31,6 @@ with atheris.instrument_imports(
     from batchwell._core.protocol import parts, wire
     from batchwell._core.protocol.specs import class_specs, image_specs, text_specs
     from batchwell._core.protocol.writes import About, Call, ColumnSpec
-    from batchwell_service.decoders.jpeg.header import read_header
-    from batchwell_service.decoders.jpeg.window import decode_window, find_entry_points
     from batchwell_service.engine.ops.pipeline import Pipeline
     from batchwell_service.engine.ops.shapes import Shapes
     from batchwell_service.ingest.layouts import idx
@@ -98,32 +99,39 @@ def ops(data):
     pipeline.trace(shapes)
 
 
+@atheris.instrument_func
 def jpeg_files(data):
-    """Entry points may be another file's, or anything. The last bytes choose the window."""
-    file, (top, height, left, width, most) = np.frombuffer(data, np.uint8), data[-5:].rjust(5)
-    own = find_entry_points(file, most)
-    noise = np.frombuffer(data[len(data) % 8 :], np.uint64)[-6:].copy()
-    image = np.empty((3 - most % 2 * 2, *np.minimum(read_header(file)[:2], 999)), np.uint8)
-    whole = 0, image.shape[1], 0, image.shape[2]
-    for entries in (own, find_entry_points(np.frombuffer(JPEG, np.uint8), 6), noise, noise >> 16):
-        for window in ((top % 8, 9 + height % 32, left % 20, 21 + width % 20), (0, 1, 0, 1), whole):
-            decode_window(file, entries, np.array(window), image)
+    """Compiled code gives the fuzzer no coverage, so its bytes choose edits to a good file."""
+    rng = np.random.default_rng(list(data))
+    good = np.frombuffer(JPEGS[rng.integers(len(JPEGS))], np.uint8)
+    file, edits = good.copy(), rng.integers(4)
+    places = rng.integers(rng.choice([200, len(file)]), size=edits)
+    file[places] = rng.choice([*range(4), 0x11, 0x22, 0xFF, *rng.integers(256, size=7)], edits)
+    file = file[: rng.integers(4 * len(file))]
+    file.flags.writeable = False
+    sides = np.clip(read_header(file)[:2], 1, 999)
+    image = np.empty((rng.choice([1, 3]), *sides), np.uint8)
+    noise = rng.integers(1 << 63, size=30, dtype=np.uint64) >> rng.integers(64, dtype=np.uint64)
+    for entries in (*(find_entry_points(x, rng.integers(30)) for x in (file, good)), noise):
+        window = np.ravel([sorted(rng.integers(side + 1, size=2)) for side in sides])
+        decode_window(file, entries, window, image)
 
 
-def sample_jpeg():
-    levels = np.random.default_rng(0).integers(0, 256, (5, 5, 3), np.uint8)
-    Image.fromarray(levels).resize((40, 40)).save(file := io.BytesIO(), "JPEG", optimize=True)
+def sample_jpeg(mode, subsampling):
+    levels, file = np.random.default_rng(0).integers(0, 256, (9, 9, 3), np.uint8), io.BytesIO()
+    picture = Image.fromarray(levels).resize((35, 40)).convert(mode)
+    picture.save(file, "JPEG", optimize=True, subsampling=subsampling)
     return file.getvalue()
 
 
-JPEG = sample_jpeg()
+JPEGS = [sample_jpeg(*each) for each in (("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2))]
 OPS = b"""RandomCrop(8, (1, 2), True, padding_mode="edge"),
 RandomApply([ColorJitter(.4, hue=[0, .1])], p=1),
 RandomChoice([RandomRotation(9, 2, True), RandAugment(fill=None)]), Resize((4, 5)), Cutout(2)"""
 
 TARGETS = {
     "ops": (ops, OPS),
-    "jpeg": (jpeg_files, JPEG),
+    "jpeg": (jpeg_files, b"1"),
     "headers": (headers, DOCUMENT),
     "frames": (frames, 2 * (wire.pack_length(len(DOCUMENT)) + DOCUMENT)),
     "parts": (uploaded_parts, sample_part()),

@@ -32,6 +32,11 @@ def windows(height, width, rng, more):
         yield [int(x) for n in (height, width) for x in sorted(rng.choice(n + 1, 2, False))]
 
 
+def stored_entries(data):
+    pixels = np.atleast_3d(Image.open(io.BytesIO(data)))
+    return kept.kept_as(data, pixels.transpose(2, 0, 1), pixels).entry_points
+
+
 def decoded(data, entries, window, shape):
     image, file = np.zeros(shape, np.uint8), np.frombuffer(data, np.uint8)
     return image if decode_window(file, read_only(entries), np.array(window), image) else None
@@ -64,8 +69,7 @@ def test_real_photographs(real_data):
         0,
     )
     for path in files:
-        pixels = np.atleast_3d(Image.open(path))
-        if entries := kept.kept_as(data := path.read_bytes(), pixels).entry_points:
+        if entries := stored_entries(data := path.read_bytes()):
             assert_windows_match(data, np.frombuffer(entries, np.uint64), 2)
             indexed, index_bytes = indexed + 1, index_bytes + len(entries) + 16
     assert indexed > 0.95 * len(files)
@@ -85,10 +89,7 @@ def test_real_photographs(real_data):
 def test_other_kinds_of_file_get_no_entry_points(other):
     for options, is_usual in (({}, True), (other, False)):
         data = encoded(**{"height": 99, "width": 99, "sampling": 0, "quality": 95, **options})
-        assert (
-            bool(kept.kept_as(data, np.asarray(Image.open(io.BytesIO(data)))).entry_points)
-            == is_usual
-        )
+        assert bool(stored_entries(data)) == is_usual
 
 
 def test_a_file_that_is_cut_or_wrong_entry_points_give_no_window():

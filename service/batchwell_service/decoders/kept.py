@@ -93,18 +93,22 @@ WITH_PILLOW: dict[int, Callable[[bytes, int], NDArray]] = {
 }
 
 
-def kept_as(data: bytes, pixels: NDArray, otherwise: Decoder = Decoder.PILLOW) -> KeptFile:
-    """Return all that it takes to get these HWC levels back from a file."""
-    decoder = _choose_decoder(data, pixels, otherwise)
-    entries = _checked_entry_points(data, pixels) if decoder == Decoder.JPEG else b""
+def kept_as(
+    data: bytes, levels: NDArray, pixels: NDArray, otherwise: Decoder = Decoder.PILLOW
+) -> KeptFile:
+    """Return what it takes to get an image back from its file. It is given as CHW and as HWC."""
+    entries = _checked_entry_points(data, levels)
+    decoder = Decoder.JPEG if entries else _choose_decoder(data, pixels, otherwise)
     return KeptFile(data, decoder, zlib.crc32(pixels.data), entry_points=entries)
 
 
-def _checked_entry_points(data: bytes, pixels: NDArray) -> bytes:
+def _checked_entry_points(data: bytes, levels: NDArray) -> bytes:
     """They are kept only if decoding from them gives every one of the levels."""
-    file, levels = np.frombuffer(data, np.uint8), pixels.transpose(2, 0, 1)
+    if not data.startswith(b"\xff\xd8"):
+        return b""
+    file, (_, height, width) = np.frombuffer(data, np.uint8), levels.shape
     entries = read_only(find_entry_points(file, int(_ENTRY_SHARE * len(data)) // 8 - 2))
-    whole, ours = np.array((0, len(pixels), 0, pixels.shape[1])), np.empty(levels.shape, np.uint8)
+    whole, ours = np.array((0, height, 0, width)), np.empty(levels.shape, np.uint8)
     agrees = decode_window(file, entries, whole, ours) and np.array_equal(ours, levels)
     return entries.tobytes() if agrees else b""
 

@@ -67,7 +67,7 @@ def _decode(path: str) -> tuple[NDArray, KeptFile]:
     except InvalidInput as error:
         raise InvalidInput(f"{path!r}{str(error).removeprefix('it')}") from None
     levels = np.ascontiguousarray(pixels.transpose(2, 0, 1))
-    return levels, kept_as(data, pixels, otherwise=Decoder.CONVERTED)._replace(path=path)
+    return levels, kept_as(data, levels, pixels, otherwise=Decoder.CONVERTED)._replace(path=path)
 
 
 def _content() -> Iterator[Any]:

@@ -146,7 +146,7 @@ def kept_file(page: Page, levels: NDArray) -> KeptFile:
         bare = Image.frombytes(page.image.mode, page.image.size, pixels.tobytes())  # no metadata
         bare.save(png := io.BytesIO(), "PNG", compress_level=1)
         data = png.getvalue()
-    return kept_as(data, pixels)
+    return kept_as(data, levels, pixels)
 
 
 def _beside(sample: Decoded, page: Page, shaping: Shaping) -> Page:
