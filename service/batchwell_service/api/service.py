@@ -35,7 +35,7 @@ from batchwell_service.engine.presets import resolve
 from batchwell_service.engine.scheduler import Scheduler
 from batchwell_service.engine.select.lists import Lists, read_lists
 from batchwell_service.engine.select.members import source_split
-from batchwell_service.engine.served_columns import first_image, of_kind
+from batchwell_service.engine.served_columns import first_image
 from batchwell_service.settings import Settings
 from batchwell_service.store.pins import Needs
 from batchwell_service.store.version import StoredVersion
@@ -167,7 +167,7 @@ class Service:
 
         def resolved(dataset: StoredVersion, view: Mapping[str, str]) -> Recipe:
             image = first_image(dataset, split := source_split(dataset, selection), options.columns)
-            masks = bool(of_kind(split, options.columns, "mask"))
+            masks = bool(split.of_kind(options.columns, "mask"))
             return recipe_for(dataset, view, bool(selection.resolved().augment), image, masks)
 
         def build(dataset: StoredVersion) -> Job:

@@ -1,7 +1,7 @@
 """Decodes a kept file to exactly the levels that Pillow gave at import.
 
-Import decodes each JPEG with libjpeg-turbo too, and notes whether the two agree. They do not for
-CMYK, or where EXIF turns the image. Such files, and every other format, stay with Pillow.
+Import tries `jpeg`, then libjpeg-turbo, and notes the first that agrees with Pillow. Neither does
+for CMYK, or where EXIF turns the image. Such files, and every other format, stay with Pillow.
 """
 
 import hashlib

@@ -38,16 +38,11 @@ def made_in_buckets(
     return made
 
 
-def _images_and_masks(split: Split, columns: Sequence[str]) -> list[str]:
-    kinds = {name: entry.holds.kind for name, entry in split.entries.items()}
-    return [name for name in columns if kinds.get(name) in ("image", "mask")]
-
-
 def sides_column(split: Split, columns: Sequence[str], selection: Selection) -> str:
     """Return the column whose height and width count as a sample's."""
     entries, made = split.entries, made_in_buckets(split, columns, selection)
     sources = (each.sides_of for each in made.values())
-    name = next(chain(_images_and_masks(split, columns), sources), IMAGE)
+    name = next(chain(split.of_kind(columns, "image", "mask"), sources), IMAGE)
     for column, how in made.items():
         source = entries.get(how.sides_of)
         if how.shapes and not (source and source.identity == how.sides_identity):
@@ -66,21 +61,20 @@ def sides_column(split: Split, columns: Sequence[str], selection: Selection) -> 
 def with_their_crop(selection: Selection, split: Split, columns: Sequence[str]) -> Selection:
     """Images that are served beside what was made of their central crop get that crop."""
     made = made_in_buckets(split, columns, selection).values()
-    has_no_images = not _images_and_masks(split, columns)
+    has_no_images = not split.of_kind(columns, "image", "mask")
     is_centred = any(each.placement != "other" and (each.spatial or has_no_images) for each in made)
     return selection.model_copy(update={"center_crop": True}) if is_centred else selection
 
 
 def placement_of(recipe: Recipe, selection: Selection) -> Placement:
-    steps = (each for outer in pipeline_of(recipe).operations for each in outer.walk())
+    pipeline = pipeline_of(recipe)
+    moving = {each.name for each in pipeline.steps if each.moves}
     shifts = recipe.pad_crop or recipe.translate or not selection.center_crop
-    if (selection.augment and shifts) or {x.name for x in steps if x.moves} - {
-        "RandomHorizontalFlip"
-    }:
+    if (selection.augment and shifts) or moving - {"RandomHorizontalFlip"}:
         return "other"
-    if pipeline_of(recipe).moves_at_random or (selection.augment and recipe.flip):
+    if pipeline.moves_at_random or (selection.augment and recipe.flip):
         return "flipped"
-    return "mirrored" if pipeline_of(recipe).moves else "centre"
+    return "mirrored" if moving else "centre"
 
 
 def placement_served(
@@ -89,7 +83,7 @@ def placement_served(
     """Return None if nothing that is served has places."""
     made = made_in_buckets(split, columns, selection).values()
     found: list[Placement] = [each.placement for each in made if each.spatial]
-    if _images_and_masks(split, columns):
+    if split.of_kind(columns, "image", "mask"):
         found.append(placement_of(recipe, selection))
     return least_certain(*found) if found and selection.buckets else None
 

@@ -41,7 +41,7 @@ def check_stored(dataset: StoredVersion, split: Split, columns: Sequence[str]) -
 
 def check_views(split: Split, columns: Sequence[str], wires: Sequence[str]) -> None:
     """Refuse several views, on these wires, that one frame cannot hold."""
-    if not (images := of_kind(split, columns, "image", "mask")):
+    if not (images := split.of_kind(columns, "image", "mask")):
         raise InvalidInput(f"views act on images, and {', '.join(columns)} are none: leave it out")
     if not set(wires) <= {"values", "pixels"}:
         raise InvalidInput("views need wire=values or wire=pixels: ask for any other with view=")
@@ -60,15 +60,10 @@ def _hint(dataset: StoredVersion, split: Split, name: str, by_default: bool) -> 
     return f"; did you mean {near[0]}?" if near else ""
 
 
-def of_kind(split: Split, columns: Sequence[str], *kinds: str) -> list[str]:
-    entries = split.entries
-    return [name for name in columns if name in entries and entries[name].holds.kind in kinds]
-
-
 def first_image(dataset: StoredVersion, split: Split, columns: Sequence[str]) -> str | None:
     """Return the column that a recipe is resolved for: grey ones beside it are served as RGB."""
     check_stored(dataset, split, columns)
-    images = sorted(of_kind(split, columns, "image"), key=lambda name: name != IMAGE)
+    images = sorted(split.of_kind(columns, "image"), key=lambda name: name != IMAGE)
     return max(images, key=lambda name: dataset.manifest.channels_of(name) or 0, default=None)
 
 
@@ -85,7 +80,7 @@ def check_together(columns: Sequence[str], context: Context) -> None:
             f"{name} was made from other values of {', '.join(entries[name].inputs or ())} than "
             "these: add it again with replace=True, or serve it without them"
         )
-    images, paired = (of_kind(split, columns, "image", *more) for more in ((), ["mask"]))
+    images, paired = (split.of_kind(columns, "image", *more) for more in ((), ["mask"]))
     if selection.buckets:
         _check_buckets(columns, paired, context)
     if not paired:

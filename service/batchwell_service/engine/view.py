@@ -28,7 +28,7 @@ class View:
     def __init__(self, context: Context, columns: Sequence[str], place: int) -> None:
         served_columns.check_together(columns, context)
         if place:
-            images = served_columns.of_kind(context.sampler.split, columns, "image", "mask")
+            images = context.sampler.split.of_kind(columns, "image", "mask")
             columns = [name for name in columns if name in images or name in OF_EACH_VIEW]
         self._place, self._key = place, context.sampler.key
         self.producers = producers_for(columns, context)

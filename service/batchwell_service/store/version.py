@@ -31,6 +31,10 @@ class Split:
     open_column: Callable[[str], Column]
     _opened: dict[str, Column] = field(default_factory=dict)
 
+    def of_kind(self, columns: Sequence[str], *kinds: str) -> list[str]:
+        entries = self.entries
+        return [name for name in columns if name in entries and entries[name].holds.kind in kinds]
+
     def column(self, name: str) -> Any:
         if name not in self._opened:
             self._opened[name] = self.open_column(name)

@@ -50,8 +50,9 @@ class Pipeline:
         moving = [each for each in self.operations if any(inner.moves for inner in each.walk())]
         self.moves, self.moves_at_random = bool(moving), any(each.varies for each in moving)
         self.erased_values = [value for each in self.operations for value in each.erased_values]
-        steps = (getattr(each, "num_ops", 1) for outer in self.operations for each in outer.walk())
-        self.draw_bytes = _DRAWING_BYTES + _CALL_BYTES * sum(steps)  # for each sample
+        self.steps = [each for outer in self.operations for each in outer.walk()]  # inner ones too
+        calls = sum(getattr(each, "num_ops", 1) for each in self.steps)
+        self.draw_bytes = _DRAWING_BYTES + _CALL_BYTES * calls  # for each sample
         self.draw_bytes += _CALL_BYTES * len(self.erased_values)
 
     def output_channels(self, channels: int) -> int:
@@ -61,8 +62,7 @@ class Pipeline:
 
     def largest_mask_fill(self) -> int:
         """Raise if an operation does not say what to fill masks with."""
-        moving = (each for outer in self.operations for each in outer.walk() if each.moves)
-        fills = [(each.name, each.for_masks["fill"]) for each in moving]
+        fills = [(each.name, each.for_masks["fill"]) for each in self.steps if each.moves]
         for name in (name for name, fill in fills if fill is None):
             raise InvalidInput(
                 f"ops: {name}'s fill is a colour, which no mask can take: give mask_fill=255 too, "

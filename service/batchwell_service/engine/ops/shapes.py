@@ -13,6 +13,10 @@ def image_bytes(shapes: NDArray) -> NDArray:
     return sizes
 
 
+def with_channels(channels: int, sides: NDArray) -> NDArray:
+    return np.column_stack((np.full(len(sides), channels), sides))
+
+
 class Shapes:
     """An (N,3) table of channels, heights and widths."""
 

@@ -11,6 +11,7 @@ from batchwell._core.values.cpu.kernel import draw_flips_and_shifts
 from batchwell.errors import InvalidInput
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.ops.geometry.center_crop import centre_of
+from batchwell_service.engine.ops.shapes import with_channels
 from batchwell_service.engine.producers.producer import Context, Parts, Producer
 from batchwell_service.engine.select.sampler import Run
 
@@ -27,9 +28,7 @@ class GeometryProducer(Producer):
             context.sampler.split.column(context.sampler.sides_of or ""),
             context.pipeline,
         )
-        crops = [
-            each.name for outer in self._pipeline.operations for each in outer.walk() if each.crops
-        ]
+        crops = [each.name for each in self._pipeline.steps if each.crops]
         crops += ["pad_crop"] * bool(context.recipe.pad_crop and context.sampler.selection.augment)
         if name == CROP_TOP_LEFT and len(crops) > 1:
             raise InvalidInput(
@@ -46,8 +45,7 @@ class GeometryProducer(Producer):
     def fill(self, run: Run, draws: Draws | None, parts: Parts) -> None:
         values = sides = self._sides.shapes(run.indices)[:, -2:]
         if self.name != ORIGINAL_SIZE:
-            shapes = np.column_stack((np.full(len(sides), 3), sides))
-            draws = draws or self._pipeline.draw(run.key, run.counters, shapes)
+            draws = draws or self._pipeline.draw(run.key, run.counters, with_channels(3, sides))
             values = self._follow(run, draws, np.array(sides))[self.name == FLIPPED]
         for rows, out in parts:
             out[self.name][:] = values[rows]

@@ -19,7 +19,7 @@ from batchwell_service.engine.ops.draws import Draws, Samples
 from batchwell_service.engine.ops.geometry.flips import hflip
 from batchwell_service.engine.ops.pipeline import pipeline_of
 from batchwell_service.engine.ops.scratch import SampleBytes, apply_calls, scratch_bytes, storing
-from batchwell_service.engine.ops.shapes import Shapes, image_bytes
+from batchwell_service.engine.ops.shapes import Shapes, image_bytes, with_channels
 from batchwell_service.engine.producers.image import check_augment, check_side
 from batchwell_service.engine.producers.image_ops import Bounds, bounds_cache
 from batchwell_service.engine.producers.producer import Context, Parts, Producer
@@ -79,8 +79,8 @@ class MaskProducer(Producer):
     def geometry(self, run: Run, draws: Draws | None = None) -> Draws:
         """Return the calls that masks get of the images' draws, or of its own if there are none."""
         sides = self.column.shapes(run.indices)
-        draws = draws or self.pipeline.draw(run.key, run.counters, _with_channels(3, sides))
-        moved = masks.geometry_of(draws, _with_channels(self._planes, sides))
+        draws = draws or self.pipeline.draw(run.key, run.counters, with_channels(3, sides))
+        moved = masks.geometry_of(draws, with_channels(self._planes, sides))
         shifts = FlipAndShift.of(self._context.recipe, *moved.shapes[0, 1:].tolist())
         if self._context.sampler.selection.augment and any(
             shifts
@@ -127,12 +127,12 @@ class MaskProducer(Producer):
         def load(images: Images, part: slice) -> None:
             decode_runs(images, *self.column.runs(run.indices[part]), moved.windows[part])
 
-        shapes = _with_channels(self._planes, self.column.shapes(run.indices))
+        shapes = with_channels(self._planes, self.column.shapes(run.indices))
         apply_calls(moved, shapes, load, storing(image_bytes(moved.shapes), targets, write_ids))
 
     def _measure(self, indices: NDArray) -> Bounds:
         """The ops are checked as for images in colour, which are larger than any mask."""
-        stored = Shapes.union(Shapes(_with_channels(3, self.column.shapes(indices))))
+        stored = Shapes.union(Shapes(with_channels(3, self.column.shapes(indices))))
         outputs, made_bytes, kernel_bytes = self.pipeline.trace(stored)
         outputs = Shapes.union(outputs.resized(outputs.height, outputs.width, 1))
         ends = list(dict.fromkeys(image_bytes(outputs.table).argsort()[[0, -1]].tolist()))
@@ -140,7 +140,3 @@ class MaskProducer(Producer):
         return Bounds(
             outputs[ends], SampleBytes(stored_bytes, max(made_bytes, stored_bytes), kernel_bytes)
         )
-
-
-def _with_channels(channels: int, sides: NDArray) -> NDArray:
-    return np.column_stack((np.full(len(sides), channels), sides))
