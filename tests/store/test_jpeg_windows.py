@@ -10,6 +10,7 @@ from PIL import Image
 
 from batchwell_service.decoders import kept
 from batchwell_service.decoders.jpeg.window import decode_window, find_entry_points
+from batchwell_service.store.columns.packed import Decoder
 from batchwell_service.store.stored_array import read_only
 
 
@@ -90,6 +91,37 @@ def test_other_kinds_of_file_get_no_entry_points(other):
     for options, is_usual in (({}, True), (other, False)):
         data = encoded(**{"height": 99, "width": 99, "sampling": 0, "quality": 95, **options})
         assert bool(stored_entries(data)) == is_usual
+
+
+def segment(kind, content):
+    return bytes([0xFF, kind]) + (2 + len(content)).to_bytes(2, "big") + content
+
+
+BLEMISHES = {
+    "JFIF 2": lambda x: x.replace(b"JFIF\0\1", b"JFIF\0\2"),
+    "Adobe's transform 5": lambda x: x[:2] + segment(0xEE, b"Adobe\0d\0\0\0\0\5") + x[20:],
+    "part 3 of 2 of a profile": lambda x: x[:20] + segment(0xE2, b"ICC_PROFILE\0\3\2ab") + x[20:],
+    "a scan of no coefficients": lambda x: x.replace(b"\3\x11\0\x3f\0", b"\3\x11\0\0\0"),
+    "bytes before the end": lambda x: x[:-2] + segment(0xFE, b"") + b"abc" + x[-2:],
+    "no end": lambda x: x[:-2] + segment(0xFE, b""),
+}
+
+
+@pytest.mark.parametrize("blemish", BLEMISHES)
+def test_a_file_that_only_pillow_forgives_stays_with_pillow(blemish):
+    """`verify` reads every other with libjpeg-turbo, and would call this one damaged."""
+    good = encoded(99, 99, 2, quality=95)
+    assert stored_entries(good + b"bytes after the end")
+    pixels = kept.decode_with_pillow(data := BLEMISHES[blemish](good), 3)
+    with pytest.raises(ValueError, match=r"JFIF|Adobe|JPEG"):
+        kept.decode_jpeg(data, 3)
+    assert kept.kept_as(data, pixels.transpose(2, 0, 1), pixels).decoder == Decoder.PILLOW
+
+
+def test_a_subsampling_that_simplejpeg_cannot_name_gets_no_entry_points():
+    data = bytearray(encoded(96, 96, "411"))
+    data[data.index(b"\xff\xc0") + 11] = 0x14  # four blocks down, not across
+    assert not stored_entries(bytes(data))
 
 
 def test_a_file_that_is_cut_or_wrong_entry_points_give_no_window():

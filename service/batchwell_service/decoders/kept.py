@@ -103,8 +103,14 @@ def kept_as(
 
 
 def _checked_entry_points(data: bytes, levels: NDArray) -> bytes:
-    """They are kept only if decoding from them gives every one of the levels."""
-    if not data.startswith(b"\xff\xd8"):
+    """They are kept only if decoding from them gives every one of the levels.
+
+    `verify` reads such a file with libjpeg-turbo, which must find no fault with it. That is asked
+    here about the header, and `find_entry_points` takes only a flawless scan and end.
+    """
+    try:
+        simplejpeg.decode_jpeg_header(data, strict=True)
+    except (ValueError, KeyError):  # the second is for a subsampling that it has no name for
         return b""
     file, (_, height, width) = np.frombuffer(data, np.uint8), levels.shape
     entries = read_only(find_entry_points(file, int(_ENTRY_SHARE * len(data)) // 8 - 2))

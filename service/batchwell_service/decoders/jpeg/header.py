@@ -62,6 +62,8 @@ def read_header(data: NDArray) -> Header:
         elif kind == _SOS:
             if not frame or stop != at + 8 + 2 * int64(data[frame + 9]):
                 break
+            if _two_bytes(data, stop - 3) != 63 or data[stop - 1]:  # coefficients 0..63, all bits
+                break
             return _with_blocks(data, frame, at, tables, quantizers)
         elif not (_APP0 <= kind < _APP0 + 16 or kind == _COMMENT):
             break

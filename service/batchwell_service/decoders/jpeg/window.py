@@ -16,6 +16,7 @@ from batchwell_service.decoders.jpeg.scan import BLOCK, SLACK, quick_steps, read
 
 _DC_BITS = 12
 _MOST_BITS, _DC_ZERO = 1 << 64 - 3 * _DC_BITS, 1 << _DC_BITS - 1
+_END_OF_IMAGE = 0xD9
 _SPARE = 64  # bytes around a row of levels, which whole vectors may reach into
 
 Span = tuple[int, int]
@@ -49,7 +50,10 @@ def find_entry_points(data: NDArray, most: int) -> NDArray:
         bit = read_units(data, header, steps, scan, bit, dc, units, unused)
         if bit < 0:
             return none
-    return entries if (bit + 7) // 8 == len(scan) - SLACK else none
+    length = len(scan) - SLACK
+    end = header.scan + length + np.count_nonzero(scan == 0xFF)  # each had a zero after it
+    is_last = end + 2 <= len(data) and data[end] == 0xFF and data[end + 1] == _END_OF_IMAGE
+    return entries if is_last and (bit + 7) // 8 == length else none
 
 
 @helper
