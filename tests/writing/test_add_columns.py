@@ -341,3 +341,27 @@ def test_local_steps_give_what_they_give_in_a_loader(client, name, workers):
     for variant, expected in enumerate(views):
         ((z,),) = client.loader(name, columns=["z"], variant=variant, shuffle=False)
         assert torch.equal(z, expected)
+
+
+def test_what_has_an_images_places_is_not_served_beside_another_crop_or_flip(client, name):
+    def encode(batch):
+        return {"z": batch.images[:, :, ::2, ::2], "mean": batch.images.mean((2, 3))}
+
+    client.add_columns(name, encode)
+    ((z, images),) = client.loader(name, columns=["z", "image"], flip=True, augment=False)
+    assert torch.equal(z, images[:, :, ::2, ::2])
+    assert len(client.loader(name, columns=["mean", "image"], flip=True)) == 1
+    for moves in ({"flip": True}, {"ops": "RandomCrop(8, 2)"}):
+        with pytest.raises(InvalidInput, match="z was made from an image, and would not be moved"):
+            client.loader(name, columns=["z", "image"], **moves)
+
+    def from_a_latent_or_a_mask(batch):
+        return {"twice": 2 * batch.z, "seg": tv_tensors.Mask(batch.z[:, 0].gt(0.5).byte())}
+
+    client.add_columns(name, encode, flip=True, replace=True)
+    client.add_columns(name, from_a_latent_or_a_mask, columns=["z"])
+    for column in ("z", "twice"):
+        assert len(client.loader(name, columns=[column, "label"])) == 1
+        with pytest.raises(InvalidInput, match="flipped at random"):
+            client.loader(name, columns=[column, "image"], augment=False)
+    assert len(client.loader(name, columns=["seg"], flip=True)) == 1

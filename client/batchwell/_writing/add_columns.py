@@ -22,6 +22,7 @@ from batchwell._core.schema import column_name
 from batchwell._core.tensors import is_tensor
 from batchwell._writing import values
 from batchwell._writing.buckets import InBuckets
+from batchwell._writing.placement import placements
 from batchwell._writing.table import Row, Table
 from batchwell._writing.upload import Upload, Writes
 from batchwell.batch import Batch
@@ -182,6 +183,11 @@ def add_columns(
         name: {stored: each.buckets.describe(given) for given, stored in maker.table.names.items()}
         for name, each in makers.items()
         if each.buckets
+    }
+    call.placements = {
+        name: placements(loader._views.each, maker.table.specs)
+        for name, loader in loaders.items()
+        if not makers[name].buckets
     }
     upload = Upload(writes, call)
     if upload.begun.dataset:

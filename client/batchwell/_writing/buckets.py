@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from batchwell._core.arrays import NDArray
-from batchwell._core.protocol.buckets import MadeInBuckets, least_certain, spell_sides
+from batchwell._core.protocol.buckets import MadeInBuckets, spell_sides
 from batchwell._core.schema import column_name
 from batchwell._core.tensors import is_tensor
-from batchwell._planning.transforms.local import changes_only_values
 from batchwell._writing import values
+from batchwell._writing.placement import placement_seen
 from batchwell.errors import InvalidInput
 from batchwell.loader import Loader
 
@@ -59,15 +59,11 @@ class InBuckets:
         return item
 
     def describe(self, given_name: Any) -> MadeInBuckets:
-        steps = (step for view in self._views if view.local for step in view.local.steps)
-        seen = [each for view in self._views if (each := view.fetcher.plan.placement)]
-        if len(self._views) > 1:  # the column `variant` says which are mirror images
-            seen = ["centre" if each == "mirrored" else each for each in seen]
-        moves = not all(map(changes_only_values, steps))
+        placement = placement_seen(self._views)
         return MadeInBuckets(
             buckets=self._buckets,
             sides_of=self._views[0].fetcher.plan.sides_of or "",
-            placement="other" if moves else least_certain("centre", *seen),
-            spatial=bool(seen) and given_name in {*self._spatial, *self._shapes},
+            placement=placement or "centre",
+            spatial=bool(placement) and given_name in {*self._spatial, *self._shapes},
             shapes=self._shapes.get(given_name),
         )

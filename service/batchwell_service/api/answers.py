@@ -23,7 +23,7 @@ FIELDS: dict[str, dict[str, str]] = {
         "bucket_sizes": "How many of an epoch's samples each bucket has.",
         "bucket_shapes": "For each column that follows the bucket, a value's shape in each bucket "
         "that has samples. The plan's other shapes are then those of one bucket.",
-        "placement": "With buckets, which part of each image is served or was made into arrays.",
+        "placement": "Which part of each image is served or was made into arrays.",
         "sides_of": "The column whose proportions choose the bucket.",
         "class_names": "The name of each class id.",
         "tables": "For wire=pixels without noise: the value and the log-det of each level.",

@@ -1,4 +1,4 @@
-"""What buckets ask of the columns and the recipe that they are served with."""
+"""What buckets ask of the columns and the recipe, and which part of an image a column holds."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,7 +16,7 @@ from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput
-from batchwell_service.engine.ops.pipeline import Pipeline, pipeline_of
+from batchwell_service.engine.ops.pipeline import Pipeline, pipeline_for, pipeline_of
 from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.store.version import Split
 
@@ -66,7 +66,19 @@ def with_their_crop(selection: Selection, split: Split, columns: Sequence[str]) 
     return selection.model_copy(update={"center_crop": True}) if is_centred else selection
 
 
+def random_geometry(recipe: Recipe, selection: Selection) -> str | None:
+    """Name what moves pixels at random, if anything does."""
+    if pipeline_for(recipe.ops).moves_at_random:
+        return recipe.ops
+    if selection.buckets and selection.augment and not selection.center_crop:
+        return "buckets without center_crop=True"
+    shifts = (name for name in ("flip", "pad_crop", "translate") if getattr(recipe, name))
+    return next(shifts, None) if selection.augment else None
+
+
 def placement_of(recipe: Recipe, selection: Selection) -> Placement:
+    if not selection.buckets:  # any part that is the same in each epoch counts as the centre
+        return "other" if random_geometry(recipe, selection) else "centre"
     pipeline = pipeline_of(recipe)
     moving = {each.name for each in pipeline.steps if each.moves}
     shifts = recipe.pad_crop or recipe.translate or not selection.center_crop
@@ -83,9 +95,11 @@ def placement_served(
     """Return None if nothing that is served has places."""
     made = made_in_buckets(split, columns, selection).values()
     found: list[Placement] = [each.placement for each in made if each.spatial]
+    arrays = split.of_kind(columns, "array")
+    found += filter(None, (split.entries[name].placement for name in arrays))
     if split.of_kind(columns, "image", "mask"):
         found.append(placement_of(recipe, selection))
-    return least_certain(*found) if found and selection.buckets else None
+    return least_certain(*found) if found else None
 
 
 @lru_cache(maxsize=256)

@@ -16,7 +16,7 @@ from batchwell._core.schema import (
     VARIANT,
 )
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.engine.bucketing import made_in_buckets, placement_of
+from batchwell_service.engine.bucketing import made_in_buckets, placement_of, random_geometry
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.producers.producer import Context
 from batchwell_service.store.derived import is_current
@@ -92,7 +92,10 @@ def check_together(columns: Sequence[str], context: Context) -> None:
     if context.wire == "pixels" and images not in ([IMAGE], []):
         raise InvalidInput(f"wire=pixels is for the column {IMAGE} alone: use wire=values")
     _check_pairs(paired, context)
-    sides, at_random = (kinds[paired[0]].shape or ())[-2:], _random_geometry(context)
+    sides, at_random = (
+        (kinds[paired[0]].shape or ())[-2:],
+        random_geometry(context.recipe, selection),
+    )
     for name, kind in kinds.items():
         if kind.from_views and kind.variants > 1 and at_random:
             raise InvalidInput(
@@ -110,6 +113,23 @@ def check_together(columns: Sequence[str], context: Context) -> None:
                 f"{name} has the image's height and width, and would not be moved with it "
                 f"({at_random}): leave that out, or give {name} a loader of its own, with one seed"
             )
+        _check_placement(name, paired, at_random, split)
+
+
+def _check_placement(name: str, paired: list[str], at_random: str | None, split: Split) -> None:
+    """A column that was made from an image must hold the part of it that is served."""
+    placement, way_out = split.entries[name].placement, f"give {name} a loader of its own"
+    if placement and at_random and name not in paired:
+        raise InvalidInput(
+            f"columns: {name} was made from an image, and would not be moved with {paired[0]} "
+            f"({at_random}): leave that out, as augment=False does for a preset, or {way_out}"
+        )
+    unmoved = [each for each in paired if split.entries[each].placement != "other"]
+    if placement == "other" and unmoved:
+        raise InvalidInput(
+            f"columns: {name} was made from an image that was cropped or flipped at random, which "
+            f"{unmoved[0]} would not match: add it again without that, or {way_out}"
+        )
 
 
 def _check_buckets(columns: Sequence[str], paired: list[str], context: Context) -> None:
@@ -142,17 +162,6 @@ def _check_geometry_without_images(columns: Sequence[str], context: Context) -> 
             f"done in add_columns, give it columns=['image', {name!r}], and have its function "
             "return that under a name of your own"
         )
-
-
-def _random_geometry(context: Context) -> str | None:
-    recipe = context.recipe
-    if pipeline_for(recipe.ops).moves_at_random:
-        return recipe.ops
-    selection = context.sampler.selection
-    if selection.buckets and selection.augment and not selection.center_crop:
-        return "buckets without center_crop=True"
-    shifts = (name for name in ("flip", "pad_crop", "translate") if getattr(recipe, name))
-    return next(shifts, None) if context.sampler.selection.augment else None
 
 
 def _check_no_values(columns: Sequence[str], context: Context, has_masks: bool) -> None:

@@ -76,6 +76,8 @@ def _assemble(
             inputs = call.inputs.get(split, {}), call.variants.get(split, [0])
             note_inputs(entry, base.manifest.splits[split], *inputs)
             note_buckets(entry, base.manifest.splits[split], call.in_buckets.get(split, {}))
+            for column, made in entry.columns.items():
+                made.placement = call.placements.get(split, {}).get(column)
         manifest = derive(base, writer, notes=commit.notes, added=added)
     else:
         provenance = {"layout": "written from Python", "batchwell": __version__}
