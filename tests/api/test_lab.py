@@ -130,7 +130,7 @@ def test_list_and_info_ask_a_service_and_local_commands_say_that_they_do_not(ser
         remote = run_cli(tmp_path, *command, "--url", service.url, url=service.url)
         local = run_cli(service.home, *command, url="http://me:secret@elsewhere:8000")
         assert (remote.stdout, remote.stderr, "tiny" in local.stdout) == (local.stdout, "", True)
-        assert f"the store in {service.home}, not the service at http://elsewhere" in local.stderr
+        assert f"the store in {service.home}. If the service at http://elsewhere" in local.stderr
     assert "unknown dataset" in run_cli(tmp_path, "info", "none", "--url", service.url).stderr
     assert "service's machine" in run_cli(tmp_path, "remove", "x", url=service.url).stderr
 

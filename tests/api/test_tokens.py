@@ -40,7 +40,13 @@ class Lab:
 
 
 @pytest.mark.parametrize(
-    "text", [TWO, TWO.strip(), f"\ufeff# the lab\r\n\r\n ann\t{ANN} # intern\r\nbo   {BO} \r\n"]
+    "text",
+    [
+        TWO,
+        TWO.strip(),
+        TWO.replace("\n", " read\n"),
+        f"\ufeff# the lab\r\n\r\n ann\t{ANN} # intern\r\nbo   {BO} \r\n",
+    ],
 )
 def test_a_file_as_editors_save_it(tmp_path, text):
     assert Lab(tmp_path, text).answers() == ["ann", "bo", 401]
@@ -118,3 +124,8 @@ def test_a_file_that_stays_cut_lets_no_part_of_a_token_in(tmp_path):
         lab.save(f"ann {ANN}\nbo {BO[:length]}")
         assert (lab.answer(ANN), lab.answer(BO[:length])) == ("ann", 401)
     assert Lab(tmp_path, f"ann {ANN}\nbo {BO[:15]}").answer(BO[:15]) == 401
+
+
+def test_a_token_that_its_line_could_not_revoke_is_refused(tmp_path):
+    with pytest.raises(InvalidInput, match=r"BATCHWELL_TOKEN is bo's .* unset"):
+        Access(Settings(tokens=Lab(tmp_path).path, token=BO))

@@ -51,7 +51,7 @@ def test_eight_ranks_import_once_share_one_service_and_leave_nothing(folder, tmp
             ranks.callback(WarmProcess(*started, str(out), str(errors)).kill)
         wait_until(lambda: out.read_text().count("11") == 8, 240)
         assert len(running(home)) == 1
-    assert errors.read_text().count("in this run only:   0%") == 1
+    assert errors.read_text().count("(first run only):   0%") == 1
     assert "torch's loader" not in errors.read_text()
     wait_until(lambda: not running(home), 10)
     assert run_warm("-c", RANK, folder, cwd=ROOT, BATCHWELL_HOME=str(home)) == "got 11\n"

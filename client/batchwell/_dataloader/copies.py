@@ -74,7 +74,7 @@ class Copy:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         child, said = run_module("ingest.copies", self._cache, self.name, **pipes), ""
         sender = threading.Thread(target=_send, args=(content, child.stdin), daemon=True)
-        bar = tqdm(desc="batchwell reads the images, in this run only", total=total, unit=" images")
+        bar = tqdm(desc="batchwell reads the images (first run only)", total=total, unit=" images")
         try:
             sender.start()
             for line in child.stdout or ():

@@ -20,6 +20,6 @@ def local_library(home: Path | None, takes_url: bool = False) -> Library:
     settings = Settings.from_flags(home=home)
     if url := os.environ.get("BATCHWELL_URL"):
         way = "give --url" if takes_url else "run it on the service's machine"
-        note = f"note: this uses the store in {settings.home}, not the service at "
-        print(printable(f"{note}{without_secrets(url)}. For that, {way}"), file=sys.stderr)
+        note = f"note: this uses the store in {settings.home}. If the service at "
+        print(printable(f"{note}{without_secrets(url)} has another, {way}"), file=sys.stderr)
     return settings.library()

@@ -117,7 +117,9 @@ class StoredVersion:
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
+            way = '. To set N samples aside, give holdout=N, and split="holdout" to read them'
             raise InvalidInput(
                 f"split={name!r:.80}: {self.name} has the splits {', '.join(self.splits)}"
+                + way * (list(self.splits) == ["train"])
             )
         return self.splits[name]

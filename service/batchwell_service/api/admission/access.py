@@ -6,7 +6,7 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from batchwell._core.proxies import is_loopback
-from batchwell.errors import BatchwellError, Unauthorized
+from batchwell.errors import BatchwellError, InvalidInput, Unauthorized
 from batchwell_service.api.admission.tokens import TokenFile, digest
 from batchwell_service.settings import Settings
 
@@ -29,6 +29,11 @@ class Access:
         self._settings = settings
         self._shared = settings.token and digest(settings.token.get_secret_value())
         self.token_file = TokenFile(settings.tokens) if settings.tokens else None
+        if self._shared and self.token_file and (user := self.token_file.user(self._shared)):
+            raise InvalidInput(
+                f"BATCHWELL_TOKEN is {user}'s token in {settings.tokens}, so deleting that line "
+                "would not revoke it: unset BATCHWELL_TOKEN for the service"
+            )
         self._writer = settings.write_token and digest(settings.write_token.get_secret_value())
         self.has_tokens = bool(settings.needs_token or self._writer)
 
@@ -78,8 +83,8 @@ class Access:
         if user or hashed in (self._shared, self._writer):
             return user
         raise Unauthorized(
-            f"the token is {'wrong' if given else 'missing'}: set BATCHWELL_TOKEN for the "
-            "client, or send it as `Authorization: Bearer TOKEN`"
+            f"the token is {'wrong or revoked' if given else 'missing'}: set BATCHWELL_TOKEN for "
+            "the client, or send it as `Authorization: Bearer TOKEN`"
         )
 
 

@@ -119,7 +119,9 @@ def _parse(text: str, known: Collection[bytes] | None) -> tuple[dict[bytes, _Use
             continue
         try:
             may_write = fields[2:] == ["write"]
-            name, token = _name_and_token(fields[:2] if may_write else fields)
+            name, token = _name_and_token(
+                fields[:2] if may_write or fields[2:] == ["read"] else fields
+            )
             # A file that was cut in a token would let the first few letters of it in.
             whole = len(token) >= _UNGUESSABLE if known is None else digest(token) in known
             if number == len(lines) and not whole:

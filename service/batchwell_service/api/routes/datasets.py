@@ -40,8 +40,8 @@ async def stats(name: str, request: Request) -> Stats:
     split, columns = dataset.split(SplitOption.pick(given).split), Options.pick(given).columns
     if not (image := first_image(dataset, split, columns)):
         raise InvalidInput(
-            f"statistics and transforms are for images, and {', '.join(columns)} has none: for "
-            "masks alone, give ops"
+            f"statistics and transforms are for images, and {', '.join(columns)} has none: "
+            "leave the transform out. Masks alone take ops"
         )
     return split.stats(image)
 
