@@ -35,8 +35,11 @@ class Batch:
     @classmethod
     def from_dict(cls, values: dict[str, Any], columns: tuple[str, ...]) -> "Batch":
         """Undo `as_dict`."""
-        others = {name: value for name, value in values.items() if name not in _FIELDS}
-        return cls(**{name: values.get(name) for name in _FIELDS}, others=others, columns=columns)
+        others, batch = dict(values), object.__new__(cls)
+        fields = {name: others.pop(name, None) for name in _FIELDS}
+        vars(batch).update(fields, others=others, columns=columns)  # `__setattr__` takes 1 us each
+        batch.__post_init__()
+        return batch
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(Batch(**state)))  # an older pickle lacks the fields with defaults

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import cycle
@@ -21,6 +21,7 @@ from batchwell._frameworks.callers import (
     refuse_lightning,
     refuse_worker,
 )
+from batchwell._http.mapped import FileChanged
 from batchwell._http.pace import Pace
 from batchwell._http.prefetch import prefetch
 from batchwell._http.replicas import Replicas
@@ -37,6 +38,8 @@ from batchwell._workers.pool import default_workers
 from batchwell.batch import Batch
 from batchwell.dataset import Dataset
 from batchwell.errors import InvalidInput
+
+_THREADS = 2  # one can receive a batch while the other finishes the last
 
 
 @dataclass
@@ -235,10 +238,12 @@ class Loader(Served):
         rest = sharded.model_copy(update=start._asdict())
         pid, schedule, done = os.getpid(), self._plan.schedule(rest), 0
         stream = partial(self._views.for_a_loader.stream, selection=rest, pace=self._pace)
-        with closing(self._delivered(stream, rest.seed, schedule.steps)) as steps:
+        steps = self._delivered(stream, rest.seed, schedule.steps)
+        with suppress(FileChanged), closing(steps):
             while done < schedule.steps and os.getpid() == pid:
                 yield self._views.join(next(steps)), schedule.position(done := done + 1)
-        # A forked child has no prefetch thread, and must not read the socket.
+        # A forked child has no prefetch thread, and must not read the socket. And once a mapped
+        # file has changed, the service must send its rows.
         if done < schedule.steps:
             yield from self._run(sharded, schedule.position(done))
 
@@ -262,18 +267,25 @@ class Loader(Served):
         seed: int,
         most_steps: int,
     ) -> Generator[list[Batch], None, None]:
-        """Yield the batches of all views, which one thread fetches and finishes ahead."""
+        """Yield the batches of all views, which threads fetch and finish ahead."""
         views, replicas = self._views.each, self._replicas.for_one_pass()
         workers = self._planner.options.get("workers") if self._views.local_steps else 0
         workers = default_workers() if workers is None else workers
+        # A GPU's stream and the workers' queue each take their batches in order.
+        in_order = any(view.local or view.destination.is_on_a_gpu for view in views)
 
-        def finished() -> Generator[list[Any], None, None]:
+        def fetched() -> Generator[list[Arrays], None, None]:
             with closing(replicas), closing(fetch(replicas)) as steps:
-                for step in steps:
-                    yield [each.finish(arrays) for each, arrays in zip(cycle(finishers), step)]
+                yield from steps
+                replicas.hand_back()
+
+        def finish(step: list[Arrays]) -> list[Any]:
+            parts = zip(cycle(finishers), cycle(views), step)
+            return [each.finish(view.fetcher.gathered(arrays)) for each, view, arrays in parts]
 
         with closing(LocalWork(views, seed, min(workers, most_steps * len(views)))) as work:
             finishers, depth = list(map(work.finisher, views)), max(self._depth, work.least_depth)
-            with closing(prefetch(finished(), depth, replicas.interrupt)) as ahead:
+            threads = 1 if in_order else _THREADS
+            with closing(prefetch(fetched(), finish, depth, replicas.interrupt, threads)) as ahead:
                 for step in ahead:
                     yield [each.hand_over(made) for each, made in zip(cycle(finishers), step)]

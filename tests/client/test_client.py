@@ -1,4 +1,7 @@
+import threading
 import time
+from http.client import HTTPConnection
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -60,12 +63,47 @@ def test_numpy_batches(client, stored):
 
 def test_prefetch_is_bounded():
     made = []
-    items = prefetch((made.append(n) or n for n in range(100)), 3, lambda: None)
+    items = prefetch((made.append(n) or n for n in range(100)), abs, 3, lambda: None, 2)
     assert next(items) == 0
     wait_until(lambda: len(made) >= 4)
     time.sleep(0.1)
     assert len(made) == 4
     items.close()
+
+
+def test_prefetch_keeps_the_order_of_items_and_errors_that_finish_out_of_order():
+    overtaken = threading.Event()
+
+    def finish(n):
+        if n == 1:
+            overtaken.set()
+            raise KeyError(n)
+        return overtaken.wait(10)
+
+    items = prefetch((n for n in range(9)), finish, 3, lambda: None, 2)
+    assert next(items) is True
+    with pytest.raises(KeyError):
+        next(items)
+
+
+def test_passes_that_end_share_a_connection_and_one_that_is_left_closes_its_own(
+    service, monkeypatch
+):
+    opened, connect = [], HTTPConnection.connect
+    monkeypatch.setattr(
+        HTTPConnection, "connect", lambda each: opened.append(each) or connect(each)
+    )
+    with batchwell.Client(service.url) as client:
+        loader = client.loader("tiny", batch_size=2)
+        for _ in range(3):
+            for _ in islice(batches := iter(loader), 11):
+                pass
+            wait_until(lambda: client._replicas._spare)
+            assert len(list(batches)) == 1
+        assert len(opened) == 1
+        next(iter(loader))
+        assert (len(list(loader)), len(opened)) == (12, 2)
+    assert not any(each.sock for each in opened)
 
 
 def test_descriptions(client):

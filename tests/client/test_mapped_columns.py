@@ -9,7 +9,7 @@ import torch
 
 import batchwell
 from batchwell._http.mapped import MappedColumn
-from batchwell.errors import DatasetUnavailable
+from batchwell.errors import DatasetUnavailable, ProtocolError
 from batchwell_service.store.store import Store
 from tests.support.processes import ServiceProcess
 
@@ -41,6 +41,20 @@ def test_loaders_and_datasets_get_the_stored_bits(client, latents, gathered):
     dataset = pickle.loads(pickle.dumps(client.dataset(latents[0], columns=["z"], variant=1)))
     assert torch.equal(dataset[7][0], torch.from_numpy(LATENTS[7, 1]))
     assert sum(gathered) == 301
+
+
+@pytest.mark.parametrize("width", [4096, 4099])
+def test_large_batches_get_the_stored_bits(client, home, gathered, width):
+    rows = np.random.default_rng(width).integers(0, 2**31, (150, width), np.int32)
+    client.create(name := f"wide-{width}", [{"z": each} for each in rows])
+    loader = client.loader(name, columns=["z"], batch_size=77)
+    assert all(np.array_equal(batch.z, rows[batch.indices]) for batch in loader)
+    assert sum(gathered) == 150
+    column = MappedColumn(loader._plan.local_files["z"], loader._plan.columns["z"])
+    for row in (-1, 150):
+        with pytest.raises(ProtocolError, match="rows that its column lacks"):
+            column.gather(np.append(np.arange(99), row))
+    Store(home).remove(name)
 
 
 def test_a_file_that_is_touched_in_mid_pass_goes_on_over_the_wire(client, latents, gathered):

@@ -28,15 +28,15 @@ class BufferPool:
     def take(self, nbytes: int) -> Bytes:
         if nbytes < _SMALL:
             return np.empty(nbytes, np.uint8)
-        backing = self._find(nbytes + _ALIGNMENT)
+        backing = self._find(nbytes)
         if backing is None:  # with room to spare, so that a slightly larger request can reuse it
             self._trim()
             backing = np.empty(nbytes + nbytes // 8, np.uint8)
+            backing = backing[-backing.ctypes.data % _ALIGNMENT :]
         # Every view keeps `lease` alive: numpy follows bases only as far as the last array.
         lease = np.frombuffer(backing.data, np.uint8)
         weakref.finalize(lease, self._give_back, backing).atexit = False
-        start = -lease.__array_interface__["data"][0] % _ALIGNMENT
-        return lease[start : start + nbytes]
+        return lease[:nbytes]
 
     def _find(self, nbytes: int) -> Bytes | None:
         with suppress(IndexError):
@@ -58,4 +58,5 @@ class BufferPool:
                 self._idle.popleft()
 
 
-buffers = BufferPool(max_idle_bytes=256 << 20, max_idle_buffers=16)  # the client's own
+# The client's own. A pass over photographs has 300 MiB in use, which the next pass needs again.
+buffers = BufferPool(max_idle_bytes=512 << 20, max_idle_buffers=16)

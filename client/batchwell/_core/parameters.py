@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar
+from functools import lru_cache
+from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
 from pydantic import (
@@ -92,12 +93,16 @@ class Parameters(BaseModel):
     @classmethod
     def among(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         """Return this group's parameters from a mixed set."""
-        return {name: value for name, value in options.items() if name in cls.model_fields}
+        fields = cls.model_fields
+        return {name: value for name, value in options.items() if name in fields}
 
     @classmethod
     def pick(cls: type[Group], options: Mapping[str, Any]) -> Group:
         """Build this group from its parameters in a mixed set."""
-        return cls(**cls.among(options))
+        given = cls.among(options)
+        if all(each is None or type(each) is str for each in given.values()):
+            return cast(Group, _from_texts(cls, **given))
+        return cls(**given)
 
     @classmethod
     def marked(cls, kind: type[Mark]) -> dict[str, Mark]:
@@ -110,3 +115,9 @@ class Parameters(BaseModel):
     def changed(self) -> dict[str, Any]:
         """Return the fields that differ from their defaults, ready for JSON."""
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+@lru_cache(maxsize=64)
+def _from_texts(group: type[Parameters], /, **texts: str | None) -> Parameters:
+    """A request is read several times, and most of it is the same as the one before."""
+    return group(**texts)

@@ -132,7 +132,7 @@ class Stream:
                 each.interrupt()
 
         try:
-            yield from prefetch(fetch(), _DEPTH, interrupt)
+            yield from prefetch(fetch(), lambda each: each, _DEPTH, interrupt)
         finally:
             for each in connections.values():
                 each.close()

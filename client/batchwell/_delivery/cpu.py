@@ -16,20 +16,11 @@ from batchwell._core.recipe import Recipe
 from batchwell._core.schema import IMAGE
 from batchwell._core.tensors import as_tensor
 from batchwell._core.values.arguments import FinishArguments
+from batchwell._core.values.cpu import has_kernels
 from batchwell._core.values.tables import LookupTables
 from batchwell._delivery import lookup
 from batchwell._delivery.columns import take_images, take_others
 from batchwell.batch import Batch
-
-
-@cache
-def has_kernels() -> bool:
-    """Whether the extra `fast` is installed, and works with this numpy."""
-    try:
-        from batchwell._core.values.cpu import jit
-    except (ImportError, OSError):  # llvmlite raises the second if its library cannot load
-        return False
-    return jit.COMPILES
 
 
 @cache

@@ -13,7 +13,7 @@ from batchwell.errors import InvalidInput
 
 
 class Finisher(Protocol):
-    """Makes batches. `finish` runs on the prefetch thread, and `hand_over` on the trainer's."""
+    """Makes batches. `finish` runs on a prefetch thread, and `hand_over` on the trainer's."""
 
     def finish(self, arrays: Arrays) -> Any: ...
 
@@ -44,7 +44,8 @@ class Destination:
             dtype = plan.columns[lacking[0]].dtype
             raise InvalidInput(f"{lacking[0]} is {dtype}, which needs framework='torch'")
         self._plan, self._wire, self.framework, self._axes = plan, wire, framework, axes
-        self._device = None if device is None else _checked_device(device)
+        self._device: Any = None if device is None else _checked_device(device)
+        self.is_on_a_gpu = self._device is not None and self._device.type == "cuda"
         self.cpu_finisher = CpuFinisher(plan, framework, self._device, axes)
         self._gpu_finishes = wire == "pixels" and gpu_may_finish
         if wire == "pixels":
@@ -63,7 +64,7 @@ class Destination:
 
     def finisher(self, seed: int) -> Finisher:
         """Return a finisher for one pass."""
-        if self._device is None or self._device.type != "cuda":
+        if not self.is_on_a_gpu:
             return self.cpu_finisher.with_seed(seed)
         from batchwell._delivery.cuda import CudaFinisher
 

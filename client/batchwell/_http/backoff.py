@@ -38,9 +38,13 @@ class Backoff:
     def __init__(self, urls: Sequence[str], retry_for: float) -> None:
         self._urls, self._retry_for = urls, retry_for
         self._bar: tqdm[Any] | None = None
-        self.reset()
+        self._start_over()
 
     def reset(self) -> None:
+        if self._failures or self._bar is not None:
+            self._start_over()
+
+    def _start_over(self) -> None:
         self._failures = 0
         self._refusals = dict.fromkeys(self._urls, 0)
         self._since: float | None = None

@@ -84,7 +84,7 @@ class Connection:
         self._timeouts = httpx.Timeout(settings.timeout, connect=connect_seconds).as_dict()
         tls = _tls_context(settings.verify) if parsed.scheme == "https" else None
         # A transport, since an `httpx.Client` logs every URL, and keeps each body until a GC.
-        self._transport = transport_for(parsed, tls or False)
+        self._transport = transport_for(parsed, tls or _tls_context(False))
         self._direct = DirectConnections(str(parsed), tls, connect_seconds, settings.timeout)
         self._has_proxy = bool(proxy_for(parsed))
         self.close = weakref.finalize(

@@ -10,9 +10,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from io import BufferedReader
 from urllib.parse import urlsplit
 
 from batchwell._http.response import NetworkFault, Response
+
+_BUFFER_BYTES = 64 << 10
+
+
+class _BufferedResponse(HTTPResponse):
+    """Reads several small frames at once, since each read of the socket gives up the GIL."""
+
+    def begin(self) -> None:
+        self.fp = BufferedReader(self.fp.detach(), _BUFFER_BYTES)
+        super().begin()
 
 
 class DirectResponse:
@@ -58,6 +69,7 @@ class DirectConnections:
             response = self._send(connection := self._idle.pop(), target, headers, body)
         if response is None:
             (connection := self._new()).connect()
+            connection.response_class = _BufferedResponse
             connection.sock.settimeout(self._read_seconds)
             on_connect(connection.sock)
             response = self._send(connection, target, headers, body)

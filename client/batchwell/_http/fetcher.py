@@ -22,6 +22,7 @@ from batchwell._core.protocol.specs import (
     image_specs,
     mask_specs,
     ragged_image_specs,
+    row_specs,
     tensor_name,
     text_specs,
 )
@@ -76,6 +77,8 @@ class BatchFetcher:
         self._lists: bytes | None = OnDemand(lists) if lists else None
         files = plan.local_files.items()
         self._mapped = {name: MappedColumn(file, plan.columns[name]) for name, file in files}
+        self._leaves_rows = False
+        self._last_expected: tuple[Plan, object, Header] | None = None
 
     def stream(
         self, replicas: Replicas, selection: Selection, pace: Pace
@@ -84,7 +87,8 @@ class BatchFetcher:
         steps = (schedule := self.plan.schedule(selection)).steps
         sizes = [(schedule.most_rows(at), at) for at, size in enumerate(schedule.sizes) if size]
         frame_bytes = max(self._header(*each).document_bytes for each in sizes)
-        usual_bytes = self._header(*max(sizes), {}).document_bytes  # with no long text in it
+        rows = {tensor_name(name, "rows"): np.empty(0) for name in self._mapped_now()}
+        usual_bytes = self._header(*max(sizes), rows).document_bytes  # with no long text in it
         query, most = self._query(selection), max(2, _STREAM_BYTES // usual_bytes)
         path, step = dataset_path(self.plan.dataset, "stream"), 0
 
@@ -101,6 +105,7 @@ class BatchFetcher:
                     for frame in read_frames(response.fill, buffers.take, frame_bytes):
                         shape = schedule.rows(step), schedule.bucket(step)
                         arrays = self._checked(parse(frame), *shape)
+                        arrays = arrays if self._leaves_rows else self.gathered(arrays)
                         step += 1
                         yield arrays
                 if step == asked:
@@ -124,7 +129,7 @@ class BatchFetcher:
                 document = room[: response.fill(room.data)]
             tensors = parse(document)
             found = (each for each in buckets[1:] if self._is_of(each, tensors))
-            return self._checked(tensors, count, next(found, buckets[0]))
+            return self.gathered(self._checked(tensors, count, next(found, buckets[0])))
 
         path = dataset_path(self.plan.dataset, "batch")
         positions = ",".join(map(str, selection.positions or ()))
@@ -182,6 +187,19 @@ class BatchFetcher:
         fetcher.plan = self.plan.model_copy(update={"columns": columns})
         return fetcher
 
+    def leaving_rows(self) -> "BatchFetcher":
+        """Return one whose streams leave `gathered` to the caller, who may have more threads."""
+        fetcher = copy(self)
+        fetcher._leaves_rows = True
+        return fetcher
+
+    def gathered(self, arrays: Arrays) -> Arrays:
+        """Put the values of mapped columns in place of their rows' numbers."""
+        for column, mapped in self._mapped.items():
+            if (rows := arrays.pop(tensor_name(column, "rows"), None)) is not None:
+                arrays[tensor_name(column)] = mapped.gather(rows)
+        return arrays
+
     def tensors_of(self, column: str) -> list[str]:
         return [name for name, _, _ in self._specs(column, 1, 0, None)]
 
@@ -196,9 +214,11 @@ class BatchFetcher:
             del query["augment"]
         return query
 
+    def _mapped_now(self) -> dict[str, str]:
+        return {name: stamp for name, each in self._mapped.items() if (stamp := each.stamp)}
+
     def _stamps(self) -> dict[str, Any]:
-        stamps = [each.stamp for each in self._mapped.values() if each.stamp]
-        return {"mapped": stamps} if stamps else {}
+        return {"mapped": list(stamps.values())} if (stamps := self._mapped_now()) else {}
 
     def _is_of(self, bucket: int, tensors: Arrays) -> bool:
         names = (name for name in self.plan.bucket_shapes if name in self.plan.columns)
@@ -207,6 +227,13 @@ class BatchFetcher:
 
     def _header(self, count: int, bucket: int, tensors: Arrays | None = None) -> Header:
         return batch_header(count, self._frame_specs(count, bucket, tensors))
+
+    def _expected(self, count: int, bucket: int, tensors: Arrays) -> Header:
+        """Most frames have the same tensors as the one before."""
+        layout = count, bucket, [(name, each.size) for name, each in tensors.items()]
+        if (last := self._last_expected) is None or last[0] is not self.plan or last[1] != layout:
+            last = self._last_expected = self.plan, layout, self._header(count, bucket, tensors)
+        return last[2]
 
     def _frame_specs(self, count: int, bucket: int, tensors: Arrays | None) -> TensorSpecs:
         """Values that lie end to end are as long as in `tensors`, or else as long as can be."""
@@ -222,6 +249,8 @@ class BatchFetcher:
             kind = kind.model_copy(update={"shape": shape})
         if isinstance(kind, Class):
             return class_specs(name, count, plan.class_count if name == LABEL else None)
+        if tensors and name in self._mapped and tensor_name(name, "rows") in tensors:
+            return row_specs(name, count)
         if isinstance(kind, Array):
             return array_specs(name, count, kind)
         if isinstance(kind, Text):
@@ -241,10 +270,7 @@ class BatchFetcher:
     def _checked(self, tensors: Arrays, count: int, bucket: int) -> Arrays:
         """Return the tensors that the plan calls for."""
         checked = {}
-        for column, mapped in self._mapped.items():
-            if (rows := tensors.pop(tensor_name(column, "rows"), None)) is not None:
-                tensors[tensor_name(column)] = mapped.gather(rows)
-        for name, dtype, shape, _ in self._header(count, bucket, tensors).tensors:
+        for name, dtype, shape, _ in self._expected(count, bucket, tensors).tensors:
             if name == CHECKSUM:
                 continue
             if (array := tensors.get(name)) is None:

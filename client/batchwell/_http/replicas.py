@@ -37,7 +37,8 @@ class Replicas:
         self.endpoints = endpoints
         self._pid = os.getpid()
         self._connections: dict[str, Connection] = {}
-        self._interrupted = threading.Event()
+        self._spare: dict[str, Connection] = {}  # what passes have left, for the next to take
+        self._interrupted, self._handing = threading.Event(), threading.RLock()
         self._in_use: int = parent._in_use if parent else jitter.randrange(len(endpoints.urls))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,6 +47,14 @@ class Replicas:
     def for_one_pass(self) -> "Replicas":
         """Return connections that can be interrupted alone. They share which replica works."""
         return Replicas(self.endpoints, self)
+
+    def hand_back(self) -> None:
+        """At the end of a pass, leave its connections to the next. That spares it a handshake."""
+        with self._handing:
+            while self._connections and not self._interrupted.is_set():
+                url, connection = self._connections.popitem()
+                if self._parents_spare().setdefault(url, connection) is not connection:
+                    connection.close()
 
     def fetch(
         self,
@@ -97,18 +106,25 @@ class Replicas:
 
     def interrupt(self) -> None:
         """From any thread, end what `persist` is doing."""
-        self._interrupted.set()
+        with self._handing:
+            self._interrupted.set()
         for connection in list(self._connections.values()):
             connection.interrupt()
 
     def close(self) -> None:
-        while self._connections:
-            self._connections.popitem()[1].close()
+        for held in (self._connections, self._spare):
+            while held:
+                held.popitem()[1].close()
+
+    def _parents_spare(self) -> dict[str, Connection]:
+        """A forked child must not use its parent process's sockets."""
+        return self._parent._spare if self._parent and self._parent._pid == self._pid else {}
 
     def _connect(self, url: str) -> Connection:
         url = self.endpoints.locate() if self.endpoints.locate else url
         if url not in self._connections:
-            self._connections[url] = Connection(url, self.endpoints.settings)
+            spare = self._parents_spare().pop(url, None)
+            self._connections[url] = spare or Connection(url, self.endpoints.settings)
             # A pass closes its own connections, once the thread that reads them has stopped.
             self._connections[url].close.atexit = self._parent is None
         if self._interrupted.is_set():

@@ -18,7 +18,8 @@ from batchwell._core.protocol.plan import Plan, spell_hashes
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.protocol.views import MAX_VIEWS
 from batchwell._core.recipe import Recipe
-from batchwell._delivery.cpu import can_finish, has_kernels
+from batchwell._core.values.cpu import has_kernels
+from batchwell._delivery.cpu import can_finish
 from batchwell._delivery.destination import Destination
 from batchwell._http.fetcher import BatchFetcher, dataset_path
 from batchwell._http.replicas import Replicas

@@ -29,7 +29,7 @@ class View(NamedTuple):
     @property
     def for_a_loader(self) -> BatchFetcher:
         """A loader seeds its local steps, where a dataset leaves that to its `DataLoader`."""
-        return self.fetcher.with_random_words() if self.local else self.fetcher
+        return (self.fetcher.with_random_words() if self.local else self.fetcher).leaving_rows()
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
@@ -28,11 +29,13 @@ log = logging.getLogger("batchwell.http")
 
 # Small batches are made in groups, since each trip to a thread costs as much as a small batch.
 _GROUP_BYTES, _GROUP_STEPS = 4 << 20, 32
+_TINY_BYTES = 64 << 10  # frames that fit in this together take hardly longer than one
 # uvloop holds the GIL while it writes, and a thread needs the GIL to begin a group. So several are
 # begun before each write. With only one, `realnvp` is a quarter slower.
 _GROUPS_AHEAD = 3
 _READ_AHEAD_SHARE = 0.5  # of the budget
 _COPIED_BYTES = 64 << 10
+_JOINED_BYTES = 256 << 10  # tiny frames cost less to copy than to write one by one
 # A reader counts as paused after as long as it took to make a group, within these bounds.
 _LEAST_PATIENCE, _MOST_PATIENCE = 0.02, 0.2
 _SLOW_READERS_PATIENCE = 1.0
@@ -74,8 +77,10 @@ class Stream(Response):
 
     async def begin(self) -> "Stream":
         """Make the first batch before the status is sent, so that a failure can be an error."""
-        await self._lease.reserve(self._memory(self._step, 1))
-        await self._make(1).frames  # alone, since a trainer is waiting for it
+        if not self._make_if_spare(_READ_AHEAD_SHARE):
+            await self._lease.reserve(self._memory(self._step, 1))
+            self._make(1)
+        await self._groups[0].frames
         return self
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -105,8 +110,11 @@ class Stream(Response):
             await self._lease.reserve(self._memory(self._step, 1), mid_stream=True)
             self._make(1)
         frames = await self._groups[0].frames
-        while len(self._groups) <= _GROUPS_AHEAD and self._make_if_spare(_READ_AHEAD_SHARE):
-            pass
+        # Tiny frames are made in Python, which would keep the first ones from the socket.
+        is_urgent = self._step == self._first and len(frames) > 1
+        while not is_urgent and len(self._groups) <= _GROUPS_AHEAD:
+            if not self._make_if_spare(_READ_AHEAD_SHARE):
+                break
         self._sending_since = time.monotonic()
         if self._lease.pin(self._frame_bytes(self._step, len(frames)), room_for=self._room):
             await self._send_whole(frames, send)
@@ -119,6 +127,8 @@ class Stream(Response):
         self._source.before_sending(steps[1:] if self._sent_bytes else steps)
         frames[0] = frames[0][self._sent_bytes :]
         self._step, self._sent_bytes = steps.stop, 0
+        if len(frames) > 1 and sum(map(len, frames)) <= _JOINED_BYTES:
+            frames[:] = [np.concatenate(frames)]
         while frames:  # a frame goes back to the pool as soon as the socket has taken it
             await _send_body(frames.pop(0).data, send)
         await _send_body(b"", send)  # waits for the last frame
@@ -156,8 +166,9 @@ class Stream(Response):
         if (first := self._first_unmade()) == self._stop:
             return False
         at = first - self._first
-        fitting = bisect_right(self._offsets, self._offsets[at] + _GROUP_BYTES) - 1 - at
-        count = max(1, min(fitting, _GROUP_STEPS, 2 * at))  # the first are waited for
+        ends = self._offsets[at] + _GROUP_BYTES, self._offsets[at] + _TINY_BYTES
+        fitting, tiny = (bisect_right(self._offsets, end) - 1 - at for end in ends)
+        count = max(1, min(fitting, _GROUP_STEPS, max(2 * at, tiny)))  # the first are waited for
         if spare := self._lease.reserve_if_spare(self._memory(first, count), share):
             self._make(count)
         return spare

@@ -21,7 +21,7 @@ from batchwell_service.engine.producers.producer import Context, Parts
 from batchwell_service.engine.scheduler import parts_in_turns, take_turns
 from batchwell_service.engine.select.lists import Lists
 from batchwell_service.engine.select.members import source_split
-from batchwell_service.engine.select.sampler import Run, Sampler
+from batchwell_service.engine.select.sampler import Run, Sampler, Span
 from batchwell_service.store.version import StoredVersion
 
 _STEPS_AHEAD = 2
@@ -72,11 +72,11 @@ class Engine:
         """Return a safetensors document for each step, after its length if `framed`."""
         _read_ahead(job, steps)
         frames, batches = zip(*(self._empty_frame(job.header(step)) for step in steps), strict=True)
-        runs = chain.from_iterable(map(partial(_select, job.sampler), steps, batches))
+        spans = chain.from_iterable(map(partial(_select, job.sampler), steps, batches))
         # All the rows of one epoch and bucket are made together, to share what Python costs.
-        for _, grouped in groupby(runs, lambda each: (each[0].key, each[0].bucket)):
+        for _, grouped in groupby(spans, lambda each: (each[0].later, each[0].bucket)):
             take_turns()
-            run, parts = _joined(list(grouped))
+            run, parts = _joined(job.sampler, list(grouped))
             _check(job, run.indices)
             job.fill(run, parts)
         for frame, tensors in zip(frames, batches, strict=True):
@@ -95,28 +95,25 @@ class Engine:
         return frame, header.views(buffer[_LEAD:])
 
 
-def _select(sampler: Sampler, step: int, tensors: Arrays) -> Iterator[tuple[Run, Arrays]]:
-    """Yield each run of a step with its rows of the tensors, and fill those of no column."""
+def _select(sampler: Sampler, step: int, tensors: Arrays) -> Iterator[tuple[Span, Arrays]]:
+    """Yield each span of a step with its rows of the tensors, and mark the fillers."""
     real, mask = sampler.count_real(step), tensors["mask"]
     mask[:real], mask[real:] = True, False
-    for run in sampler.each_run(step):
-        whole = len(run.indices) == len(mask)
-        rows = tensors if whole else {name: each[run.rows] for name, each in tensors.items()}
-        rows["indices"][:] = run.indices
-        yield run, rows
+    for span in sampler.each_span(step):
+        whole = len(span.places) == len(mask)
+        yield span, tensors if whole else {name: each[span.rows] for name, each in tensors.items()}
 
 
-def _joined(selected: list[tuple[Run, Arrays]]) -> tuple[Run, Parts]:
-    """Return runs of one epoch as one, and where each part of it goes."""
-    if len(selected) == 1:
-        ((run, rows),) = selected
-        return run, [(slice(0, len(run.indices)), rows)]
-    runs, tensors = zip(*selected, strict=True)
-    indices = np.concatenate([run.indices for run in runs])
-    counters = np.concatenate([run.counters for run in runs])
-    ends = list(accumulate(len(run.indices) for run in runs))
+def _joined(sampler: Sampler, selected: list[tuple[Span, Arrays]]) -> tuple[Run, Parts]:
+    """Return spans of one epoch as one run, and where each part of it goes. Write its indices."""
+    spans, tensors = zip(*selected, strict=True)
+    places = np.concatenate([span.places for span in spans])
+    run = sampler.run(spans[0]._replace(rows=slice(None), places=places))
+    ends = list(accumulate(len(span.places) for span in spans))
     parts = list(zip(map(slice, [0, *ends], ends), tensors, strict=True))
-    return Run(slice(None), runs[0].key, indices, counters, runs[0].bucket), parts
+    for rows, out in parts:
+        out["indices"][:] = run.indices[rows]
+    return run, parts
 
 
 def _check(job: Job, indices: NDArray) -> None:

@@ -17,6 +17,7 @@ from batchwell._core.protocol.selection import Selection
 from batchwell.errors import InvalidInput
 
 _PAGE = 256  # steps that are worked out together
+_KEPT_SHARES = 4096
 _TIME_BITS = 64
 
 
@@ -34,6 +35,7 @@ class Schedule:
     def __init__(self, selection: Selection, sizes: Sequence[int]) -> None:
         self.selection, self.sizes, self.samples = selection, sizes, sum(sizes)
         self._span, self._offsets = selection.global_batch_size, self._first_offsets()
+        self._shares: dict[int, range] = {}
         if selection.endless:  # as far as a step and an epoch can be named
             places = (2**32 - selection.epoch) * self.samples - selection.offset
             self.steps = max(0, min(2**32, places // self._span))
@@ -45,6 +47,13 @@ class Schedule:
 
     def share(self, step: int) -> range:
         """Return the places in its bucket's order that this rank takes in a step."""
+        if (share := self._shares.get(step)) is None:  # making a frame asks seven times
+            share = self._share(step)
+            self._shares = self._shares if len(self._shares) < _KEPT_SHARES else {}
+            self._shares[step] = share
+        return share
+
+    def _share(self, step: int) -> range:
         selection, bucket = self.selection, self.bucket(step)
         stop = (start := self._offsets_at(step)[bucket]) + self._span
         stop = stop if selection.endless else min(stop, self.sizes[bucket])
@@ -69,6 +78,8 @@ class Schedule:
         selection = self.selection
         has_ended = steps and steps >= self.steps and not selection.endless
         offsets = self.sizes if has_ended else self._offsets_at(steps)
+        if not (selection.endless or selection.buckets):
+            return Position(selection.epoch, offsets[0])
         later = sum(offsets) // self.samples if selection.endless else 0
         offsets = tuple(at - later * size for at, size in zip(offsets, self.sizes, strict=True))
         by_bucket = offsets if selection.buckets and any(offsets) else None

@@ -26,6 +26,11 @@ def array_specs(column: str, count: int, kind: Array) -> TensorSpecs:
     return ((tensor_name(column), kind.dtype, (count, *kind.shape)),)
 
 
+def row_specs(name: str, count: int) -> TensorSpecs:
+    """In place of an array's values, where they lie in its stored file."""
+    return ((tensor_name(name, "rows"), "int64", (count,)),)
+
+
 def text_specs(column: str, count: int, nbytes: int) -> TensorSpecs:
     return (tensor_name(column, "ends"), "int64", (count,)), (
         tensor_name(column),

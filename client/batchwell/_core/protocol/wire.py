@@ -110,7 +110,9 @@ def sealed(pieces: list[Any]) -> bytes:
 
 def _checksum(document: Bytes) -> bytes:
     """xxhash lets go of the GIL past 64 KiB. To get it back takes longer than a batch's hash."""
-    data, checksum = document.data[:-_CHECKSUM_BYTES], xxhash.xxh3_64()
+    if len(data := document.data[:-_CHECKSUM_BYTES]) <= 1 << 16:
+        return xxhash.xxh3_64_digest(data)
+    checksum = xxhash.xxh3_64()
     step = 1 << 16 if len(data) <= 1 << 21 else len(data)
     for start in range(0, len(data), step):
         checksum.update(data[start : start + step])

@@ -6,7 +6,7 @@ import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.protocol.plan import LocalFile
-from batchwell._core.protocol.specs import array_specs, tensor_name
+from batchwell._core.protocol.specs import array_specs, row_specs, tensor_name
 from batchwell._core.protocol.wire import TensorSpecs
 from batchwell._core.schema import Array
 from batchwell_service.engine.ops.draws import Draws
@@ -45,7 +45,7 @@ class ArrayProducer(ProducerOfVariants):
 
     def specs(self, step: int, count: int) -> TensorSpecs:
         if self._is_mapped:
-            return ((tensor_name(self.name, "rows"), "int64", (count,)),)
+            return row_specs(self.name, count)
         shape = self._shape_in(step)
         kind = self.kind.model_copy(update={"shape": shape}) if shape else self.kind
         return array_specs(self.name, count, kind)

@@ -5,12 +5,12 @@ A Feistel network permutes all numbers of b bits. Applying it again until the re
 """
 
 import numpy as np
-from numpy import uint64
+from numpy import int64, uint32
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.keys import EpochKey
 from batchwell._core.values.cpu.jit import helper, kernel
-from batchwell._core.values.cpu.philox import WORD_MASK, random_block
+from batchwell._core.values.cpu.philox import random_block
 
 _ROUNDS = 12  # three Philox blocks of keys; narrow halves need more rounds than the classic four
 _MIN_BITS = 8  # halves of one or two bits would favour some orders of a tiny selection
@@ -25,30 +25,40 @@ def permute(places: NDArray, count: int, key: EpochKey, purpose: int) -> NDArray
 
 
 @helper
-def _mix(word: uint64) -> uint64:
+def _mix(word: uint32) -> uint32:
     """MurmurHash3's 32-bit finalizer: each input bit flips each output bit half the time."""
-    word = (word ^ word >> uint64(16)) * uint64(0x85EBCA6B) & WORD_MASK
-    word = (word ^ word >> uint64(13)) * uint64(0xC2B2AE35) & WORD_MASK
-    return word ^ word >> uint64(16)
+    word = uint32((word ^ word >> 16) * 0x85EBCA6B)
+    word = uint32((word ^ word >> 13) * 0xC2B2AE35)
+    return uint32(word ^ word >> 16)
+
+
+@helper
+def _feistel_round(half: NDArray, other: NDArray, key: uint32, mask: uint32) -> None:
+    for i in range(len(half)):
+        half[i] ^= _mix(uint32(other[i] ^ key)) & mask
 
 
 @kernel
 def _walk(elements: NDArray, count: int, bits: int, key: EpochKey, purpose: int) -> None:
+    """Each round is one loop over all that are still walking, which LLVM vectorizes."""
     keys = (
         random_block(key, purpose, 0, 0)
         + random_block(key, purpose, 0, 1)
         + random_block(key, purpose, 0, 2)
     )
-    low_bits = uint64(bits // 2)
-    low_mask, high_mask = uint64((1 << bits // 2) - 1), uint64((1 << bits - bits // 2) - 1)
-    for i in range(len(elements)):
-        element = uint64(elements[i])
-        while True:
-            high, low = element >> low_bits, element & low_mask
-            for round_ in range(0, _ROUNDS, 2):
-                low ^= _mix(high ^ keys[round_]) & low_mask
-                high ^= _mix(low ^ keys[round_ + 1]) & high_mask
-            element = high << low_bits | low
-            if element < uint64(count):
-                break
-        elements[i] = element
+    low_bits = bits // 2
+    low_mask, high_mask = uint32((1 << low_bits) - 1), uint32((1 << bits - low_bits) - 1)
+    walking, left = np.arange(len(elements)), len(elements)
+    highs, lows = np.empty(left, uint32), np.empty(left, uint32)
+    while left:
+        high, low = highs[:left], lows[:left]
+        for i in range(left):
+            high[i], low[i] = elements[walking[i]] >> low_bits, elements[walking[i]] & low_mask
+        for round_ in range(0, _ROUNDS, 2):
+            _feistel_round(low, high, uint32(keys[round_]), low_mask)
+            _feistel_round(high, low, uint32(keys[round_ + 1]), high_mask)
+        left = 0
+        for i in range(len(low)):
+            elements[walking[i]] = element = int64(high[i]) << low_bits | int64(low[i])
+            walking[left] = walking[i]
+            left += element >= count

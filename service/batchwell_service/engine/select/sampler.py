@@ -31,6 +31,15 @@ from batchwell_service.store.version import StoredVersion
 _TURN_PLACES = 2048
 
 
+class Span(NamedTuple):
+    """Where some rows of a batch lie in a bucket's order."""
+
+    rows: slice
+    later: int  # epochs after the selection's
+    bucket: int
+    places: NDArray
+
+
 class Run(NamedTuple):
     """The neighbouring rows of a batch that are of one epoch. Only an endless batch has several."""
 
@@ -138,26 +147,31 @@ class Sampler:
         return None if repeats else np.concatenate([self.indices(step) for step in steps])
 
     def each_run(self, step: int) -> Iterator[Run]:
-        """An endless batch of a tiny selection has a run for each row, so they come one by one."""
+        return map(self.run, self.each_span(step))
+
+    def each_span(self, step: int) -> Iterator[Span]:
+        """An endless batch of a tiny selection has a span for each row, so they come one by one."""
         selection, count, bucket = self.selection, self.count(step), self.bucket(step)
         if selection.positions:
-            yield self._run(slice(0, count), 0, bucket, np.array(selection.positions))
+            yield Span(slice(0, count), 0, bucket, np.array(selection.positions))
             return
         share, size = self.schedule.share(step), self.sizes[bucket]
         if not selection.endless:
-            places = np.zeros(count, np.int64)  # a filler is the first sample of its order
-            places[: len(share)] = np.arange(share.start, share.stop, share.step)
-            yield self._run(slice(0, count), 0, bucket, places)
+            places = np.arange(share.start, share.stop, share.step, np.int64)
+            if len(share) < count:  # a filler is the first sample of its order
+                places = np.pad(places, (0, count - len(share)))
+            yield Span(slice(0, count), 0, bucket, places)
             return
         row = 0
         while row < count:
             take_turns()
             later, first = divmod(share[row], size)
             places = np.arange(first, min(first + (count - row) * share.step, size), share.step)
-            yield self._run(slice(row, row := row + len(places)), later, bucket, places)
+            yield Span(slice(row, row := row + len(places)), later, bucket, places)
 
-    def _run(self, rows: slice, later: int, bucket: int, places: NDArray) -> Run:
-        """Return the samples at these places of a bucket's order, so many epochs `later`."""
+    def run(self, span: Span) -> Run:
+        """Return the samples at a span's places."""
+        rows, later, bucket, places = span
         selection, key, order_key = self.selection, self.key, self._order_key
         if later:
             epoch = (selection.epoch + later) % 2**32
@@ -270,6 +284,8 @@ class Sampler:
         self._check_buckets()
         if selection.step >= self.steps:
             dropped = " and drop_last=true" if selection.drop_last else ""
+            if dropped and not (self.steps or selection.offset):
+                dropped += ": give a smaller batch_size, or leave drop_last out"
             raise NotFound(
                 f"step={selection.step} is past the end: {self.samples} samples from "
                 f"offset={selection.offset} make {self.steps} step(s) with "

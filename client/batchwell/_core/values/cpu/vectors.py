@@ -50,6 +50,30 @@ def move_vector(_typing: Any, out: Any, target: Any, image: Any, source: Any, re
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def stream_line(_typing: Any, out: Any, target: Any, stored: Any, source: Any) -> Any:
+    """Write a whole cache line at out[target] straight to memory."""
+
+    def build(context: Any, builder: Any, _signature: Any, operands: Any) -> None:
+        line = ir.VectorType(ir.IntType(8), CACHE_LINE_BYTES).as_pointer()
+        to = builder.bitcast(_address(context, builder, out, *operands[:2]), line)
+        of = builder.bitcast(_address(context, builder, stored, *operands[2:]), line)
+        store = builder.store(builder.load(of, align=1), to, align=CACHE_LINE_BYTES)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.void(out, types.intp, stored, types.intp), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def end_streaming(_typing: Any) -> Any:
+    """Make the lines that were streamed visible to other cores."""
+
+    def build(_context: Any, builder: Any, _signature: Any, _operands: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def prefetch(_typing: Any, image: Any, offset: Any) -> Any:
     """Start to load the cache line of image[offset]."""
 
