@@ -124,12 +124,12 @@ class Trainer(ExitStack):
 
     def take_turn(self, seconds: float, service_pid: int) -> None:
         self.ask(0.4)  # uses up what it prefetched while it waited
-        self.answer()
+        time.sleep(0.3)  # reading the memory's size takes a core, so it is kept out of the timing
         pids = self.process.pid, service_pid
+        self.peak_bytes = list(map(max, self.peak_bytes, map(private_bytes, pids)))
+        self.answer()
         before = list(map(cpu_seconds, pids))
         self.ask(seconds)
-        time.sleep(seconds / 2)
-        self.peak_bytes = list(map(max, self.peak_bytes, map(private_bytes, pids)))
         self.rates.append(rate := float(self.answer()))
         trainer, service = np.subtract(list(map(cpu_seconds, pids)), before) / (rate * seconds)
         self.cpu_per_image.append((trainer, service))

@@ -107,11 +107,12 @@ def choosing(service: ServiceProcess, base: Work) -> Rows:
             for each in (None, *remote.CHOICES)
         )
         alternate([plain, *others], 7, 1, service.process.pid)
-    rows = []
-    for name, trainer in zip(remote.CHOICES, others, strict=True):
-        share = statistics.median(np.divide(trainer.rates, plain.rates))
-        result = f"{share:.0%}, the median over rounds: {trainer.summary} against {plain.summary}"
-        rows.append((f"{name}, against a plain loader", result))
+    shares = {
+        name: statistics.median(np.divide(trainer.rates, plain.rates))
+        for name, trainer in zip(remote.CHOICES, others, strict=True)
+    }
+    case = f"The slowest of {len(shares)} ways to choose samples, against a plain loader"
+    slowest = min(shares, key=shares.__getitem__)
     waits: dict[int, list[float]] = {0: [], 40_000_000: []}
     for _ in range(30):
         for step, seconds in waits.items():
@@ -125,7 +126,7 @@ def choosing(service: ServiceProcess, base: Work) -> Rows:
             time.sleep(0.02)
     first, far = (f"{1000 * statistics.median(each):.1f} ms" for each in waits.values())
     return [
-        *rows,
+        (case, f"{shares[slowest]:.0%}, with {slowest}"),
         ("An endless loader's step 40,000,000", f"{far}, against {first} for step 0"),
     ]
 
@@ -221,18 +222,13 @@ def _on_a_slow_link(home: Path) -> Rows:
     return rows
 
 
-ALL = (
-    small_batches_and_datasets,
-    one_changed_line,
-    local_steps,
-    training,
-    resizing,
-    choosing,
-    gigabit,
-    crowd,
-    resuming,
-    memory,
-)
+CLAIMS = {  # each is a table of docs/performance.md
+    "one-line": [one_changed_line],
+    "uses": [small_batches_and_datasets, local_steps, training],
+    "options": [resizing, choosing, resuming],
+    "gigabit": [gigabit],
+    "crowd": [crowd, memory],
+}
 
 if __name__ == "__main__":
     Path(sys.argv[2]).write_text(json.dumps(_on_a_slow_link(Path(sys.argv[1]))))

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from benchmarks import scenarios
@@ -26,13 +27,21 @@ from benchmarks.harness import (
 from tests.support.processes import COMMAND, ISOLATED, ROOT, ServiceProcess
 
 _COLUMNS = ["images/s", "batchwell is", "best setting", "CPU, us/image", "peak MiB"]
-_RACES = {None: TRANSFORMS + PRESETS, "transforms": TRANSFORMS, "races": PRESETS}
+_RACES = {  # and the option that gives their files
+    "cifar10": None,
+    "photos": "photos",
+    "deit": "photos",
+    "dino": "photos",
+    "masks": "coco",
+    "latents": None,
+}
 _PHOTO_RACES = {
     "JPEG files": ("flowers", None),
     "decoded pixels, side 256": ("flowers256", 256),
 }
 
 Entries = dict[str, tuple[str, list[str]]]  # by name: a contender, and the Python that runs it
+Rates = dict[str, dict[str, float]]  # by race and contender
 
 
 def cifar10_entries(work: Work, peers: str | None) -> Entries:
@@ -154,59 +163,67 @@ def race_latents(peers: str | None) -> str:
         return report("Latents", race(service, store_latents(service), entries))
 
 
+def race_cifar10(service: ServiceProcess, base: Work, peers: str | None, rates: Rates) -> str:
+    sections = []
+    for recipe in TRANSFORMS + PRESETS:
+        work = replace(base, recipe=recipe)
+        trainers = race(service, work, cifar10_entries(work, peers))
+        sections.append(report(f"`{recipe}`", trainers))
+        trainers.pop("bare socket", None)
+        rates[f"{recipe}, images/s"] = {name: each.median for name, each in trainers.items()}
+    return "\n".join(sections)
+
+
+def measure(name: str, service: ServiceProcess, work: Work) -> str:
+    rows = [row for scenario in scenarios.CLAIMS[name] for row in scenario(service, work)]
+    print(section := table(["Case", "Result"], rows), flush=True)
+    return section
+
+
+def rewrite(part: str, text: str) -> None:
+    page = ROOT / "docs/performance.md"
+    between = rf"(?s)(?<=<!-- {part} -->\n).*?(?=<!-- end -->)"
+    rewritten, count = re.subn(between, lambda _: f"\n{text}\n", page.read_text())
+    if count != 1:
+        raise RuntimeError(f"{page} has no place for {part}")
+    page.write_text(rewritten)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar10", type=Path, help="its files; else noise of its size")
     parser.add_argument("--photos", type=Path, help="an ImageFolder of JPEGs; else no photo races")
     parser.add_argument("--coco", type=Path, help="photographs beside masks/; else no such race")
-    parser.add_argument(
-        "--peers",
-        help="a Python that has the other loaders, as `make bench` installs them",
-    )
-    parser.add_argument(
-        "--only",
-        help="print just transforms, races, photos, deit, dino, masks, latents, or a scenario",
-    )
-    args = parser.parse_args()
+    parser.add_argument("--peers", help="a Python with the other loaders, as `make bench` makes")
+    parser.add_argument("--only", choices=[*_RACES, *scenarios.CLAIMS], help="print just this")
+    args, rates = parser.parse_args(), Rates()
     if args.photos and not args.photos.is_dir():
         parser.error(f"--photos: {args.photos} is not a folder")
-    apart = {  # each has the files that it needs, and a service of its own
-        "photos": (args.photos, lambda: "\n".join(race_photos(args.photos, args.peers))),
-        "deit": (args.photos, lambda: race_deit(args.photos, args.peers)),
-        "dino": (args.photos, lambda: race_dino(args.photos, args.peers)),
-        "masks": (args.coco, lambda: race_masks(args.coco)),
-        "latents": (True, lambda: race_latents(args.peers)),
-    }
-    if args.only in apart:
-        files, run = apart[args.only]
-        if not files:
-            parser.error(
-                f"--only {args.only} needs --{'coco' if args.only == 'masks' else 'photos'}"
-            )
-        run()
-        return
-    data = "the real CIFAR-10" if args.cifar10 else "noise of CIFAR-10's size"
-    sections, rates = [f"Measured on {machine()}, with {data}.\n"], {}
+    if (needed := _RACES.get(args.only)) and not getattr(args, needed):
+        parser.error(f"--only {args.only} needs --{needed}")
+    is_whole = not args.only and args.cifar10 and args.photos and args.coco and args.peers
     with cifar10_service(args.cifar10) as service:
         base = Work("crown-ibp", 256, service.url, str(service.home))
-        for recipe in _RACES.get(args.only, ()):
-            work = replace(base, recipe=recipe)
-            trainers = race(service, work, cifar10_entries(work, args.peers))
-            sections.append(report(f"`{recipe}`", trainers))
-            trainers.pop("bare socket", None)
-            rates[f"{recipe}, images/s"] = {name: each.median for name, each in trainers.items()}
         with_photos = replace(base, photos=args.photos and str(args.photos))
-        chosen = [each for each in scenarios.ALL if args.only in (None, each.__name__)]
-        rows = [row for scenario in chosen for row in scenario(service, with_photos)]
-        sections.append(table(["Case", "Result"], rows))
-        print(sections[-1])
-    if not args.only:
-        sections += [run() for files, run in apart.values() if files]
-    if args.peers and not args.only:
+        parts = {
+            "cifar10": lambda: race_cifar10(service, base, args.peers, rates),
+            "photos": lambda: "\n".join(race_photos(args.photos, args.peers)),
+            "deit": lambda: race_deit(args.photos, args.peers),
+            "dino": lambda: race_dino(args.photos, args.peers),
+            "masks": lambda: race_masks(args.coco),
+            "latents": lambda: race_latents(args.peers),
+            **{name: partial(measure, name, service, with_photos) for name in scenarios.CLAIMS},
+        }
+        print(f"Measured on {machine()}.\n")
+        for name, run in parts.items():
+            needed = _RACES.get(name)
+            if args.only in (None, name) and (not needed or getattr(args, needed)):
+                text = run()
+                if is_whole:
+                    rewrite(name, text)
+    if is_whole:
+        rewrite("machine", f"The figures are from {machine()}.\n")
         (ROOT / "docs/throughput.svg").write_text(bar_chart(rates, "batchwell"))
-        page, results = ROOT / "docs/performance.md", "\n".join(sections)
-        between = r"(?s)(?<=<!-- make bench -->\n).*(?=<!-- end -->)"
-        page.write_text(re.sub(between, lambda _: f"\n{results}\n", page.read_text()))
 
 
 if __name__ == "__main__":

@@ -192,6 +192,20 @@ def test_a_trainers_gpu_makes_the_values_from_the_pixels(engine, device, options
 
 
 @on_each_device
+@pytest.mark.parametrize("options", [{"low": -1}, {"dequantize": "uniform", "logit": 0.05}])
+def test_a_trainers_gpu_finishes_each_buckets_shape(engine, device, options):
+    plan = make_job(engine, DATASETS[0], buckets=[(4, 4), (2, 8)], **options).plan()
+    stage = gpu_stage.GpuStage(FinishArguments.for_pixels(plan), torch.device(device))
+    for sides in [(4, 4), (2, 8), (6, 3), (4, 4)]:
+        pixels = make_batch(engine, DATASETS[0], wire="pixels", buckets=[sides], **options)
+        batch = {name: tensor.to(device) for name, tensor in pixels.items()}
+        stage.finish_pixels(batch, pixels["counters"].numpy() if "counters" in pixels else None)
+        for name, tensor in make_batch(engine, DATASETS[0], buckets=[sides], **options).items():
+            assert agree(batch[name].cpu(), tensor, plan.recipe.noisy), (name, sides)
+        assert batch["images"].shape[2:] == sides
+
+
+@on_each_device
 @pytest.mark.parametrize(
     ("noisy", "dtype"), [(False, "uint8"), (False, "float32"), (True, "bfloat16")]
 )

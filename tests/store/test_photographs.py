@@ -35,6 +35,7 @@ from batchwell_service.engine.engine import Engine
 from batchwell_service.engine.load import files
 from batchwell_service.ingest import decoding
 from batchwell_service.ingest.importer import import_dataset
+from batchwell_service.store import advice
 from batchwell_service.store.columns import packed
 from batchwell_service.store.columns.fixed import FixedColumn
 from batchwell_service.store.columns.packed import Decoder
@@ -408,11 +409,13 @@ def test_the_disk_is_asked_for_this_step_and_the_next_two(
 ):
     dataset, advised = imported(tmp_path, kinds, **flags), []
 
-    def note(descriptor, start, length, _):
+    def note(descriptor, starts, lengths, given):
+        advise(descriptor, starts, lengths, given)
         if os.path.realpath(f"/proc/self/fd/{descriptor}").endswith("train-images.npy"):
-            advised.append((start, length))
+            advised.extend(zip(starts, lengths, strict=True))
 
-    monkeypatch.setattr(os, "posix_fadvise", note)
+    advise = advice._advise
+    monkeypatch.setattr(advice, "_advise", note)
     order = make_batch(engine, dataset, ops=SMALL)["indices"].tolist()
     advised.clear()
     make_batch(engine, dataset, ops=SMALL, batch_size=2, step=1)

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -60,13 +59,6 @@ def delete_file(path: Path) -> None:
     if sys.platform == "win32":
         path.chmod(0o700)
     path.unlink(missing_ok=True)
-
-
-def advise_reading(descriptor: int, starts: Iterable[int], lengths: Iterable[int]) -> None:
-    """Have the system start to read these ranges, all at once, without waiting for them."""
-    if hasattr(os, "posix_fadvise"):  # macOS lacks it
-        for start, length in zip(starts, lengths, strict=False):
-            os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_WILLNEED)
 
 
 def forget(file: BinaryIO, stop: int) -> None:

@@ -17,7 +17,6 @@ from batchwell.errors import Busy, DatasetUnavailable
 from batchwell_service.store.changes import Stamp, stamp
 from batchwell_service.store.checksums import BLOCK_BYTES, BlockSums, block_sum
 from batchwell_service.store.damage import damage_in
-from batchwell_service.store.files import advise_reading
 from batchwell_service.store.manifest import FileEntry
 from batchwell_service.system.shortages import raise_if_shortage
 
@@ -71,13 +70,13 @@ class ArrayFile(StoredArray):
         with path.open("rb") as file:
             self._stamp = Stamp.of(os.fstat(file.fileno()))
             self._shape, self._dtype = check_header(file, path, entry), np.dtype(entry.dtype)
-            self._start, self.nbytes = file.tell(), math.prod(self._shape) * self._dtype.itemsize
+            self.start, self.nbytes = file.tell(), math.prod(self._shape) * self._dtype.itemsize
             if mapped:
                 self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                self.values = np.ndarray(self._shape, self._dtype, self._map, self._start)
+                self.values = np.ndarray(self._shape, self._dtype, self._map, self.start)
             else:
-                self._descriptor = os.dup(file.fileno())
-                weakref.finalize(self, os.close, self._descriptor)
+                self.descriptor = os.dup(file.fileno())
+                weakref.finalize(self, os.close, self.descriptor)
         self._checked = np.full(-(-self.nbytes // BLOCK_BYTES), sums is None)
         self._is_checked = bool(self._checked.all())
         if sums is not None and len(sums) != len(self._checked):
@@ -107,11 +106,11 @@ class ArrayFile(StoredArray):
 
     def read(self, start: int, out: NDArray) -> None:
         """Fill an array of bytes, unchecked."""
-        start, count = start + self._start, 0
+        start, count = start + self.start, 0
         try:
             if hasattr(os, "preadv"):  # which reads at most 2 GiB
                 while count < len(out) and (
-                    more := os.preadv(self._descriptor, [out.data[count:]], start + count)
+                    more := os.preadv(self.descriptor, [out.data[count:]], start + count)
                 ):
                     count += more
             else:  # Windows
@@ -135,16 +134,18 @@ class ArrayFile(StoredArray):
         return found
 
     def read_ahead(self, starts: NDArray, stops: NDArray) -> None:
+        from batchwell_service.store.advice import advise_reading  # numba is slow to import
+
         if not self._is_checked:
             starts, stops = starts & -BLOCK_BYTES, -(-stops & -BLOCK_BYTES)
-        ranges = (self._start + starts).tolist(), np.maximum(stops - starts, 1).tolist()
+        ranges = self.start + starts, np.maximum(stops - starts, 1)
         if self._map is None:
-            return advise_reading(self._descriptor, *ranges)
+            return advise_reading(self.descriptor, *ranges)
         with suppress(OSError), self.path.open("rb", buffering=0) as file:  # it is only advice
             advise_reading(file.fileno(), *ranges)
 
     def local_file(self) -> LocalFile:
-        return LocalFile(path=str(self.path), start=self._start, stamp=stamp_of(*self._stamp))
+        return LocalFile(path=str(self.path), start=self.start, stamp=stamp_of(*self._stamp))
 
     def is_outdated(self) -> bool:
         return stamp(self.path) != self._stamp
@@ -170,7 +171,7 @@ class ArrayFile(StoredArray):
             if self._map is None:
                 self.read(start, data := np.empty(length, np.uint8))
             else:
-                data = np.frombuffer(self._map, np.uint8, length, self._start + start)
+                data = np.frombuffer(self._map, np.uint8, length, self.start + start)
             if block_sum(data.data) != int(self._sums[block]):
                 raise self._changed_block(block)
             self._checked[block] = True

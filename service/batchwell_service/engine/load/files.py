@@ -29,6 +29,7 @@ from batchwell_service.store.columns.packed import (
 from batchwell_service.store.stored_array import read_only
 
 _WORKING_BYTES = np.array([WORKING_BYTES[each] for each in Decoder])
+_ROW_BYTES, _COLUMN_BYTES = 240, 112  # a window's rim of whole blocks, which is most of a thin one
 
 
 class _DecodedColumn(NamedTuple):
@@ -67,8 +68,10 @@ class FileReader:
 
     def loading_bytes(self, indices: NDArray) -> NDArray:
         lengths, heights, widths, decoders = self._column.index[indices, LENGTH : DECODER + 1].T
-        working: NDArray = 3 * lengths + heights * widths * _WORKING_BYTES[decoders]
-        return working
+        working = 3 * lengths + heights * widths * _WORKING_BYTES[decoders]
+        rims = _ROW_BYTES * heights + _COLUMN_BYTES * widths
+        total: NDArray = working + rims * (decoders == Decoder.JPEG)
+        return total
 
     def _make_room(self) -> _DecodedColumn:
         column = self._column

@@ -1,11 +1,13 @@
 """Readers put a column's images into scratch memory. These read pixels."""
 
+import os
 from typing import Protocol
 
 import numpy as np
 
 from batchwell._core.arrays import NDArray
 from batchwell_service.engine.kernels.images import Images, copy_in
+from batchwell_service.engine.kernels.reading import read_windows
 from batchwell_service.store.columns.fixed import FixedColumn
 from batchwell_service.store.columns.packed import PackedColumn
 
@@ -42,11 +44,12 @@ class PixelReader(Reader):
         self._column = column
 
     def load(self, images: Images, indices: NDArray, windows: NDArray) -> None:
-        samples = zip(indices.tolist(), images.shapes.tolist(), windows.tolist(), strict=True)
-        for row, (index, (channels, height, width), (top, bottom, _, _)) in enumerate(samples):
-            # One read, from the first plane's top to the last one's bottom, beats one for each.
-            image = images.slot(row, ((channels - 1) * height + bottom) * width)
-            self._column.read(index, image[top * width :], skip=top * width)
+        done = 0
+        if hasattr(os, "preadv"):  # Windows lacks it
+            places = self._column.places(indices)
+            done = read_windows(images, *places, np.ascontiguousarray(windows))
+        for row in range(done, len(indices)):  # which names the cause of a failure
+            self._column.read(int(indices[row]), images.slot(row, int(images.shapes[row].prod())))
 
 
 class GreyAsColour(Reader):

@@ -15,7 +15,6 @@ from batchwell._core.private import FILE_CHANGED
 from batchwell.errors import DatasetUnavailable
 from batchwell_service.store.changes import Stamp
 from batchwell_service.store.columns.packed import LENGTH, LINK_ENDS, LINKS, PackedColumn
-from batchwell_service.store.files import advise_reading
 from batchwell_service.store.stored_array import ArrayFile
 from batchwell_service.system.shortages import raise_if_shortage
 
@@ -39,7 +38,7 @@ class LinkedColumn(PackedColumn):
     def check(self, indices: NDArray) -> None:
         """Each file is checked as it is read."""
 
-    def read(self, sample: int, out: NDArray, skip: int = 0) -> None:
+    def read(self, sample: int, out: NDArray) -> None:
         try:
             with os.fdopen(os.open(self._path(sample), _READING), "rb") as file:
                 is_whole = file.readinto(out.data) == self.index[sample, LENGTH] and not file.read(
@@ -52,11 +51,11 @@ class LinkedColumn(PackedColumn):
             raise self.damage(sample, "it has another length")
 
     def _read_files_ahead(self, indices: NDArray) -> None:
-        for sample in indices.tolist():
+        for sample in indices.tolist() if hasattr(os, "posix_fadvise") else ():
             with suppress(OSError):  # it is only advice
                 descriptor = os.open(self._path(sample), _READING)
                 try:
-                    advise_reading(descriptor, [0], [0])
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
                 finally:
                     os.close(descriptor)
 

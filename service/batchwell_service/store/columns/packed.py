@@ -61,9 +61,13 @@ class PackedColumn(Column):
         sides = self.index[indices, HEIGHT : WIDTH + 1]
         return np.column_stack((np.full(len(sides), self.channels), sides))
 
-    def read(self, sample: int, out: NDArray, skip: int = 0) -> None:
-        """Fill `out` with a sample's stored bytes, after the first `skip`."""
-        self._file.read(int(self.index[sample, START]) + skip, out)
+    def places(self, indices: NDArray) -> tuple[int, NDArray]:
+        """Return a descriptor of its file, and where in that these samples start."""
+        return self._file.descriptor, self._file.start + self.index[indices, START]
+
+    def read(self, sample: int, out: NDArray) -> None:
+        """Fill `out` with a sample's stored bytes."""
+        self._file.read(int(self.index[sample, START]), out)
 
     def read_file(self, sample: int, out: NDArray | None = None) -> NDArray:
         """Return a kept file's bytes, once they have matched their CRC."""
