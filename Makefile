@@ -34,7 +34,7 @@ test-floors:
 	$(OLDEST_PYTHON) -m venv .venv-floors
 	$(MAKE) --silent --no-print-directory floors > .venv-floors/floors.txt
 	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb,ray,remote,score]' \
-		datasets tensorboard webdataset hypothesis kubernetes-validate pytest pytest-xdist pyyaml
+		accelerate 'datasets>=2.21' lightning tensorboard timm webdataset hypothesis kubernetes-validate pytest pytest-xdist pyyaml
 	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
 		--ignore tests/api/test_openapi.py --ignore tests/integrations/page $(foreach tools,frameworks like_a_dataloader install,--ignore tests/integrations/test_$(tools).py) $(ARGS)
 

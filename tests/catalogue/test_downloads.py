@@ -58,7 +58,7 @@ def outcome(library):
 def test_the_pins_are_torchvisions():
     for name, theirs in (("mnist", datasets.MNIST), ("fashion-mnist", datasets.FashionMNIST)):
         assert CATALOGUE[name].md5s == dict(theirs.resources)
-        assert theirs.mirrors[0] == CATALOGUE[name].mirrors[0]
+        assert next(x for x in theirs.mirrors if "lecun" not in x) == CATALOGUE[name].mirrors[0]
         assert "lecun" not in repr(CATALOGUE[name])  # the page is empty
     pins = {e.mirrors[0] + file: md5 for e in CATALOGUE.values() for file, md5 in e.md5s.items()}
     for theirs in (datasets.CIFAR10, datasets.CIFAR100):
