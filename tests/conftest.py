@@ -23,6 +23,7 @@ from batchwell_service.store.store import Store
 from tests.support.data import put, random_split
 from tests.support.importing import read_back, refuse_then_settle
 from tests.support.processes import ServiceProcess
+from tests.support.references.old_pillow import resize_as_pillow_13_does
 
 gc.set_threshold(50_000)  # imports make many objects, and few of them are garbage
 settings.register_profile(
@@ -34,6 +35,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+resize_as_pillow_13_does()
 
 # The developer's own settings must not reach the tests, and no test may download.
 for name in [name for name in os.environ if name.startswith("BATCHWELL_")]:

@@ -11,7 +11,7 @@ from batchwell_service.api.app import create_app
 from batchwell_service.settings import MIB, Settings
 
 
-def build(arguments: Mapping[str, str]) -> Any:
+def build(arguments: "Mapping[str, str]") -> Any:  # Ray trips on a generic class in Python 3.10
     """Take `replicas`, and `cpus` and `gpus` for each. Settings come from `BATCHWELL_*`."""
     _settings()  # so that a mistake shows here, and not in a replica's log
     resources = {

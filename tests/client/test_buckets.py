@@ -42,6 +42,10 @@ def oblong(home):
     put(home, "oblong")
 
 
+def ratio_of(sides):
+    return Fraction(*sides)
+
+
 def nearest(index, buckets):
     ratios = (Fraction(*SIDES[index]) / Fraction(*each) for each in buckets)
     distances = [max(ratio, 1 / ratio) for ratio in ratios]
@@ -78,7 +82,7 @@ bucket_lists = st.lists(
     st.tuples(st.integers(1, 30), st.integers(1, 30)),
     min_size=1,
     max_size=6,
-    unique_by=lambda sides: Fraction(*sides),
+    unique_by=ratio_of,
 )
 cuts = st.tuples(st.integers(1, 9), st.integers(1, 3))
 

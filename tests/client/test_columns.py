@@ -34,7 +34,7 @@ COUNT = 19
 def random_array(rng, dtype, shape, **options):
     """Any bits, NaN's among them."""
     size = getattr(torch, dtype).itemsize
-    held = dtype if hasattr(np, dtype) else f"u{size}"
+    held = dtype if dtype in np.sctypeDict else f"u{size}"
     data = rng.integers(0, 2 if dtype == "bool" else 256, (COUNT, *shape, size), np.uint8)
     return Values("array", data.view(held)[..., 0], {"dtype": dtype, **options})
 

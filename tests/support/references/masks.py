@@ -1,6 +1,7 @@
 """What torchvision v2 makes of a mask, and a transform as its segmentation reference has it."""
 
 from contextlib import nullcontext
+from inspect import signature
 from unittest import mock
 
 import torch
@@ -19,6 +20,7 @@ def _unfused(points, matrix):
 # Whether the BLAS fuses each product into its sum depends on the CPU.
 _TRIED = torch.linspace(-9, 9, 9000).view(1, -1, 3), torch.linspace(0.1, 0.9, 6).view(1, 2, 3).mT
 _FUSES = not torch.equal(torch.bmm(*_TRIED), _unfused(*_TRIED))
+_RESIZES_MASKS_EXACTLY = "interpolation" in signature(functional.resize_mask).parameters
 
 
 def on_a_mask(ids, calls, **overrides):
@@ -29,7 +31,9 @@ def on_a_mask(ids, calls, **overrides):
         if "interpolation" in arguments:
             exact = arguments["interpolation"] == "nearest-exact"
             arguments["interpolation"] = InterpolationMode("nearest-exact" if exact else "bilinear")
-        if name in GEOMETRY:
+        if name == "resize" and not _RESIZES_MASKS_EXACTLY and exact:
+            mask = tv_tensors.Mask(functional.resize_image(mask[None].int(), **arguments)[0].long())
+        elif name in GEOMETRY:
             with mock.patch.object(torch.Tensor, "bmm", _unfused) if _FUSES else nullcontext():
                 mask = getattr(functional, name)(mask, **arguments)
     return mask.as_subclass(torch.Tensor)
