@@ -39,8 +39,6 @@ from batchwell.batch import Batch
 from batchwell.dataset import Dataset
 from batchwell.errors import InvalidInput
 
-_THREADS = 2  # one can receive a batch while the other finishes the last
-
 
 @dataclass
 class LoaderStats:
@@ -271,8 +269,6 @@ class Loader(Served):
         views, replicas = self._views.each, self._replicas.for_one_pass()
         workers = self._planner.options.get("workers") if self._views.local_steps else 0
         workers = default_workers() if workers is None else workers
-        # A GPU's stream and the workers' queue each take their batches in order.
-        in_order = any(view.local or view.destination.is_on_a_gpu for view in views)
 
         def fetched() -> Generator[list[Arrays], None, None]:
             with closing(replicas), closing(fetch(replicas)) as steps:
@@ -285,7 +281,7 @@ class Loader(Served):
 
         with closing(LocalWork(views, seed, min(workers, most_steps * len(views)))) as work:
             finishers, depth = list(map(work.finisher, views)), max(self._depth, work.least_depth)
-            threads = 1 if in_order else _THREADS
+            threads = self._views.threads
             with closing(prefetch(fetched(), finish, depth, replicas.interrupt, threads)) as ahead:
                 for step in ahead:
                     yield [each.hand_over(made) for each, made in zip(cycle(finishers), step)]

@@ -61,7 +61,7 @@ def test_each_view_is_that_of_a_loader_of_its_own(client, http, asked, listed):
     options = {"batch_size": 9, "seed": 4, "one_hot": True, "workers": 0}
     before, batches = set(threading.enumerate()), []
     for batch in client.loader("tiny", transform=LISTS[listed], **options):
-        assert len(set(threading.enumerate()) - before) <= 2  # however many views there are
+        assert len(set(threading.enumerate()) - before) <= 1
         batches.append(batch)
     assert len(asked) == {"32 that differ": 8, "local and not": 2}.get(listed, 1)
     for query in asked:

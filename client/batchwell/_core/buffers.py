@@ -23,6 +23,7 @@ class BufferPool:
     def __init__(self, max_idle_bytes: int, max_idle_buffers: int = 64) -> None:
         self._max_idle_bytes = max_idle_bytes
         self._idle: deque[Bytes] = deque(maxlen=max_idle_buffers)
+        self._lent: dict[int, tuple[object, Bytes]] = {}
         self.spare_bytes: Callable[[], int] = lambda: max_idle_bytes  # a limit that may change
 
     def take(self, nbytes: int) -> Bytes:
@@ -35,26 +36,29 @@ class BufferPool:
             backing = backing[-backing.ctypes.data % _ALIGNMENT :]
         # Every view keeps `lease` alive: numpy follows bases only as far as the last array.
         lease = np.frombuffer(backing.data, np.uint8)
-        weakref.finalize(lease, self._give_back, backing).atexit = False
+        watch = weakref.ref(lease, self._give_back)
+        self._lent[id(watch)] = watch, backing
         return lease[:nbytes]
 
     def _find(self, nbytes: int) -> Bytes | None:
-        with suppress(IndexError):
+        try:
             for _ in range(len(self._idle)):
                 backing = self._idle.pop()  # the latest is the likeliest to be in the CPU's cache
                 if nbytes <= len(backing) <= 2 * nbytes:
                     return backing
                 self._idle.appendleft(backing)
+        except IndexError:  # another thread took the last. `suppress` costs more than all this
+            pass
         return None
 
-    def _give_back(self, backing: Bytes) -> None:
-        self._idle.append(backing)
+    def _give_back(self, watch: object) -> None:
+        self._idle.append(self._lent.pop(id(watch))[1])
         self._trim()
 
     def _trim(self) -> None:
         allowed = min(self._max_idle_bytes, self.spare_bytes())
-        with suppress(IndexError):
-            while sum(map(len, self._idle.copy())) > allowed:
+        while sum(map(len, self._idle.copy())) > max(allowed, 0):
+            with suppress(IndexError):
                 self._idle.popleft()
 
 

@@ -12,6 +12,8 @@ from batchwell.errors import InvalidInput
 if TYPE_CHECKING:
     import torch
 
+_UINT16 = np.dtype(np.uint16)
+
 
 def require_torch(for_what: str) -> None:
     try:
@@ -25,7 +27,7 @@ def as_tensor(array: NDArray, dtype: str | None = None) -> "torch.Tensor":
     import torch
 
     tensor = torch.from_numpy(array)
-    dtype = dtype or ("bfloat16" if array.dtype == np.uint16 else "")
+    dtype = dtype or ("bfloat16" if array.dtype == _UINT16 else "")
     return tensor.view(getattr(torch, dtype)) if numpy_lacks(dtype) else tensor
 
 

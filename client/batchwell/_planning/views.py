@@ -1,10 +1,12 @@
 """The views of a selection: the same samples, each time with other augmentation and noise."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from batchwell._core.dtypes import DTYPES
 from batchwell._core.protocol.specs import tensor_name
 from batchwell._delivery.destination import Destination
 from batchwell._frameworks.pytrees import register_with_imported
@@ -16,6 +18,8 @@ from batchwell.batch import Batch
 
 if TYPE_CHECKING:
     from batchwell._core.processor import Processor
+
+_HEAVY_WORK = 4 << 20
 
 
 class View(NamedTuple):
@@ -59,6 +63,14 @@ class Views:
         values = {view.fetcher.plan.recipe.model_copy(update={"ops": None}) for view in self.each}
         return len(values) == 1 and not any(view.local and view.local.steps for view in self.each)
 
+    @cached_property
+    def threads(self) -> int:
+        """How many should fetch and finish. With light batches, two only fight for the GIL."""
+        # A GPU's stream and the workers' queue each take their batches in order.
+        if any(view.local or view.destination.is_on_a_gpu for view in self.each):
+            return 1
+        return 2 if sum(map(_finishing_work, self.each)) >= _HEAVY_WORK else 1
+
     @property
     def local_steps(self) -> list[str]:
         """What a loader's state says of them."""
@@ -91,3 +103,12 @@ class Views:
         """What a batch has a list of. Its other columns are the first view's."""
         images = list(map(tensor_name, self.each[0].fetcher.plan.of_each_view))
         return [*images, *["log_det"] * ("images" in images)] if self.listed else []
+
+
+def _finishing_work(view: View) -> int:
+    """Return about how many bytes could be copied in the time that finishing a batch takes."""
+    plan, pixels = view.fetcher.plan, view.fetcher.wire == "pixels"
+    kinds = [plan.columns[name] for name in plan.local_files]
+    rows = sum(math.prod(kind.shape or ()) * DTYPES[kind.dtype][1].itemsize for kind in kinds)
+    values = math.prod(plan.image_shape or ()) * (4 if plan.tables else 48) * pixels
+    return plan.selection.batch_size * (rows + values)

@@ -23,10 +23,11 @@ class LookupTables:
         self.values: NDArray = as_served(tables.values, dtype)
         self.log_det_units: NDArray = np.rint(np.divide(tables.log_det, LOG_DET_UNIT)).astype("i8")
         self.log_det_varies = bool((self.log_det_units != self.log_det_units[:, :1]).any())
+        self._pixel_units = int(self.log_det_units[:, 0].sum())
 
     def constant_units(self, area: int) -> int:
         """Return the log-det of any image with this many pixels, where it does not vary."""
-        return int(self.log_det_units[:, 0].sum()) * area
+        return self._pixel_units * area
 
     @classmethod
     def of(cls, processor: "Processor", channels: int) -> "LookupTables":

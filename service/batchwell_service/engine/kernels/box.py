@@ -5,7 +5,7 @@ from numpy import uint64
 
 from batchwell._core.arrays import NDArray
 from batchwell._core.values.cpu.jit import helper, kernel, subroutine
-from batchwell._core.values.cpu.vectors import VECTOR_BYTES
+from batchwell._core.values.cpu.vectors import VECTOR_BYTES, move_vector
 from batchwell_service.engine.kernels.images import Images, Shape, current, replace
 from batchwell_service.engine.kernels.lanes import pick_levels
 
@@ -36,7 +36,7 @@ def _pick_slowly(
         out[uint64(target + x)] = blank if outside else image[uint64(source + xs[x])]
 
 
-@subroutine
+@helper
 def _pick_plane(
     image: NDArray,
     start: int,
@@ -55,7 +55,8 @@ def _pick_plane(
         for vector in range(len(firsts) - 1, -1, -1):
             left, source = vector * VECTOR_BYTES, start + firsts[uint64(vector)]
             for y in range(len(ys)):
-                row, chosen = source + max(ys[y], 0) * width, blanks if ys[y] == OUTSIDE else left
+                of_y = ys[uint64(y)]
+                row, chosen = source + max(of_y, 0) * width, blanks if of_y == OUTSIDE else left
                 pick_levels(out, target + y * new_width + left, image, row, picks, chosen, blank)
         return
     for y in range(len(ys)):
@@ -118,6 +119,27 @@ def _padded_place(place: int, side: int, mode: int) -> int:
     return place if place < side else period - place - repeats_edge
 
 
+@helper
+def _move_rows(
+    image: NDArray,
+    shape: Shape,
+    corner: tuple[int, int],
+    steps: tuple[int, int],
+    out: NDArray,
+    new_shape: Shape,
+) -> None:
+    """Take a window that needs no padding, from its first row and its leftmost column."""
+    (channels, height, width), mirror = new_shape, steps[1] < 0
+    last = width - VECTOR_BYTES
+    for channel in range(channels):
+        for y in range(height):
+            target = (channel * height + y) * width
+            source = (channel * shape[1] + corner[0] + steps[0] * y) * shape[2] + corner[1]
+            for x in range(0, last, VECTOR_BYTES):
+                move_vector(out, target + x, image, source + (last - x if mirror else x), mirror)
+            move_vector(out, target + last, image, source + (0 if mirror else last), mirror)
+
+
 @kernel
 def take_windows(
     images: Images, corners: NDArray, steps: tuple[int, int], mode: int, fill: NDArray
@@ -130,6 +152,16 @@ def take_windows(
     for i in range(len(images.rows)):
         image, shape = current(images, i)
         out, new_shape = replace(images, i)
+        top, left, last = (
+            corners[i, 0],
+            corners[i, 1],
+            corners[i, 1] + steps[1] * (new_shape[2] - 1),
+        )
+        bottom = top + steps[0] * (new_shape[1] - 1)
+        is_inside = min(top, bottom, left, last) >= 0 and max(top, bottom) < shape[1]
+        if is_inside and max(left, last) < shape[2] and new_shape[2] >= VECTOR_BYTES:
+            _move_rows(image, shape, (top, min(left, last)), steps, out, new_shape)
+            continue
         for axis in range(2):
             for at in range(new_shape[axis + 1]):
                 place = corners[i, axis] + steps[axis] * at

@@ -19,9 +19,12 @@ from batchwell._core.values.arguments import FlipAndShift, NoisySteps
 from batchwell._core.values.cpu import math32, philox
 from batchwell._core.values.cpu.jit import helper, kernel
 from batchwell._core.values.cpu.vectors import (
+    CACHE_LINE_BYTES,
     VECTOR_BYTES,
+    end_streaming,
     move_vector,
     stored_image,
+    stream_line,
     use_widest_vectors,
 )
 from batchwell._core.values.tables import LOG_DET_UNIT
@@ -29,6 +32,7 @@ from batchwell._core.values.tables import LOG_DET_UNIT
 Shape = tuple[int, int, int]
 
 _PRODUCT_LANES = 256
+_STREAMED_VALUES = 256  # at a time
 
 
 @helper
@@ -137,13 +141,19 @@ def write_computed(
     key: EpochKey,
     moves: FlipAndShift,
     steps: NoisySteps,
+    streams: bool,
     out: NDArray,
 ) -> None:
-    """As `write_looked_up`, for a recipe whose whole table this was seen to give. It vectorizes."""
+    """As `write_looked_up`, for a recipe whose whole table this was seen to give. It vectorizes.
+
+    If it `streams`, it writes past the cache, and each plane of `out` must be whole cache lines.
+    """
     channels, area = shape[0], shape[1] * shape[2]
     scratch = np.empty(channels * area, np.uint8)
     moved = moves.flip or moves.reach_x or moves.reach_y
-    per_level = math32.reciprocal(steps.divisor)
+    per_level, offset, width = math32.reciprocal(steps.divisor), steps.offset, steps.width
+    values = np.empty(_STREAMED_VALUES, float32)
+    value_bytes = values.view(np.uint8)
     for sample in range(len(rows)):
         levels = stored_image(images, rows, sample)
         if moved:
@@ -153,9 +163,20 @@ def write_computed(
             plane = slice(channel * area, (channel + 1) * area)
             source, target = levels[plane], out[sample][plane]
             mean, per_std = steps.mean[channel], math32.reciprocal(steps.std[channel])
-            for i in range(area):
-                x = math32.times(float32(int32(source[i])), per_level)
-                target[i] = math32.times(steps.offset + steps.width * x - mean, per_std)
+            if not streams:
+                for i in range(area):
+                    x = math32.times(float32(int32(source[i])), per_level)
+                    target[i] = math32.times(offset + width * x - mean, per_std)
+                continue
+            target_bytes = target.view(np.uint8)
+            for start in range(0, area, _STREAMED_VALUES):
+                count = min(_STREAMED_VALUES, area - start)
+                for i in range(count):
+                    x = math32.times(float32(int32(source[uint64(start + i)])), per_level)
+                    values[i] = math32.times(offset + width * x - mean, per_std)
+                for at in range(0, 4 * count, CACHE_LINE_BYTES):
+                    stream_line(target_bytes, 4 * start + at, value_bytes, at)
+    end_streaming()
 
 
 @helper

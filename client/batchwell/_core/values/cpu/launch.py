@@ -9,10 +9,12 @@ from batchwell._core.keys import EpochKey
 from batchwell._core.recipe import Recipe
 from batchwell._core.values.arguments import FinishArguments, FlipAndShift, NoisySteps
 from batchwell._core.values.cpu import erasing, kernel
+from batchwell._core.values.cpu.vectors import CACHE_LINE_BYTES
 from batchwell._core.values.normals import normals
 from batchwell._core.values.tables import LOG_DET_UNIT, LookupTables, as_served
 
 _DTYPE_CODES = {"float32": 0, "float16": 1, "bfloat16": 2}
+_STREAMED_BYTES = 16 << 20  # so large a batch would not stay in the cache anyway
 
 
 def finish(
@@ -31,7 +33,9 @@ def finish(
     if log_det is None:
         kernel.write_pixels(*gather, out)
     elif (tables := arguments.tables) is not None and _computes(arguments.recipe, tables):
-        kernel.write_computed(*gather, arguments.noisy_steps, out)
+        is_large = out.nbytes >= _STREAMED_BYTES
+        streams = is_large and not (out.ctypes.data | images[0, 0].nbytes) % CACHE_LINE_BYTES
+        kernel.write_computed(*gather, arguments.noisy_steps, streams, out)
         log_det[:] = tables.constant_units(images[0, 0].size) * LOG_DET_UNIT
     elif tables is not None:
         bits = f"u{out.itemsize}"  # a look-up only copies, so the width is all it needs
@@ -53,7 +57,9 @@ def _computes(recipe: Recipe, tables: LookupTables) -> bool:
     levels.flags.writeable = False
     shape, key, still = (channels, 1, 256), EpochKey(0, 0, 0, 0), FlipAndShift(False, 0, 0)
     steps = NoisySteps.of(recipe, shape)
-    kernel.write_computed(levels, first, first, shape, key, still, steps, values.reshape(1, -1))
+    kernel.write_computed(
+        levels, first, first, shape, key, still, steps, False, values.reshape(1, -1)
+    )
     return values.tobytes() == tables.values.tobytes()
 
 
