@@ -106,6 +106,22 @@ def test_passes_that_end_share_a_connection_and_one_that_is_left_closes_its_own(
     assert not any(each.sock for each in opened)
 
 
+@pytest.mark.parametrize("side", [228, 229])
+def test_a_batch_too_large_for_the_cache_has_the_services_values(client, side):
+    options = {"ops": f"Resize({side})", "recipe": "standard", "limit": 30, "seed": 1}
+    ((ours, _),) = client.loader("shapes", batch_size=30, wire="pixels", **options)
+    small = client.loader("shapes", batch_size=3, wire="values", **options)
+    assert ours.nbytes > 16 << 20
+    assert torch.equal(ours, torch.cat([images for images, _ in small]))
+
+
+def test_two_threads_give_the_batches_of_none(client):
+    options = {"recipe": "realnvp", "batch_size": 32, "limit": 2000, "seed": 1}
+    threaded, alone = (client.loader("shapes", prefetch=n, **options) for n in (4, 0))
+    assert threaded._views.threads == 2
+    assert all(torch.equal(a.images, b.images) for a, b in zip(threaded, alone, strict=True))
+
+
 def test_descriptions(client):
     loader = client.loader("shapes", recipe="standard", size=16, batch_size=64)
     assert (loader.image_shape, loader.batch_size, len(loader)) == ((3, 16, 16), 64, 157)

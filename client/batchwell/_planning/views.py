@@ -19,7 +19,7 @@ from batchwell.batch import Batch
 if TYPE_CHECKING:
     from batchwell._core.processor import Processor
 
-_HEAVY_WORK = 4 << 20
+_HEAVY_WORK, _NOISE_WORK = 4 << 20, 48  # the second is for each value
 
 
 class View(NamedTuple):
@@ -106,9 +106,10 @@ class Views:
 
 
 def _finishing_work(view: View) -> int:
-    """Return about how many bytes could be copied in the time that finishing a batch takes."""
-    plan, pixels = view.fetcher.plan, view.fetcher.wire == "pixels"
+    """Return about how many bytes could be copied while a batch's rows and noise are made."""
+    plan = view.fetcher.plan
     kinds = [plan.columns[name] for name in plan.local_files]
     rows = sum(math.prod(kind.shape or ()) * DTYPES[kind.dtype][1].itemsize for kind in kinds)
-    values = math.prod(plan.image_shape or ()) * (4 if plan.tables else 48) * pixels
+    is_noisy = view.fetcher.wire == "pixels" and not plan.tables
+    values = _NOISE_WORK * math.prod(plan.image_shape or ()) if is_noisy else 0
     return plan.selection.batch_size * (rows + values)

@@ -77,11 +77,20 @@ class Stream(Response):
 
     async def begin(self) -> "Stream":
         """Make the first batch before the status is sent, so that a failure can be an error."""
-        if not self._make_if_spare(_READ_AHEAD_SHARE):
+        if self._offsets[min(2, len(self._offsets) - 1)] <= _TINY_BYTES:
+            await self._try_several()
+        if not self._groups:
             await self._lease.reserve(self._memory(self._step, 1))
-            self._make(1)
-        await self._groups[0].frames
+            await self._make(1).frames  # alone, since a trainer is waiting for it
         return self
+
+    async def _try_several(self) -> None:
+        """Begin with a group of tiny frames. A fault in a later one must not withhold the first."""
+        try:
+            if self._make_if_spare(_READ_AHEAD_SHARE):
+                await self._groups[0].frames
+        except BatchwellError:
+            self._lease.release(self._frame_bytes(self._step, self._groups.pop().stop - self._step))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._lease.budget.streams.add(self._drop_if_paused)

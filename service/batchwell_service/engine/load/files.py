@@ -29,7 +29,7 @@ from batchwell_service.store.columns.packed import (
 from batchwell_service.store.stored_array import read_only
 
 _WORKING_BYTES = np.array([WORKING_BYTES[each] for each in Decoder])
-_ROW_BYTES, _COLUMN_BYTES = 240, 112  # a window's rim of whole blocks, which is most of a thin one
+_ROW_BYTES, _COLUMN_BYTES = 480, 224  # a window's rim of whole blocks, which is most of a thin one
 
 
 class _DecodedColumn(NamedTuple):
@@ -68,9 +68,9 @@ class FileReader:
 
     def loading_bytes(self, indices: NDArray) -> NDArray:
         lengths, heights, widths, decoders = self._column.index[indices, LENGTH : DECODER + 1].T
-        working = 3 * lengths + heights * widths * _WORKING_BYTES[decoders]
-        rims = _ROW_BYTES * heights + _COLUMN_BYTES * widths
-        total: NDArray = working + rims * (decoders == Decoder.JPEG)
+        working = heights * widths * _WORKING_BYTES[decoders]
+        rims = (_ROW_BYTES * heights + _COLUMN_BYTES * widths) * (decoders == Decoder.JPEG)
+        total: NDArray = 3 * lengths + np.maximum(working, rims)
         return total
 
     def _make_room(self) -> _DecodedColumn:

@@ -61,4 +61,4 @@ def _walk(elements: NDArray, count: int, bits: int, key: EpochKey, purpose: int)
         for i in range(len(low)):
             elements[walking[i]] = element = int64(high[i]) << low_bits | int64(low[i])
             walking[left] = walking[i]
-            left += element >= count
+            left += int(element >= count)

@@ -157,7 +157,7 @@ class Sampler:
             return
         share, size = self.schedule.share(step), self.sizes[bucket]
         if not selection.endless:
-            places = np.arange(share.start, share.stop, share.step, np.int64)
+            places = np.arange(share.start, share.stop, share.step, dtype=np.int64)
             if len(share) < count:  # a filler is the first sample of its order
                 places = np.pad(places, (0, count - len(share)))
             yield Span(slice(0, count), 0, bucket, places)
