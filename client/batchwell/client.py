@@ -131,7 +131,9 @@ class Client:
         if selection.endless and advance not in (None, True):
             raise InvalidInput("endless and advance=False exclude each other: give only one")
         planner = Planner(self._replicas, name, options, sharding.expected(selection))
-        return Loader(planner, planner.loader_views(), sharding, depth, advance in (None, True))
+        views = planner.loader_views()
+        depth *= 1 if "prefetch" in options else views.threads
+        return Loader(planner, views, sharding, depth, advance in (None, True))
 
     def dataset(self, name: str, **options: Unpack[DatasetOptions]) -> Dataset:
         """Return a map-style dataset, in place of torchvision's. It never shards or shuffles."""
