@@ -365,3 +365,25 @@ def test_what_has_an_images_places_is_not_served_beside_another_crop_or_flip(cli
         with pytest.raises(InvalidInput, match="flipped at random"):
             client.loader(name, columns=[column, "image"], augment=False)
     assert len(client.loader(name, columns=["seg"], flip=True)) == 1
+
+
+def test_columns_of_random_crops_are_served_together_only_if_their_draws_were_the_same(
+    client, name
+):
+    def keep(column):
+        return lambda batch: {
+            column: batch.images[:, :2].clone(),
+            f"{column}_seen": as_images(batch),
+        }
+
+    def as_images(batch):
+        return [tv_tensors.Image(each) for each in batch.images]
+
+    for column, seed, flip in (("a", 0, True), ("b", 1, True), ("still", 0, False)):
+        client.add_columns(name, keep(column), recipe="raw", flip=flip, seed=seed)
+    client.add_columns(name, lambda batch: {"of_a": batch.a_seen}, columns=["a_seen"], recipe="raw")
+    ((z, seen),) = client.loader(name, columns=["a", "a_seen"], recipe="raw")
+    assert torch.equal(z, seen[:, :2])
+    for columns in (["b", "a_seen"], ["still", "a_seen"], ["of_a", "image"], ["image", "a_seen"]):
+        with pytest.raises(InvalidInput, match="flipped at random"):
+            client.loader(name, columns=columns)

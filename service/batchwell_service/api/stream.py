@@ -74,6 +74,7 @@ class Stream(Response):
         self._sending_since: float | None = None
         self._making_seconds, self._least_patience = 0.0, _LEAST_PATIENCE
         self._dropped_step: int | None = None
+        self._tiny_bytes = _TINY_BYTES
 
     async def begin(self) -> "Stream":
         """Make the first batch before the status is sent, so that a failure can be an error."""
@@ -90,6 +91,7 @@ class Stream(Response):
             if self._make_if_spare(_READ_AHEAD_SHARE):
                 await self._groups[0].frames
         except BatchwellError:
+            self._tiny_bytes = 0
             self._lease.release(self._frame_bytes(self._step, self._groups.pop().stop - self._step))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -175,7 +177,7 @@ class Stream(Response):
         if (first := self._first_unmade()) == self._stop:
             return False
         at = first - self._first
-        ends = self._offsets[at] + _GROUP_BYTES, self._offsets[at] + _TINY_BYTES
+        ends = self._offsets[at] + _GROUP_BYTES, self._offsets[at] + self._tiny_bytes
         fitting, tiny = (bisect_right(self._offsets, end) - 1 - at for end in ends)
         count = max(1, min(fitting, _GROUP_STEPS, max(2 * at, tiny)))  # the first are waited for
         if spare := self._lease.reserve_if_spare(self._memory(first, count), share):

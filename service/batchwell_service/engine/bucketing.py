@@ -95,8 +95,8 @@ def placement_served(
     """Return None if nothing that is served has places."""
     made = made_in_buckets(split, columns, selection).values()
     found: list[Placement] = [each.placement for each in made if each.spatial]
-    arrays = split.of_kind(columns, "array")
-    found += filter(None, (split.entries[name].placement for name in arrays))
+    stored = split.of_kind(columns, "array", "image", "mask")
+    found += filter(None, (split.entries[name].placement for name in stored))
     if split.of_kind(columns, "image", "mask"):
         found.append(placement_of(recipe, selection))
     return least_certain(*found) if found else None

@@ -124,11 +124,12 @@ def _check_placement(name: str, paired: list[str], at_random: str | None, split:
             f"columns: {name} was made from an image, and would not be moved with {paired[0]} "
             f"({at_random}): leave that out, as augment=False does for a preset, or {way_out}"
         )
-    unmoved = [each for each in paired if split.entries[each].placement != "other"]
-    if placement == "other" and unmoved:
+    crop = split.entries[name].random_crop
+    for other in (each for each in paired if placement and split.entries[each].random_crop != crop):
+        moved, still = (name, other) if crop else (other, name)
         raise InvalidInput(
-            f"columns: {name} was made from an image that was cropped or flipped at random, which "
-            f"{unmoved[0]} would not match: add it again without that, or {way_out}"
+            f"columns: {moved} was made from an image that was cropped or flipped at random, which "
+            f"{still} would not match: make both in one call, or {way_out}"
         )
 
 

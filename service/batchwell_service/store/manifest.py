@@ -37,6 +37,7 @@ class ColumnEntry(BaseModel):
     follows: dict[str, tuple[int, ...]] = {}  # for each draw of those, the variants that it is of
     in_buckets: MadeInBuckets | None = None
     placement: Placement | None = None  # without buckets, if its places follow an image's
+    random_crop: str | None = None  # if that is `other`: equal for columns of the same draws
 
     @cached_property
     def identity(self) -> str:

@@ -78,6 +78,7 @@ def _assemble(
             note_buckets(entry, base.manifest.splits[split], call.in_buckets.get(split, {}))
             for column, made in entry.columns.items():
                 made.placement = call.placements.get(split, {}).get(column)
+                made.random_crop = target.draws_of(call) if made.placement == "other" else None
         manifest = derive(base, writer, notes=commit.notes, added=added)
     else:
         provenance = {"layout": "written from Python", "batchwell": __version__}
@@ -96,7 +97,7 @@ def _content(manifest: Manifest, call: Call) -> Any:
     """A new key alone is worth a version only where the call may replace."""
     splits = manifest.splits.items()
     columns = {
-        (s, name): (each.identity, call.replace and each.source)
+        (s, name): (each.identity, call.replace and (each.source, each.placement))
         for s, split in splits
         for name, each in split.columns.items()
     }

@@ -17,6 +17,11 @@ def source_of(call: Call) -> str | None:
     return hashlib.sha256(record.encode()).hexdigest()[:16] if call.key else None
 
 
+def draws_of(call: Call) -> str:
+    """Return what is equal for two calls whose functions get the same crops and flips."""
+    return hashlib.sha256(json.dumps(call.settings, sort_keys=True).encode()).hexdigest()[:16]
+
+
 def is_written(call: Call, current: Manifest | None) -> bool:
     """Whether the same call, with the same key, has been finished before."""
     if (
