@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import batchwell
-from batchwell._http.mapped import MappedColumn
+from batchwell._core.buffers import buffers
+from batchwell._http.mapped import FileChanged, MappedColumn
 from batchwell.errors import DatasetUnavailable, ProtocolError
 from batchwell_service.store.store import Store
 from tests.support.processes import ServiceProcess
@@ -63,6 +64,14 @@ def test_a_file_that_is_touched_in_mid_pass_goes_on_over_the_wire(client, latent
     os.utime(latents[1], (0, 0))
     check(rest := list(batches))
     assert len(rest) == 74 and 0 < len(gathered) < 10
+
+
+def test_rows_of_a_file_that_was_written_meanwhile_are_not_given(client, latents, monkeypatch):
+    plan = client.loader(latents[0], columns=["z"])._plan
+    column, take = MappedColumn(plan.local_files["z"], plan.columns["z"]), buffers.take
+    monkeypatch.setattr(buffers, "take", lambda n: os.utime(latents[1], (0, 0)) or take(n))
+    with pytest.raises(FileChanged):
+        column.gather(np.arange(3))
 
 
 def test_a_file_that_is_damaged_after_its_check_is_not_served(client, latents):
