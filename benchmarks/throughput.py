@@ -182,8 +182,8 @@ def measure(name: str, service: ServiceProcess, work: Work) -> str:
 
 def rewrite(part: str, text: str) -> None:
     page = ROOT / "docs/performance.md"
-    between = rf"(?s)(?<=<!-- {part} -->\n).*?(?=<!-- end -->)"
-    rewritten, count = re.subn(between, lambda _: f"\n{text}\n", page.read_text())
+    between = rf"(?s)(<!-- {part} -->\n).*?(?=<!-- end -->)"
+    rewritten, count = re.subn(between, lambda found: f"{found[1]}\n{text}\n", page.read_text())
     if count != 1:
         raise RuntimeError(f"{page} has no place for {part}")
     page.write_text(rewritten)
