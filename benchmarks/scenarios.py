@@ -215,11 +215,15 @@ def _on_a_slow_link(home: Path) -> Rows:
                 alternate([trainer], 3, 4, service.process.pid)
             result = f"{trainer.median / _GIGABIT_RATE:.1%} of the link: {trainer.summary}"
             rows.append((f"1 Gbit/s, `{recipe}`", result))
-        with Trainer("latents_remote", work := store_latents(service)) as trainer:
-            alternate([trainer], 3, 4, service.process.pid)
-        share = trainer.median * work.latents()[0][0].nbytes * 8 / 1e9
-        rows.append(("1 Gbit/s, latents", f"{share:.1%} of the link: {trainer.summary}"))
-    return rows
+        work = store_latents(service)
+    # Only its owner's service names its files, which the client would read in place of the link.
+    with (
+        ServiceProcess(home, COMMAND, no_auth=True) as service,
+        Trainer("latents_remote", replace(work, url=service.url)) as trainer,
+    ):
+        alternate([trainer], 3, 4, service.process.pid)
+    share = trainer.median * work.latents()[0][0].nbytes * 8 / 1e9
+    return [*rows, ("1 Gbit/s, latents", f"{share:.1%} of the link: {trainer.summary}")]
 
 
 CLAIMS = {  # each is a table of docs/performance.md
