@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 import safetensors.numpy
 
@@ -18,7 +19,7 @@ from batchwell_service.settings import Settings
 from batchwell_service.store.store import Store
 from tests.support.data import digests, put, random_split
 from tests.support.files.photographs import photograph
-from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python
+from tests.support.processes import ROOT, ServiceProcess, run_cli, run_python, wait_until
 
 SPLITS = {"train": random_split(3000, (3, 32, 32)), "test": random_split(5, (3, 32, 32), seed=1)}
 
@@ -148,7 +149,8 @@ def test_a_file_that_is_cut_and_restored_under_a_service(tmp_path):
         options = {"batch_size": 200, "wire": "values", "prefetch": 0, "advance": False}
         expected = digests(client.loader("data", **options))
         batches = iter(loader := client.loader("data", **options))
-        seen = digests([next(batches)])
+        seen, process = digests([next(batches)]), psutil.Process(service.process.pid)
+        wait_until(lambda: not process.cpu_percent(0.3))  # a cut in the middle of a read is fatal
         os.truncate(path, 200)
         with pytest.raises(batchwell.DatasetUnavailable, match="cut short"):
             for batch in batches:

@@ -74,11 +74,12 @@ class Stream(Response):
         self._sending_since: float | None = None
         self._making_seconds, self._least_patience = 0.0, _LEAST_PATIENCE
         self._dropped_step: int | None = None
-        self._tiny_bytes = _TINY_BYTES
+        # A tiny frame that takes much memory to make, as from large images, also takes long.
+        self._tiny_bytes = _TINY_BYTES if source.scratch_bytes(1) <= _TINY_BYTES else 0
 
     async def begin(self) -> "Stream":
         """Make the first batch before the status is sent, so that a failure can be an error."""
-        if self._offsets[min(2, len(self._offsets) - 1)] <= _TINY_BYTES:
+        if self._offsets[min(2, len(self._offsets) - 1)] <= self._tiny_bytes:
             await self._try_several()
         if not self._groups:
             await self._lease.reserve(self._memory(self._step, 1))
