@@ -22,7 +22,6 @@ from batchwell._core.values.cpu import has_kernels
 from batchwell.errors import ProtocolError
 
 _STREAMED_BYTES = 1 << 20  # a smaller batch is better left in the CPU's cache
-_LINE_BYTES = 64
 _FRESH_SECONDS = 0.001  # for which the check after one gather also serves as that before the next
 
 
@@ -49,12 +48,14 @@ class MappedColumn:
                 )
                 self._row_bytes, self.stamp = self._values[0].nbytes, file.stamp
         self._stream_rows = None
-        if self.stamp and not self._row_bytes % _LINE_BYTES and has_kernels():
+        if self.stamp and has_kernels():
             from batchwell._core.values.cpu.rows import stream_rows
+            from batchwell._core.values.cpu.vectors import CACHE_LINE_BYTES
 
-            # Loaded now, so that no forked worker compiles.
-            stream_rows(self._bytes, np.empty(0, np.int64), 1, np.empty(0, np.uint8))
-            self._stream_rows = stream_rows
+            if not self._row_bytes % CACHE_LINE_BYTES:
+                # Loaded now, so that no forked worker compiles.
+                stream_rows(self._bytes, np.empty(0, np.int64), 1, np.empty(0, np.uint8))
+                self._stream_rows = stream_rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MappedColumn, (self._file, self._kind)
