@@ -318,6 +318,8 @@ def test_latents_follow_their_bucket(client, home):
         "oblong-latents", buckets=BUCKETS, columns=["image", "latent"], variant=0
     ):
         assert torch.equal(batch.latent, encode(batch)["latent"])
+    with pytest.raises(InvalidInput, match="center_crop=False asks for random crops"):
+        client.loader("oblong-latents", buckets=BUCKETS, columns=["latent"], center_crop=False)
     assert next(iter(client.loader("oblong-latents", columns=["mean"]))).mean.shape == (COUNT, 3)
     for buckets in (None, BUCKETS[::-1]):
         with pytest.raises(InvalidInput, match=r"give buckets=..16, 16"):

@@ -367,6 +367,30 @@ def test_what_has_an_images_places_is_not_served_beside_another_crop_or_flip(cli
     assert len(client.loader(name, columns=["seg"], flip=True)) == 1
 
 
+def test_local_steps_are_tried_to_see_whether_they_move_an_image_away_from_its_arrays(client, name):
+    def encode(batch):
+        return {"z": batch.images[:, :, ::2, ::2], "mean": batch.images.mean((2, 3))}
+
+    doubled = T.Compose([T.ToTensor(), lambda x: 2 * x])
+    moving = T.Compose([*doubled.transforms, T.RandomHorizontalFlip()])
+    client.add_columns(name, encode, transform=doubled)
+    ((z, images),) = client.loader(name, columns=["z", "image"], transform=doubled, workers=0)
+    assert torch.equal(z, images[:, :, ::2, ::2])
+    assert len(client.loader(name, columns=["mean", "image"], transform=moving)) == 1
+    for serve in (client.loader, client.dataset):
+        with pytest.raises(InvalidInput, match="z might no longer match the image"):
+            serve(name, columns=["z", "image"], transform=moving)
+
+    client.add_columns(name, encode, transform=moving, replace=True)
+    with pytest.raises(InvalidInput, match="flipped at random"):
+        client.loader(name, columns=["z", "image"], transform=doubled)
+
+    depth = [{"image": image, "depth": image[0].float()} for image in (255 * images / 2).byte()]
+    client.create(name, depth, replace=True)
+    with pytest.raises(InvalidInput, match="depth might no longer match the image"):
+        client.loader(name, columns=["image", "depth"], transform=moving)
+
+
 def test_columns_of_random_crops_are_served_together_only_if_their_draws_were_the_same(
     client, name
 ):

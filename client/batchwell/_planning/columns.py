@@ -1,9 +1,11 @@
 """Checks of the columns that a loader or a dataset is to serve."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from batchwell._core.schema import CROP_TOP_LEFT, FLIPPED
+from batchwell._http.replicas import Replicas
+from batchwell._planning.randomness import may_move_at_random
 from batchwell._planning.transforms.description import name_of
 from batchwell._planning.transforms.local import changes_only_values
 from batchwell._planning.views import View
@@ -20,7 +22,7 @@ def checked_columns(given: Any) -> tuple[str, ...]:
     return tuple(given)
 
 
-def refuse_unpaired_steps(view: View) -> None:
+def refuse_unpaired_steps(view: View, replicas: Replicas) -> None:
     """Steps that run here may move an image away from what was computed of it."""
     plan = view.fetcher.plan
     computed = [
@@ -31,9 +33,20 @@ def refuse_unpaired_steps(view: View) -> None:
         or (kind.kind == "array" and name in plan.bucket_shapes)
     ]
     steps = view.local.steps if view.local else ()
-    if computed and not all(map(changes_only_values, steps)):
+    unmatched = computed if not all(map(changes_only_values, steps)) else []
+    if unmatched or (plan.aligned and may_move_at_random(view, replicas)):
         raise InvalidInput(
-            f"transform: from {name_of(steps[0])} on it would run here, and {computed[0]} "
-            "might no longer match the image: leave those steps out, and apply them to the items "
-            "or the batches"
+            f"transform: from {name_of(steps[0])} on it would run here, and "
+            f"{(unmatched or plan.aligned)[0]} might no longer match the image: leave those steps "
+            "out, and apply them to the items or the batches"
+        )
+
+
+def refuse_overruled_crop(options: Mapping[str, Any], view: View) -> None:
+    """The service crops in the centre beside what was made of that crop."""
+    selection = view.fetcher.plan.selection
+    if options.get("center_crop") is False and selection.center_crop and selection.augment:
+        raise InvalidInput(
+            "center_crop=False asks for random crops, and these columns were made of the central "
+            "one: leave it out, or serve the images apart"
         )

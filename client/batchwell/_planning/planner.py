@@ -24,7 +24,11 @@ from batchwell._delivery.destination import Destination
 from batchwell._http.fetcher import BatchFetcher, dataset_path
 from batchwell._http.replicas import Replicas
 from batchwell._http.response import Response
-from batchwell._planning.columns import checked_columns, refuse_unpaired_steps
+from batchwell._planning.columns import (
+    checked_columns,
+    refuse_overruled_crop,
+    refuse_unpaired_steps,
+)
 from batchwell._planning.randomness import refuse_equal_views, refuse_unwanted_randomness
 from batchwell._planning.transforms.division import Division
 from batchwell._planning.transforms.edits import TransformWatch
@@ -159,7 +163,8 @@ class Planner:
 
     def _checked(self, views: list[View]) -> Views:
         for view in views:
-            refuse_unpaired_steps(view)
+            refuse_unpaired_steps(view, self.replicas)
+            refuse_overruled_crop(self.options, view)
             refuse_unwanted_randomness(self.options, view, self.replicas)
         refuse_equal_views(self.options, views, self.replicas)
         return Views(views, has_views(self.options))

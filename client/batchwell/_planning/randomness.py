@@ -9,6 +9,7 @@ from batchwell._core.recipe import Recipe
 from batchwell._core.tensors import is_tensor
 from batchwell._http.replicas import Replicas
 from batchwell._planning.transforms.generators import Generators
+from batchwell._planning.transforms.local import keeps_places
 from batchwell._planning.views import View
 from batchwell.errors import InvalidInput
 
@@ -50,6 +51,12 @@ def refuse_equal_views(
             f"the {len(views)} views would be equal, since nothing in them is random: give "
             "augmentation or noise, and outside a training split also augment=True"
         )
+
+
+def may_move_at_random(view: View, replicas: Replicas) -> bool:
+    """Whether the local steps are random, and not all known to leave each pixel in its place."""
+    steps = view.local.steps if view.local else ()
+    return not all(map(keeps_places, steps)) and _has_random_local_steps(view, replicas)
 
 
 def _has_random_local_steps(view: View, replicas: Replicas) -> bool:

@@ -185,7 +185,7 @@ def add_columns(
         if each.buckets
     }
     call.placements = {
-        name: placements(loader._views.each, maker.table.specs)
+        name: placements(loader._views.each, loader._replicas, maker.table.specs)
         for name, loader in loaders.items()
         if not makers[name].buckets
     }

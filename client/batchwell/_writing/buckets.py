@@ -24,6 +24,7 @@ class InBuckets:
     def __init__(self, loader: Loader, make: Callable[[NDArray], Item]) -> None:
         self._views, self._buckets = loader._views.each, loader._plan.selection.buckets or ()
         self._of_sample = self._views[0].fetcher.members(loader._replicas)["buckets"]
+        self._placement = placement_seen(self._views, loader._replicas)
         found: dict[Any, list[tuple[int, ...] | None]] = {}
         for bucket, first in zip(*np.unique(self._of_sample, return_index=True), strict=True):
             for name, value in make(first.reshape(1)).items():
@@ -59,11 +60,10 @@ class InBuckets:
         return item
 
     def describe(self, given_name: Any) -> MadeInBuckets:
-        placement = placement_seen(self._views)
         return MadeInBuckets(
             buckets=self._buckets,
             sides_of=self._views[0].fetcher.plan.sides_of or "",
-            placement=placement or "centre",
-            spatial=bool(placement) and given_name in {*self._spatial, *self._shapes},
+            placement=self._placement or "centre",
+            spatial=bool(self._placement) and given_name in {*self._spatial, *self._shapes},
             shapes=self._shapes.get(given_name),
         )

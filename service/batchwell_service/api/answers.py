@@ -24,6 +24,7 @@ FIELDS: dict[str, dict[str, str]] = {
         "bucket_shapes": "For each column that follows the bucket, a value's shape in each bucket "
         "that has samples. The plan's other shapes are then those of one bucket.",
         "placement": "Which part of each image is served or was made into arrays.",
+        "aligned": "The arrays that would no longer match the images if those were moved.",
         "sides_of": "The column whose proportions choose the bucket.",
         "class_names": "The name of each class id.",
         "tables": "For wire=pixels without noise: the value and the log-det of each level.",

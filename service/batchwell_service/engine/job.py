@@ -143,6 +143,7 @@ class Job:
                 p.name: list(p.bucket_shapes) for p in self.producers if p.bucket_shapes
             },
             placement=placement_served(self.sampler.split, self._names, recipe, selection),
+            aligned=served_columns.aligned_arrays(self.sampler.split, self._names, selection),
             sides_of=self.sampler.sides_of if has_buckets else None,
             selected=self.sampler.member_count,
             **{name: v for each in self.producers for name, v in each.plan_fields().items()},

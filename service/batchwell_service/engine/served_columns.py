@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
+from batchwell._core.protocol.selection import Selection
 from batchwell._core.schema import (
     CROP_TOP_LEFT,
     DEFAULT_COLUMNS,
@@ -92,10 +93,7 @@ def check_together(columns: Sequence[str], context: Context) -> None:
     if context.wire == "pixels" and images not in ([IMAGE], []):
         raise InvalidInput(f"wire=pixels is for the column {IMAGE} alone: use wire=values")
     _check_pairs(paired, context)
-    sides, at_random = (
-        (kinds[paired[0]].shape or ())[-2:],
-        random_geometry(context.recipe, selection),
-    )
+    at_random = random_geometry(context.recipe, selection)
     for name, kind in kinds.items():
         if kind.from_views and kind.variants > 1 and at_random:
             raise InvalidInput(
@@ -103,17 +101,32 @@ def check_together(columns: Sequence[str], context: Context) -> None:
                 f"geometry ({at_random}): leave that out, and use the column {VARIANT} to do to "
                 "each image what its view did"
             )
-        if (
-            at_random
-            and kind.kind == "array"
-            and sides
-            and sides in (kind.shape[-2:], kind.shape[:2])
-        ):
+        if at_random and _has_the_sides_of(paired[0], name, split):
             raise InvalidInput(
                 f"{name} has the image's height and width, and would not be moved with it "
                 f"({at_random}): leave that out, or give {name} a loader of its own, with one seed"
             )
         _check_placement(name, paired, at_random, split)
+
+
+def _has_the_sides_of(image: str, name: str, split: Split) -> bool:
+    kind, sides = split.entries[name].holds, (split.entries[image].holds.shape or ())[-2:]
+    return kind.kind == "array" and bool(sides) and sides in (kind.shape[-2:], kind.shape[:2])
+
+
+def aligned_arrays(split: Split, columns: Sequence[str], selection: Selection) -> list[str]:
+    """Return the arrays whose places follow those of an image or a mask that is served."""
+    made, paired = (
+        made_in_buckets(split, columns, selection),
+        split.of_kind(columns, "image", "mask"),
+    )
+    return [
+        name
+        for name in (split.of_kind(columns, "array") if paired else ())
+        if split.entries[name].placement
+        or (name in made and made[name].spatial)
+        or _has_the_sides_of(paired[0], name, split)
+    ]
 
 
 def _check_placement(name: str, paired: list[str], at_random: str | None, split: Split) -> None:

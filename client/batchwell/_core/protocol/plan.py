@@ -54,6 +54,7 @@ class Plan(BaseModel):
     # shapes in a plan are then those of one of the buckets.
     bucket_shapes: dict[str, list[tuple[int, ...] | None]] = {}
     placement: Placement | None = None  # of its images, and of what its arrays were made from
+    aligned: list[str] = []  # the arrays whose places follow the images'
     sides_of: str | None = None  # the column whose proportions choose the bucket
     class_names: list[str]
     tables: Tables | None = None

@@ -117,6 +117,10 @@ class LocalSteps:
         return tensor
 
 
+def keeps_places(step: Any) -> bool:
+    return changes_only_values(step) or _is_colour(step)
+
+
 def _is_colour(step: Any) -> bool:
     """Whether it is a step for one image that is known to move no pixel."""
     kind = type(step)
