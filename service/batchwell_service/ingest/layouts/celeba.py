@@ -16,7 +16,8 @@ from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.source.unused_files import excluding, first_few
 from batchwell_service.ingest.tables.formats import read_table
 from batchwell_service.ingest.tables.index import ImageIndex, stem_of, unless_excluded
-from batchwell_service.ingest.tables.roles import bits_in, find_key
+from batchwell_service.ingest.tables.roles.bits import bits_in
+from batchwell_service.ingest.tables.roles.key import find_key
 from batchwell_service.ingest.tables.values import path_of
 
 EXPECTS = "CelebA: img_align_celeba/ with list_eval_partition.txt or .csv"

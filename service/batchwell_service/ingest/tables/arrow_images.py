@@ -20,7 +20,7 @@ from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.ingest.tables import table as tables
 from batchwell_service.ingest.tables.cells import cells_of
 from batchwell_service.ingest.tables.containers import Samples, Shard
-from batchwell_service.ingest.tables.roles import hints_at_classes, is_other_text
+from batchwell_service.ingest.tables.roles.contents import hints_at_classes, is_other_text
 from batchwell_service.ingest.tables.values import Cells, Field, is_picture
 
 HIVE_FOLDER = re.compile(r"([^/=]+)=([^/]*)/")  # label=3/ holds the rows whose label is 3

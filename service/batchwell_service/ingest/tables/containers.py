@@ -16,9 +16,10 @@ from batchwell_service.ingest.source.contents import Contents, Encoded
 from batchwell_service.ingest.source.flags import Flags
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.source.unused_files import first_few
-from batchwell_service.ingest.tables import roles
 from batchwell_service.ingest.tables.listing import Listing
 from batchwell_service.ingest.tables.numbering import Group, number_classes, settle_labels
+from batchwell_service.ingest.tables.roles.labels import IF_NA, Labels, find_labels
+from batchwell_service.ingest.tables.roles.splits import find_splits, splits_in, unread_splits
 from batchwell_service.ingest.tables.table import Column, Table
 from batchwell_service.ingest.tables.values import Cells, Field, KeptColumns
 
@@ -106,7 +107,7 @@ class Samples:
         if not self._flags.skip_bad:
             raise InvalidInput(
                 f"{self.labelled_by[0]} leaves {cause}: leave them out with --skip-bad, name "
-                f"another column with --label-column, or {TAKE_THE_IMAGES_ALONE}. {roles.IF_NA}"
+                f"another column with --label-column, or {TAKE_THE_IMAGES_ALONE}. {IF_NA}"
             )
         self.notes.append(f"left out {cause}")
 
@@ -158,20 +159,20 @@ def _as_listing(file: str, table: Table, split: str, named: str | None, flags: F
     others, rows = list(table.numbers), table.cells.num_rows
     listing = Listing(file, table.cells, -1, np.arange(rows), source=table)
     listing.splits, listing.kept = Column.all_of(split, rows), dict(enumerate(table.headings))
-    column = roles.find_splits(table, others, flags)
+    column = find_splits(table, others, flags)
     others = [n for n in others if n != column]
-    labels = roles.find_labels(file, table, others, flags)
-    listing.labels = roles.Labels(numbers=labels.numbers) if flags.unlabelled else labels
+    labels = find_labels(file, table, others, flags)
+    listing.labels = Labels(numbers=labels.numbers) if flags.unlabelled else labels
     if flags.gives_splits:
         return listing
     if column is not None:
-        listing.splits = roles.splits_in(table, column, "")
+        listing.splits = splits_in(table, column, "")
         listing.keep_all_but([column])
         # `datasets` calls any data train that has no other name.
         if all(found := listing.splits.values) and (named in (None, "train") or found == [named]):
             return listing
     else:
-        unread = roles.unread_splits(table, others, labels)
+        unread = unread_splits(table, others, labels)
         column = next((n for n in unread if not named or table.column(n).values[1:]), None)
     if column is not None:
         raise InvalidInput(

@@ -14,7 +14,7 @@ from batchwell_service.ingest.files.text import read_lines
 from batchwell_service.ingest.source.tree import FileTree
 from batchwell_service.ingest.tables.index import stem_of
 from batchwell_service.ingest.tables.listing import Listing
-from batchwell_service.ingest.tables.roles import Labels
+from batchwell_service.ingest.tables.roles.labels import Labels
 from batchwell_service.ingest.tables.table import Column
 
 DEVKIT = rf".*devkit.*{ARCHIVE_SUFFIX}"

@@ -21,7 +21,7 @@ from batchwell_service.ingest.tables.index import ImageIndex
 from batchwell_service.ingest.tables.listing import Listing, as_listing
 from batchwell_service.ingest.tables.multi_label import MultiLabel
 from batchwell_service.ingest.tables.numbering import settle_labels
-from batchwell_service.ingest.tables.roles import is_named_for_labels
+from batchwell_service.ingest.tables.roles.labels import is_named_for_labels
 
 _TABLE = r".*\.((csv|tsv|txt|jsonl|ndjson|lst)(\.gz)?|parquet)"
 _PROMPTS = r".*prompts?\.json"  # as ControlNet names its JSON Lines

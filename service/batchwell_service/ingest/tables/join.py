@@ -17,7 +17,7 @@ from batchwell_service.ingest.tables.finding import Tables
 from batchwell_service.ingest.tables.index import unless_excluded
 from batchwell_service.ingest.tables.listing import Listing
 from batchwell_service.ingest.tables.numbering import Group, number_classes
-from batchwell_service.ingest.tables.roles import IF_NA, one_to_one
+from batchwell_service.ingest.tables.roles.labels import IF_NA, one_to_one
 from batchwell_service.ingest.tables.table import Column
 
 T = TypeVar("T")

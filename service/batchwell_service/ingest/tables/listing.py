@@ -13,9 +13,12 @@ from batchwell_service.ingest.source.classes import TAKE_THE_IMAGES_ALONE
 from batchwell_service.ingest.source.flags import Flags
 from batchwell_service.ingest.source.split_names import split_named, split_within
 from batchwell_service.ingest.source.tree import folder_of, is_image, name_of
-from batchwell_service.ingest.tables import roles
 from batchwell_service.ingest.tables.dialect import SPACES
 from batchwell_service.ingest.tables.index import ImageIndex
+from batchwell_service.ingest.tables.roles.contents import is_prose
+from batchwell_service.ingest.tables.roles.key import find_key
+from batchwell_service.ingest.tables.roles.labels import Labels, find_labels, is_named_for_labels
+from batchwell_service.ingest.tables.roles.splits import find_splits, splits_in, unread_splits
 from batchwell_service.ingest.tables.table import Column, Table
 
 
@@ -27,7 +30,7 @@ class Listing:
     table: pa.Table  # with all its columns
     key: int  # the column that names the images
     images: NDArray  # for each row, a place in the tree's images, or -1
-    labels: roles.Labels = field(default_factory=roles.Labels)
+    labels: Labels = field(default_factory=Labels)
     splits: Column | None = None
     split_doubt: str = ""  # why there are none, although a column is about them
     source: Table | None = None  # from which `table` is
@@ -51,15 +54,15 @@ def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> List
     if not (table.cells.num_rows and table.cells.num_columns):
         return None
     key = table.named(flags.image_column)
-    key = roles.find_key(table, index) if key is None else key
+    key = find_key(table, index) if key is None else key
     names, scope = table.text(key), index.scope_of(file)
     own_split = split_within(name_of(file))
     if scope != folder_of(file):
         own_split = own_split or split_named(name_of(folder_of(file)[:-1]))
     others = [n for n in table.numbers if n != key]
     splits, no_labels = (Column.all_of(text, len(names)) for text in (own_split or "", ""))
-    if (split_column := roles.find_splits(table, others, flags)) is not None:
-        splits = roles.splits_in(table, split_column, own_split or "")
+    if (split_column := find_splits(table, others, flags)) is not None:
+        splits = splits_in(table, split_column, own_split or "")
         others.remove(split_column)
     # A first search, without labels, spares a table about something else the checks of its labels.
     images = index.find(names, scope, splits, no_labels)
@@ -68,12 +71,12 @@ def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> List
     if not flags.labels and not _is_about_images(file, table, key, others, images, index):
         return None
     listing = Listing(file, table.cells, key, images, source=table)
-    listing.labels = roles.find_labels(file, table, others, flags)
-    if table.cells.num_columns == 1 and roles.is_named_for_labels(file) and not own_split:
+    listing.labels = find_labels(file, table, others, flags)
+    if table.cells.num_columns == 1 and is_named_for_labels(file) and not own_split:
         doubt = f"{file} has only the images' names: add labels, or {TAKE_THE_IMAGES_ALONE}"
-        listing.labels = roles.Labels(doubt=doubt)
+        listing.labels = Labels(doubt=doubt)
     if flags.class_depth is not None and not flags.labels:
-        listing.labels = roles.Labels(numbers=listing.labels.numbers)
+        listing.labels = Labels(numbers=listing.labels.numbers)
     listing.kept = _names_to_keep(file, table, others)
     if flags.gives_splits and split_column is not None and table.heading(split_column):
         listing.kept[split_column] = table.heading(split_column)
@@ -84,7 +87,7 @@ def as_listing(file: str, table: Table, index: ImageIndex, flags: Flags) -> List
         return listing
     if any(splits.values):
         listing.splits = splits
-    unread = [*map(table.heading, roles.unread_splits(table, others, listing.labels))]
+    unread = [*map(table.heading, unread_splits(table, others, listing.labels))]
     if unread and split_column is None:
         listing.split_doubt = (
             f"{file}'s column {unread[0]} does not hold the names of splits: write train, val or "
@@ -99,7 +102,7 @@ def _names_to_keep(file: str, table: Table, others: list[int]) -> dict[int, str]
         row_numbers = ("", "Unnamed: 0", "__index_level_0__")  # as pandas heads them
         named = {n: table.heading(n) for n in others if table.heading(n) not in row_numbers}
         return named | {n: f"column_{n + 1}" for n in others if n not in named and _says(table, n)}
-    are_captions = roles.is_prose(name_of(file)) and len(others) == 1 and table.mark != SPACES
+    are_captions = is_prose(name_of(file)) and len(others) == 1 and table.mark != SPACES
     return dict.fromkeys(others if are_captions else (), "caption")
 
 
@@ -116,13 +119,13 @@ def _is_about_images(
     if any(map(is_image, names[:1].to_pylist())):
         return True
     if pc.all(pc.ascii_is_decimal(names)).as_py():
-        if not others and not table.headings and roles.is_named_for_labels(file):
+        if not others and not table.headings and is_named_for_labels(file):
             return False  # a label in each line
         # `0 cat` and `1 dog` name classes, even if among the images there are 0.png and 1.png.
         distinct = all(len(table.column(n).values) == len(names) for n in others[:1])
         if len(found) and distinct and not split_within(name_of(file)):
             return len(names) >= index.count_like(found[0], index.scope_of(file))
-    is_said = roles.is_named_for_labels(file) or split_within(name_of(file))
+    is_said = is_named_for_labels(file) or split_within(name_of(file))
     return bool(
         is_said or any(map(headings.is_known, table.headings)) or 2 * len(found) > len(names)
     )

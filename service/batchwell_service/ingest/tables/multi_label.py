@@ -10,8 +10,10 @@ from batchwell._core.arrays import NDArray
 from batchwell.errors import InvalidInput
 from batchwell_service.ingest.arrays.attributes import attributes_in
 from batchwell_service.ingest.source.flags import Flags
-from batchwell_service.ingest.tables import roles
 from batchwell_service.ingest.tables.listing import Listing
+from batchwell_service.ingest.tables.roles.bits import bits_in
+from batchwell_service.ingest.tables.roles.contents import unless_missing
+from batchwell_service.ingest.tables.roles.labels import Labels
 from batchwell_service.ingest.tables.table import Column
 
 Read = Callable[[NDArray], list[Any]]  # gives the cells of some rows of a table
@@ -33,7 +35,7 @@ def take_attributes(listings: Sequence[Listing], flags: Flags) -> MultiLabel | N
     for headings, group in alike.items():
         if found := (_of_columns if len(headings) > 1 else _of_cells)(group, flags):
             for listing in group:
-                listing.labels, listing.has_attributes = roles.Labels(), True
+                listing.labels, listing.has_attributes = Labels(), True
             break
     for listing in listings:
         if listing.labels.fault:
@@ -48,7 +50,7 @@ def _of_columns(group: list[Listing], flags: Flags) -> MultiLabel | None:
     for table, numbers in tables:
         by_name = {table.name(n): n for n in numbers}
         ordered = [by_name[tables[0][0].name(n)] for n in tables[0][1]]
-        if (matrix := roles.bits_in(table, ordered)) is None:
+        if (matrix := bits_in(table, ordered)) is None:
             return None
         bits.append(matrix)
     if not (flags.unlabelled or any((matrix.sum(axis=1) > 1).any() for matrix in bits)):
@@ -67,7 +69,7 @@ def _of_cells(group: list[Listing], flags: Flags) -> MultiLabel | None:
     declared = {tuple(table.class_names(n)) for table, n in tables}
     if len(declared) > 1 or any(table.cells.column(n).null_count for table, n in tables):
         return None  # a null may mean that the labels are not known
-    columns = [table.column(n).map(roles.unless_missing) for table, n in tables]
+    columns = [table.column(n).map(unless_missing) for table, n in tables]
     cells = (cell for column in columns for cell in column.values)
     in_rows = flags.unlabelled and any(map(_differ_by_row, group, columns))
     if not (attributes := attributes_in(cells, flags.unlabelled, declared.pop(), in_rows)):

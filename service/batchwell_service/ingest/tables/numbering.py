@@ -11,7 +11,7 @@ from batchwell_service.ingest.source.split_names import natural_order, split_of_
 from batchwell_service.ingest.source.unused_files import first_few
 from batchwell_service.ingest.tables.listing import Listing
 from batchwell_service.ingest.tables.multi_label import MultiLabel, take_attributes
-from batchwell_service.ingest.tables.roles import one_to_one
+from batchwell_service.ingest.tables.roles.labels import one_to_one
 
 
 class Group(NamedTuple):

@@ -17,7 +17,7 @@ from batchwell_service.ingest.source.split_names import split_of_path
 from batchwell_service.ingest.source.tree import FileTree, folder_of, is_image
 from batchwell_service.ingest.source.unused_files import first_few, is_noise
 from batchwell_service.ingest.tables.containers import Samples, Shard
-from batchwell_service.ingest.tables.roles import hints_at_classes, is_other_text
+from batchwell_service.ingest.tables.roles.contents import hints_at_classes, is_other_text
 from batchwell_service.ingest.tables.shard_members import (
     field_of,
     is_array,
