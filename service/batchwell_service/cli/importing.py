@@ -52,6 +52,9 @@ def import_(
     classes_from: Annotated[
         str | None, typer.Option(metavar="DATASET", help="Take its class ids, by name.")
     ] = None,
+    mask_names: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The names of the class ids in masks.")
+    ] = None,
     image_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="The column, array or member of images.")
     ] = None,
@@ -120,6 +123,7 @@ def import_(
         "label_column": label_column,
         "class_depth": class_depth,
         "classes_from": classes_from,
+        "mask_names": mask_names,
         "image_column": image_column,
         "exclude": exclude or (),
         "unlabelled_splits": unlabelled or (),

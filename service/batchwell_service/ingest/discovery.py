@@ -55,6 +55,9 @@ def discover(
     own_split = split_and_no_more(own_name) if path.is_dir() else None
     exclusions = _Exclusions(root, flags)
     listed = exclusions.remaining(_list(path) if path.is_dir() else [path.name])
+    if flags.mask_names:  # which would otherwise be taken for a table of labels
+        names_file = within(root, flags.mask_names.absolute())
+        listed = [file for file in listed if file != names_file]
     everything = FileTree(name, {"": root}, listed, scratch, flags, own_split)
     found = everything.files
     for files in _candidates(name, everything.files) if path.is_dir() else [found]:

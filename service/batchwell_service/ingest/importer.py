@@ -110,6 +110,8 @@ def _build(
             notes = list(map(as_text, [*reading.notes(tally), *skips]))
             manifest = writer.finish(reading.class_names(tally), provenance, notes)
             check_official(name, path, manifest)
+            if reading.mask_names:
+                _check_has_masks(manifest)
             return Built(manifest, tally)
 
         kept = set[str]()
@@ -120,6 +122,14 @@ def _build(
                 shutil.rmtree(built)
                 kept.add(str(mixed))
                 shaping = Shaping(keep_files=True) if IMAGE in kept else shaping
+
+
+def _check_has_masks(manifest: Manifest) -> None:
+    entries = (each for split in manifest.splits.values() for each in split.columns.values())
+    if not any(each.holds.kind == "mask" for each in entries):
+        raise InvalidInput(
+            "--mask-names: no masks were found. Say where they are with --column mask=SUBPATH"
+        )
 
 
 def _check_lasting(contents: Contents, scratch: Path) -> None:

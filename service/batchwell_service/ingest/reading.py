@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from batchwell.errors import InvalidInput
+from batchwell_service.ingest.columns.mask_names import read_mask_names
 from batchwell_service.ingest.discovery import discover
 from batchwell_service.ingest.oddities import Labels, Tally, check_labels, check_official_counts
 from batchwell_service.ingest.published import CATALOGUE, canonical
@@ -29,11 +30,12 @@ class Reading:
     contents: Contents
     tree: FileTree
     files: list[str]
+    mask_names: list[str]
 
     def class_names(self, tally: Tally) -> list[str]:
         """Return the names, after the contents have been tallied. An id may stand for one."""
         if tally.highest_label < 0:
-            return []
+            return self.mask_names
         names = list(map(as_text, self.contents.class_names))
         entry = CATALOGUE.get(self.tree.name)
         if entry and entry.class_names and names == list(map(str, range(len(names)))):
@@ -67,6 +69,11 @@ class Reading:
         for split in sorted(set(flags.unlabelled_splits) - labels.keys()):
             raise InvalidInput(f"--unlabelled {split}: the splits are {', '.join(labels)}")
         bare = {split for split, counts in labels.items() if max(counts) < 0}
+        if self.mask_names and labels.keys() - bare:
+            raise InvalidInput(
+                "--mask-names: a dataset has one list of class names, and this one's is for its "
+                "labels: leave the flag out, or leave the labels out with --class-depth 0"
+            )
         settled = bare if flags.unlabelled else flags.unlabelled_splits
         unused_files.check_no_table_is_lost(self.tree, labels.keys(), bare.difference(settled))
         return [
@@ -87,6 +94,7 @@ def read_source(
     """`splits` and `columns` have those flags as typed, and `others` are fields of `Flags`."""
     flags = Flags(*parse_splits(splits, path), [parse_column(c, path) for c in columns], **others)
     other_classes = _classes_of(store, flags.classes_from) if flags.classes_from else None
+    mask_names = read_mask_names(flags.mask_names) if flags.mask_names else []
     contents, tree, files = discover(name, path, scratch, flags)
     if flags.label_column and not contents.labelled_by and not flags.unlabelled:
         raise InvalidInput(
@@ -109,7 +117,10 @@ def read_source(
         contents = with_classes_renamed(contents, flags.rename_class)
     if flags.classes_from and other_classes:
         contents = with_classes_of(contents, other_classes, flags.classes_from)
-    reading, labels = Reading(contents, tree, files), defaultdict[str, Counter[int]](Counter)
+    reading, labels = (
+        Reading(contents, tree, files, mask_names),
+        defaultdict[str, Counter[int]](Counter),
+    )
     for (split, label), count in (contents.label_counts or {}).items():
         labels[split][label] = count
     reading.check(labels)  # before any decoding

@@ -48,6 +48,7 @@ class Flags:
     label_column: str | None = None
     class_depth: int | None = None
     classes_from: str | None = None
+    mask_names: Path | None = None
     image_column: str | None = None
     exclude: Sequence[str] = ()  # patterns
     unlabelled_splits: Sequence[str] = ()
