@@ -276,7 +276,7 @@ TALL = next(n for n in range(COUNT) if SIDES[n][0] > 2 * SIDES[n][1])
         ({"offset": 4}, "Load a state"),
         ({"columns": ["image", "crop_top_left"], "pad_crop": 2}, "one crop"),
         ({"columns": ["caption", "crop_top_left"]}, "none is served"),
-        ({"columns": ["image", "flipped"], "transform": np.array}, "no longer match"),
+        ({"columns": ["image", "flipped"], "transform": np.fliplr}, "no longer match"),
     ],
 )
 def test_refusals(client, options, cause):
@@ -326,7 +326,7 @@ def test_latents_follow_their_bucket(client, home):
             client.loader("oblong-latents", columns=["latent"], buckets=buckets)
     client.add_columns("oblong-latents", encode, buckets=BUCKETS, augment=True, replace=True)
     for columns, cause in (
-        (["image", "latent"], "crop of its own"),
+        (["image", "latent"], "was made from"),
         (["latent", "crop_top_left"], "none is"),
     ):
         with pytest.raises(InvalidInput, match=cause):
@@ -354,5 +354,5 @@ def test_a_latent_and_what_is_made_of_it_match_the_image_or_are_refused(
         if serving == {}:
             assert all(torch.equal(factor * images[..., ::2], z) for images, z in make())
         else:
-            with pytest.raises(InvalidInput, match="crop of its own"):
+            with pytest.raises(InvalidInput, match="was made from"):
                 make(**serving or {})

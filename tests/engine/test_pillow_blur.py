@@ -63,7 +63,7 @@ def test_the_step_gives_the_same_by_itself_and_on_the_service(client, stored):
     loader = client.loader("tiny", transform=transform, shuffle=False)
     assert loader.recipe.ops == "RandomApply([PillowBlur(1.3)], p=1)"
     assert np.array_equal(next(iter(loader)).images, pillows(images, 1.3))
-    assert np.array_equal([transform(as_pil(each)) for each in images], pillows(images, 1.3))
+    assert np.array_equal([transform(as_pil(x)).numpy() for x in images], pillows(images, 1.3))
 
 
 @pytest.mark.parametrize("radius", [-1, (2, 1), (1, 2, 3), 1e7])

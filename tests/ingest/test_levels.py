@@ -251,7 +251,7 @@ def test_a_cameras_preview_is_no_further_page_but_a_stereo_view_is(take_in, sett
     data = stack("MPO", [noise(3), 255 - noise(3)])
     second = data.index(b"MPF\0") + 70  # the type of the second image
     write(folder / "x.jpg", data[:second] + struct.pack("<I", 0x010001) + data[second + 4 :])
-    assert np.array_equal(pixels_of(take_in(folder)), [Image.open(io.BytesIO(data))])
+    assert np.array_equal(pixels_of(take_in(folder)), [np.array(Image.open(io.BytesIO(data)))])
     write(folder / "x.jpg", data[:second] + struct.pack("<I", 0x020002) + data[second + 4 :])
     assert len(settle(folder, "2 pages", "--pages all").train.labels) == 2
 

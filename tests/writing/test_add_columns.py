@@ -256,7 +256,7 @@ def test_an_array_of_the_images_size_is_not_served_beside_flips(client, name):
         name, lambda b: {"depth": b.images[:, 0], "mask": b.images[:, 0].numpy() > 0}
     )
     assert client.describe(name)["columns"]["segmentation"]["kind"] == "mask"
-    with pytest.raises(InvalidInput, match="depth has the image's height and width"):
+    with pytest.raises(InvalidInput, match="depth was made from the whole image"):
         client.loader(name, columns=["image", "depth"], flip=True)
 
 
@@ -341,73 +341,3 @@ def test_local_steps_give_what_they_give_in_a_loader(client, name, workers):
     for variant, expected in enumerate(views):
         ((z,),) = client.loader(name, columns=["z"], variant=variant, shuffle=False)
         assert torch.equal(z, expected)
-
-
-def test_what_has_an_images_places_is_not_served_beside_another_crop_or_flip(client, name):
-    def encode(batch):
-        return {"z": batch.images[:, :, ::2, ::2], "mean": batch.images.mean((2, 3))}
-
-    client.add_columns(name, encode)
-    ((z, images),) = client.loader(name, columns=["z", "image"], flip=True, augment=False)
-    assert torch.equal(z, images[:, :, ::2, ::2])
-    assert len(client.loader(name, columns=["mean", "image"], flip=True)) == 1
-    for moves in ({"flip": True}, {"ops": "RandomCrop(8, 2)"}):
-        with pytest.raises(InvalidInput, match="z was made from an image, and would not be moved"):
-            client.loader(name, columns=["z", "image"], **moves)
-
-    def from_a_latent_or_a_mask(batch):
-        return {"twice": 2 * batch.z, "seg": tv_tensors.Mask(batch.z[:, 0].gt(0.5).byte())}
-
-    client.add_columns(name, encode, flip=True, replace=True)
-    client.add_columns(name, from_a_latent_or_a_mask, columns=["z"])
-    for column in ("z", "twice"):
-        assert len(client.loader(name, columns=[column, "label"])) == 1
-        with pytest.raises(InvalidInput, match="flipped at random"):
-            client.loader(name, columns=[column, "image"], augment=False)
-    assert len(client.loader(name, columns=["seg"], flip=True)) == 1
-
-
-def test_local_steps_are_tried_to_see_whether_they_move_an_image_away_from_its_arrays(client, name):
-    def encode(batch):
-        return {"z": batch.images[:, :, ::2, ::2], "mean": batch.images.mean((2, 3))}
-
-    doubled = T.Compose([T.ToTensor(), lambda x: 2 * x])
-    moving = T.Compose([*doubled.transforms, T.RandomHorizontalFlip()])
-    client.add_columns(name, encode, transform=doubled)
-    ((z, images),) = client.loader(name, columns=["z", "image"], transform=doubled, workers=0)
-    assert torch.equal(z, images[:, :, ::2, ::2])
-    assert len(client.loader(name, columns=["mean", "image"], transform=moving)) == 1
-    for serve in (client.loader, client.dataset):
-        with pytest.raises(InvalidInput, match="z might no longer match the image"):
-            serve(name, columns=["z", "image"], transform=moving)
-
-    client.add_columns(name, encode, transform=moving, replace=True)
-    with pytest.raises(InvalidInput, match="flipped at random"):
-        client.loader(name, columns=["z", "image"], transform=doubled)
-
-    depth = [{"image": image, "depth": image[0].float()} for image in (255 * images / 2).byte()]
-    client.create(name, depth, replace=True)
-    with pytest.raises(InvalidInput, match="depth might no longer match the image"):
-        client.loader(name, columns=["image", "depth"], transform=moving)
-
-
-def test_columns_of_random_crops_are_served_together_only_if_their_draws_were_the_same(
-    client, name
-):
-    def keep(column):
-        return lambda batch: {
-            column: batch.images[:, :2].clone(),
-            f"{column}_seen": as_images(batch),
-        }
-
-    def as_images(batch):
-        return [tv_tensors.Image(each) for each in batch.images]
-
-    for column, seed, flip in (("a", 0, True), ("b", 1, True), ("still", 0, False)):
-        client.add_columns(name, keep(column), recipe="raw", flip=flip, seed=seed)
-    client.add_columns(name, lambda batch: {"of_a": batch.a_seen}, columns=["a_seen"], recipe="raw")
-    ((z, seen),) = client.loader(name, columns=["a", "a_seen"], recipe="raw")
-    assert torch.equal(z, seen[:, :2])
-    for columns in (["b", "a_seen"], ["still", "a_seen"], ["of_a", "image"], ["image", "a_seen"]):
-        with pytest.raises(InvalidInput, match="flipped at random"):
-            client.loader(name, columns=columns)

@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from batchwell._core.schema import CROP_TOP_LEFT, FLIPPED
-from batchwell._http.replicas import Replicas
-from batchwell._planning.randomness import may_move_at_random
 from batchwell._planning.transforms.description import name_of
-from batchwell._planning.transforms.local import changes_only_values
+from batchwell._planning.transforms.moves import moves_pixels
 from batchwell._planning.views import View
 from batchwell.errors import InvalidInput
 
@@ -22,23 +20,20 @@ def checked_columns(given: Any) -> tuple[str, ...]:
     return tuple(given)
 
 
-def refuse_unpaired_steps(view: View, replicas: Replicas) -> None:
+def refuse_unpaired_steps(view: View) -> None:
     """Steps that run here may move an image away from what was computed of it."""
     plan = view.fetcher.plan
     computed = [
         name
         for name, kind in plan.columns.items()
-        if kind.from_views
-        or name in (CROP_TOP_LEFT, FLIPPED)
-        or (kind.kind == "array" and name in plan.bucket_shapes)
+        if kind.from_views or name in (CROP_TOP_LEFT, FLIPPED, *plan.aligned)
     ]
-    steps = view.local.steps if view.local else ()
-    unmatched = computed if not all(map(changes_only_values, steps)) else []
-    if unmatched or (plan.aligned and may_move_at_random(view, replicas)):
+    if computed and view.local and moves_pixels(view.local, plan):
+        steps = ", ".join(map(name_of, view.local.steps))
         raise InvalidInput(
-            f"transform: from {name_of(steps[0])} on it would run here, and "
-            f"{(unmatched or plan.aligned)[0]} might no longer match the image: leave those steps "
-            "out, and apply them to the items or the batches"
+            f"transform: the steps that would run here ({steps}) may move pixels, and "
+            f"{computed[0]} would no longer match the image: crop and flip with torchvision's "
+            "steps, before any of your own, or serve the images apart"
         )
 
 

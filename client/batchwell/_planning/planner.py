@@ -163,7 +163,7 @@ class Planner:
 
     def _checked(self, views: list[View]) -> Views:
         for view in views:
-            refuse_unpaired_steps(view, self.replicas)
+            refuse_unpaired_steps(view)
             refuse_overruled_crop(self.options, view)
             refuse_unwanted_randomness(self.options, view, self.replicas)
         refuse_equal_views(self.options, views, self.replicas)

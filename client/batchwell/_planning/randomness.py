@@ -9,11 +9,9 @@ from batchwell._core.recipe import Recipe
 from batchwell._core.tensors import is_tensor
 from batchwell._http.replicas import Replicas
 from batchwell._planning.transforms.generators import Generators
-from batchwell._planning.transforms.local import keeps_places
+from batchwell._planning.transforms.moves import TRIES
 from batchwell._planning.views import View
 from batchwell.errors import InvalidInput
-
-_TRIES = 64  # a step with p=0.1 then goes unnoticed once in 850 times
 
 
 def refuse_unwanted_randomness(options: Mapping[str, Any], view: View, replicas: Replicas) -> None:
@@ -53,12 +51,6 @@ def refuse_equal_views(
         )
 
 
-def may_move_at_random(view: View, replicas: Replicas) -> bool:
-    """Whether the local steps are random, and not all known to leave each pixel in its place."""
-    steps = view.local.steps if view.local else ()
-    return not all(map(keeps_places, steps)) and _has_random_local_steps(view, replicas)
-
-
 def _has_random_local_steps(view: View, replicas: Replicas) -> bool:
     """They may be any code, so they are tried on the first sample."""
     if not (view.local and view.local.steps):
@@ -67,7 +59,7 @@ def _has_random_local_steps(view: View, replicas: Replicas) -> bool:
     first = fetcher.plan.selection.model_copy(update={"positions": (0,), "offset": 0, "step": 0})
     arrays, paired = fetcher.fetch(replicas, first), fetcher.plan.paired
     with Generators(view.local.steps).kept():
-        batches = (view.destination.cpu_finisher.finish(_copied(arrays)) for _ in range(_TRIES))
+        batches = (view.destination.cpu_finisher.finish(_copied(arrays)) for _ in range(TRIES))
         results = (view.local(*(batch[name][0] for name in paired)) for batch in batches)
         expected = _content(next(results))
         return any(_content(each) != expected for each in results)

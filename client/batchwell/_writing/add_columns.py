@@ -184,11 +184,10 @@ def add_columns(
         for name, each in makers.items()
         if each.buckets
     }
-    call.placements = {
-        name: placements(loader._views.each, loader._replicas, maker.table.specs)
-        for name, loader in loaders.items()
-        if not makers[name].buckets
-    }
+    for name, each in makers.items():
+        following = [column for column, how in call.in_buckets.get(name, {}).items() if how.shapes]
+        views = loaders[name]._views.each
+        call.placements[name] = placements(views, each.variants, maker.table.specs, following)
     upload = Upload(writes, call)
     if upload.begun.dataset:
         upload.leave()

@@ -11,7 +11,6 @@ from batchwell._core.protocol.buckets import MadeInBuckets, spell_sides
 from batchwell._core.schema import column_name
 from batchwell._core.tensors import is_tensor
 from batchwell._writing import values
-from batchwell._writing.placement import placement_seen
 from batchwell.errors import InvalidInput
 from batchwell.loader import Loader
 
@@ -24,16 +23,12 @@ class InBuckets:
     def __init__(self, loader: Loader, make: Callable[[NDArray], Item]) -> None:
         self._views, self._buckets = loader._views.each, loader._plan.selection.buckets or ()
         self._of_sample = self._views[0].fetcher.members(loader._replicas)["buckets"]
-        self._placement = placement_seen(self._views, loader._replicas)
         found: dict[Any, list[tuple[int, ...] | None]] = {}
         for bucket, first in zip(*np.unique(self._of_sample, return_index=True), strict=True):
             for name, value in make(first.reshape(1)).items():
                 if values.kind_of(column_name(str(name)), value) == "array":
                     shapes = found.setdefault(name, [None] * len(self._buckets))
                     shapes[bucket] = tuple(np.shape(value))
-        self._spatial = {
-            name for name, each in found.items() if any(len(x or ()) > 1 for x in each)
-        }
         self._shapes = {name: each for name, each in found.items() if len({*each} - {None}) > 1}
 
     def in_order(self, numbers: NDArray) -> NDArray:
@@ -63,7 +58,5 @@ class InBuckets:
         return MadeInBuckets(
             buckets=self._buckets,
             sides_of=self._views[0].fetcher.plan.sides_of or "",
-            placement=self._placement or "centre",
-            spatial=bool(self._placement) and given_name in {*self._spatial, *self._shapes},
             shapes=self._shapes.get(given_name),
         )

@@ -23,7 +23,7 @@ FIELDS: dict[str, dict[str, str]] = {
         "bucket_sizes": "How many of an epoch's samples each bucket has.",
         "bucket_shapes": "For each column that follows the bucket, a value's shape in each bucket "
         "that has samples. The plan's other shapes are then those of one bucket.",
-        "placement": "Which part of each image is served or was made into arrays.",
+        "geometries": "The steps that move the images, or that did for each variant of the arrays.",
         "aligned": "The arrays that would no longer match the images if those were moved.",
         "sides_of": "The column whose proportions choose the bucket.",
         "class_names": "The name of each class id.",

@@ -1,22 +1,14 @@
-"""What buckets ask of the columns and the recipe, and which part of an image a column holds."""
+"""What buckets ask of the columns and the recipe."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 
-from batchwell._core.protocol.buckets import (
-    MadeInBuckets,
-    Placement,
-    Sides,
-    least_certain,
-    spell_buckets,
-    spell_sides,
-)
+from batchwell._core.protocol.buckets import MadeInBuckets, Sides, spell_buckets, spell_sides
 from batchwell._core.protocol.selection import Selection
-from batchwell._core.recipe import Recipe
 from batchwell._core.schema import IMAGE
 from batchwell.errors import InvalidInput
-from batchwell_service.engine.ops.pipeline import Pipeline, pipeline_for, pipeline_of
+from batchwell_service.engine.ops.pipeline import Pipeline
 from batchwell_service.engine.ops.shapes import Shapes
 from batchwell_service.store.version import Split
 
@@ -56,50 +48,6 @@ def sides_column(split: Split, columns: Sequence[str], selection: Selection) -> 
             f"column {IMAGE}: ask for a column of images too"
         )
     return name
-
-
-def with_their_crop(selection: Selection, split: Split, columns: Sequence[str]) -> Selection:
-    """Images that are served beside what was made of their central crop get that crop."""
-    made = made_in_buckets(split, columns, selection).values()
-    has_no_images = not split.of_kind(columns, "image", "mask")
-    is_centred = any(each.placement != "other" and (each.spatial or has_no_images) for each in made)
-    return selection.model_copy(update={"center_crop": True}) if is_centred else selection
-
-
-def random_geometry(recipe: Recipe, selection: Selection) -> str | None:
-    """Name what moves pixels at random, if anything does."""
-    if pipeline_for(recipe.ops).moves_at_random:
-        return recipe.ops
-    if selection.buckets and selection.augment and not selection.center_crop:
-        return "buckets without center_crop=True"
-    shifts = (name for name in ("flip", "pad_crop", "translate") if getattr(recipe, name))
-    return next(shifts, None) if selection.augment else None
-
-
-def placement_of(recipe: Recipe, selection: Selection) -> Placement:
-    if not selection.buckets:  # any part that is the same in each epoch counts as the centre
-        return "other" if random_geometry(recipe, selection) else "centre"
-    pipeline = pipeline_of(recipe)
-    moving = {each.name for each in pipeline.steps if each.moves}
-    shifts = recipe.pad_crop or recipe.translate or not selection.center_crop
-    if (selection.augment and shifts) or moving - {"RandomHorizontalFlip"}:
-        return "other"
-    if pipeline.moves_at_random or (selection.augment and recipe.flip):
-        return "flipped"
-    return "mirrored" if moving else "centre"
-
-
-def placement_served(
-    split: Split, columns: Sequence[str], recipe: Recipe, selection: Selection
-) -> Placement | None:
-    """Return None if nothing that is served has places."""
-    made = made_in_buckets(split, columns, selection).values()
-    found: list[Placement] = [each.placement for each in made if each.spatial]
-    stored = split.of_kind(columns, "array", "image", "mask")
-    found += filter(None, (split.entries[name].placement for name in stored))
-    if split.of_kind(columns, "image", "mask"):
-        found.append(placement_of(recipe, selection))
-    return least_certain(*found) if found else None
 
 
 @lru_cache(maxsize=256)

@@ -13,8 +13,9 @@ from batchwell._core.protocol.selection import Selection
 from batchwell._core.protocol.wire import LENGTH_BYTES, Header, pack_length, seal
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import DEFAULT_COLUMNS, GEOMETRY
+from batchwell_service.engine.alignment import with_their_crop
 from batchwell_service.engine.backends.backend import Backend
-from batchwell_service.engine.bucketing import sides_column, with_their_crop
+from batchwell_service.engine.bucketing import sides_column
 from batchwell_service.engine.cache import ByteCache
 from batchwell_service.engine.job import Job
 from batchwell_service.engine.producers.producer import Context, Parts

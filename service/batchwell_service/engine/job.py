@@ -9,7 +9,7 @@ from batchwell._core.protocol.wire import LENGTH_BYTES, Header, batch_header
 from batchwell._core.recipe import Recipe
 from batchwell._core.schema import LABEL
 from batchwell_service.engine import served_columns
-from batchwell_service.engine.bucketing import placement_served
+from batchwell_service.engine.alignment import aligned_arrays, geometries_served
 from batchwell_service.engine.ops.draws import Draws
 from batchwell_service.engine.producers.array import ArrayProducer
 from batchwell_service.engine.producers.image import ImageProducer
@@ -142,8 +142,8 @@ class Job:
             bucket_shapes={
                 p.name: list(p.bucket_shapes) for p in self.producers if p.bucket_shapes
             },
-            placement=placement_served(self.sampler.split, self._names, recipe, selection),
-            aligned=served_columns.aligned_arrays(self.sampler.split, self._names, selection),
+            geometries=geometries_served(self.sampler.split, self._names, recipe, selection),
+            aligned=aligned_arrays(self.sampler.split, self._names),
             sides_of=self.sampler.sides_of if has_buckets else None,
             selected=self.sampler.member_count,
             **{name: v for each in self.producers for name, v in each.plan_fields().items()},

@@ -5,7 +5,6 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from batchwell._core.protocol.selection import Selection
 from batchwell._core.schema import (
     CROP_TOP_LEFT,
     DEFAULT_COLUMNS,
@@ -14,10 +13,10 @@ from batchwell._core.schema import (
     LABEL,
     NOT_STORED,
     RENAMED,
-    VARIANT,
 )
 from batchwell.errors import InvalidInput, TooLarge
-from batchwell_service.engine.bucketing import made_in_buckets, placement_of, random_geometry
+from batchwell_service.engine.alignment import are_centred, check_aligned
+from batchwell_service.engine.bucketing import made_in_buckets
 from batchwell_service.engine.ops.pipeline import pipeline_for
 from batchwell_service.engine.producers.producer import Context
 from batchwell_service.store.derived import is_current
@@ -93,57 +92,7 @@ def check_together(columns: Sequence[str], context: Context) -> None:
     if context.wire == "pixels" and images not in ([IMAGE], []):
         raise InvalidInput(f"wire=pixels is for the column {IMAGE} alone: use wire=values")
     _check_pairs(paired, context)
-    at_random = random_geometry(context.recipe, selection)
-    for name, kind in kinds.items():
-        if kind.from_views and kind.variants > 1 and at_random:
-            raise InvalidInput(
-                f"{name}'s variants were made from views, and would not match an image with random "
-                f"geometry ({at_random}): leave that out, and use the column {VARIANT} to do to "
-                "each image what its view did"
-            )
-        if at_random and _has_the_sides_of(paired[0], name, split):
-            raise InvalidInput(
-                f"{name} has the image's height and width, and would not be moved with it "
-                f"({at_random}): leave that out, or give {name} a loader of its own, with one seed"
-            )
-        _check_placement(name, paired, at_random, split)
-
-
-def _has_the_sides_of(image: str, name: str, split: Split) -> bool:
-    kind, sides = split.entries[name].holds, (split.entries[image].holds.shape or ())[-2:]
-    return kind.kind == "array" and bool(sides) and sides in (kind.shape[-2:], kind.shape[:2])
-
-
-def aligned_arrays(split: Split, columns: Sequence[str], selection: Selection) -> list[str]:
-    """Return the arrays whose places follow those of an image or a mask that is served."""
-    made, paired = (
-        made_in_buckets(split, columns, selection),
-        split.of_kind(columns, "image", "mask"),
-    )
-    return [
-        name
-        for name in (split.of_kind(columns, "array") if paired else ())
-        if split.entries[name].placement
-        or (name in made and made[name].spatial)
-        or _has_the_sides_of(paired[0], name, split)
-    ]
-
-
-def _check_placement(name: str, paired: list[str], at_random: str | None, split: Split) -> None:
-    """A column that was made from an image must hold the part of it that is served."""
-    placement, way_out = split.entries[name].placement, f"give {name} a loader of its own"
-    if placement and at_random and name not in paired:
-        raise InvalidInput(
-            f"columns: {name} was made from an image, and would not be moved with {paired[0]} "
-            f"({at_random}): leave that out, as augment=False does for a preset, or {way_out}"
-        )
-    crop = split.entries[name].random_crop
-    for other in (each for each in paired if placement and split.entries[each].random_crop != crop):
-        moved, still = (name, other) if crop else (other, name)
-        raise InvalidInput(
-            f"columns: {moved} was made from an image that was cropped or flipped at random, which "
-            f"{still} would not match: make both in one call, or {way_out}"
-        )
+    check_aligned(split, columns, context.recipe, selection)
 
 
 def _check_buckets(columns: Sequence[str], paired: list[str], context: Context) -> None:
@@ -152,24 +101,14 @@ def _check_buckets(columns: Sequence[str], paired: list[str], context: Context) 
         raise InvalidInput(f"buckets and wire={context.wire} exclude each other: give only one")
     if paired and (side := max(map(max, buckets))) > context.max_side:
         raise TooLarge(f"buckets have a side of {side}, past the limit of {context.max_side} px")
-    for name, how in made_in_buckets(sampler.split, columns, sampler.selection).items():
+    for how in made_in_buckets(sampler.split, columns, sampler.selection).values():
         if how.shapes:
             _check_pairs(list(dict.fromkeys([sampler.sides_of or "", how.sides_of])), context)
-        if not (paired and how.spatial):
-            continue
-        served = placement_of(context.recipe, sampler.selection)
-        is_a_view = served == "mirrored" and sampler.split.entries[name].holds.from_views
-        if not (how.placement == "centre" and (served == "centre" or is_a_view)):
-            raise InvalidInput(
-                f"columns: {name} was made from a crop of its own, which {paired[0]} would not "
-                "match: serve them apart, or crop both in the centre, and move or flip neither"
-            )
 
 
 def _check_geometry_without_images(columns: Sequence[str], context: Context) -> None:
     """The corner of a central crop is known, and nothing else of how an array was made."""
-    made = made_in_buckets(context.sampler.split, columns, context.sampler.selection).values()
-    is_centred = bool(made) and all(each.placement != "other" for each in made)
+    is_centred = are_centred(context.sampler.split, columns, context.sampler.selection)
     for name in sorted({FLIPPED, *[CROP_TOP_LEFT] * (not is_centred)} & {*columns}):
         raise InvalidInput(
             f"columns: {name} says what is done to an image, and none is served. For what was "
@@ -182,7 +121,7 @@ def _check_no_values(columns: Sequence[str], context: Context, has_masks: bool) 
     usable = {"one_hot"} if LABEL in columns else set()
     if has_masks:
         usable |= {"size", "flip", "pad_crop", "translate"}
-        usable |= {"ops"} if pipeline_for(context.recipe.ops).moves else set()
+        usable |= {"ops"} if pipeline_for(context.recipe.ops).moving else set()
     if unusable := sorted(context.recipe.changed().keys() - usable):
         raise InvalidInput(
             f"the recipe has {', '.join(unusable)}, which none of {', '.join(columns)} can use: "

@@ -30,7 +30,7 @@ class Shaping(NamedTuple):
     @property
     def counts_pixels(self) -> bool:
         """Whether it may take other parts of two images that differ only in scale."""
-        return bool(self.crop or (self.ops and pipeline_for(self.ops).moves))
+        return bool(self.crop or (self.ops and pipeline_for(self.ops).moving))
 
     def fitted(self, width: int, height: int) -> "Shaping":
         if self.celeba and (width, height) == _CELEBA_SIZE:

@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from batchwell._core.protocol.buckets import MadeInBuckets, Placement
+from batchwell._core.protocol.buckets import MadeInBuckets
 from batchwell._core.protocol.descriptions import ColumnInfo, DatasetInfo, Stats
+from batchwell._core.protocol.placement import Placement
 from batchwell._core.schema import IMAGE, LABEL, Image, Kind
 
 FORMAT_VERSION = 3  # the one that is written, and the newest that is read
@@ -36,8 +37,7 @@ class ColumnEntry(BaseModel):
     inputs: dict[str, str] | None = None  # if it was added: the hashes of what it was made from
     follows: dict[str, tuple[int, ...]] = {}  # for each draw of those, the variants that it is of
     in_buckets: MadeInBuckets | None = None
-    placement: Placement | None = None  # without buckets, if its places follow an image's
-    random_crop: str | None = None  # if that is `other`: equal for columns of the same draws
+    placement: Placement | None = None  # if it was made from something that has places
 
     @cached_property
     def identity(self) -> str:

@@ -77,8 +77,8 @@ def _assemble(
             note_inputs(entry, base.manifest.splits[split], *inputs)
             note_buckets(entry, base.manifest.splits[split], call.in_buckets.get(split, {}))
             for column, made in entry.columns.items():
-                made.placement = call.placements.get(split, {}).get(column)
-                made.random_crop = target.draws_of(call) if made.placement == "other" else None
+                seen = call.placements.get(split, {}).get(column)
+                made.placement = seen and seen.of_draws(target.draws_of(call))
         manifest = derive(base, writer, notes=commit.notes, added=added)
     else:
         provenance = {"layout": "written from Python", "batchwell": __version__}

@@ -155,6 +155,12 @@ def test_a_dataset_without_images_shows_its_arrays_of_every_type(page, service):
     expect(page.locator("#values-card")).to_be_hidden()
 
 
+def test_a_recipe_is_left_behind_for_a_dataset_without_images(page, service):
+    visit(page, service, "dataset=pairs&recipe=ddpm")
+    page.click("#datasets [value=arrays]")
+    expect(page.locator("#pairs figure").first).to_contain_text("a cat")
+
+
 def test_the_lines_give_the_classes_that_were_typed(page, service):
     visit(page, service, f"dataset=odd&seed={2**64 - 1}")
     typed = [(name, {number}) for number, name in enumerate(ODD)]

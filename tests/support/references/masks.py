@@ -28,8 +28,8 @@ def on_a_mask(ids, calls, **overrides):
     mask = tv_tensors.Mask(torch.as_tensor(ids.astype("int64")))
     for name, arguments in calls:
         arguments = {key: overrides.get(key, value) for key, value in arguments.items()}
+        exact = arguments.get("interpolation") == "nearest-exact"
         if "interpolation" in arguments:
-            exact = arguments["interpolation"] == "nearest-exact"
             arguments["interpolation"] = InterpolationMode("nearest-exact" if exact else "bilinear")
         if name == "resize" and not _RESIZES_MASKS_EXACTLY and exact:
             mask = tv_tensors.Mask(functional.resize_image(mask[None].int(), **arguments)[0].long())

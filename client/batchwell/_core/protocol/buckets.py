@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
 
@@ -11,12 +11,6 @@ from batchwell._core.parameters import CommaList
 MAX_BUCKETS = 128
 
 Sides = tuple[int, int]  # a height and a width
-# Which part of an image a bucket holds. The middle two are the centre, always or at times mirrored.
-Placement = Literal["centre", "mirrored", "flipped", "other"]
-
-
-def least_certain(*placements: Placement) -> Placement:
-    return max(placements, key=get_args(Placement).index)
 
 
 def spell_sides(sides: Sequence[int]) -> str:
@@ -61,8 +55,6 @@ class MadeInBuckets(BaseModel):
 
     buckets: Buckets
     sides_of: str = Field(max_length=64)  # the column whose proportions chose each bucket
-    placement: Placement
-    spatial: bool  # whether it is taken to have places that match an image's
     # If they follow the bucket: a value's shape in each that has samples. A stored row is flat,
     # and is filled up with zeros to the size of the largest.
     shapes: list[_Shape | None] | None = Field(default=None, max_length=MAX_BUCKETS)

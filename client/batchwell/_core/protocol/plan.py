@@ -7,7 +7,7 @@ import xxhash
 from pydantic import BaseModel
 
 from batchwell._core.keys import EpochKey
-from batchwell._core.protocol.buckets import Placement
+from batchwell._core.protocol.placement import Geometry
 from batchwell._core.protocol.schedule import Schedule, schedule_of
 from batchwell._core.protocol.selection import Selection
 from batchwell._core.recipe import Recipe
@@ -53,7 +53,7 @@ class Plan(BaseModel):
     # For each column that follows the bucket, a value's shape in each that has samples. The other
     # shapes in a plan are then those of one of the buckets.
     bucket_shapes: dict[str, list[tuple[int, ...] | None]] = {}
-    placement: Placement | None = None  # of its images, and of what its arrays were made from
+    geometries: list[Geometry] = []  # of its images, or else of each variant of its arrays
     aligned: list[str] = []  # the arrays whose places follow the images'
     sides_of: str | None = None  # the column whose proportions choose the bucket
     class_names: list[str]

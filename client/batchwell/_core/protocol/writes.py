@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from batchwell._core.numbered.provenance import Provenance
-from batchwell._core.protocol.buckets import MadeInBuckets, Placement
+from batchwell._core.protocol.buckets import MadeInBuckets
 from batchwell._core.protocol.descriptions import DatasetInfo
+from batchwell._core.protocol.placement import Placement
 from batchwell.errors import InvalidInput
 
 MAX_ROWS = 100_000_000  # in a split
@@ -33,7 +34,7 @@ class Call(BaseModel):
         Name, Annotated[list[Count], Field(min_length=1)]
     ] = {}  # of the inputs, likewise
     in_buckets: dict[Name, dict[Name, MadeInBuckets]] = {}  # by split and column
-    placements: dict[Name, dict[Name, Placement]] = {}  # likewise, without buckets
+    placements: dict[Name, dict[Name, Placement]] = {}  # likewise
     rank: int = Field(default=0, ge=0, lt=1 << 16)
     world_size: int = Field(default=1, ge=1, le=1 << 16)
 

@@ -56,7 +56,7 @@ class LocalSteps:
             (kind, tv_tensors.Mask(x) if kind == "mask" and is_v2 and _is_array(x) else x)
             for kind, x in zip(self.kinds, values, strict=True)
         ]
-        if changes_only_values(step) or (_is_colour(step) and not (is_v2 or is_pair)):
+        if changes_only_values(step) or (is_colour(step) and not (is_v2 or is_pair)):
             return [step(each) if is_v2 or kind == "image" else each for kind, each in pairs]
         types = {"mask": tv_tensors.Mask, **({"image": tv_tensors.Image} if is_pair else {})}
         given = [types[kind](x) if kind in types and is_tensor(x) else x for kind, x in pairs]
@@ -117,11 +117,7 @@ class LocalSteps:
         return tensor
 
 
-def keeps_places(step: Any) -> bool:
-    return changes_only_values(step) or _is_colour(step)
-
-
-def _is_colour(step: Any) -> bool:
+def is_colour(step: Any) -> bool:
     """Whether it is a step for one image that is known to move no pixel."""
     kind = type(step)
     is_known = kind.__module__.partition(".")[0] in ("torchvision", "batchwell")

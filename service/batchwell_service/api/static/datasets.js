@@ -2,6 +2,7 @@
 
 import { columnChips } from "./columns.js";
 import { byId, changed, count, decimal, element } from "./dom.js";
+import { ofKind } from "./plan.js";
 import { ask, askJson, datasetPath } from "./service.js";
 import { filtered, go, resource, state, update } from "./state.js";
 
@@ -32,7 +33,12 @@ export function drawList(chosen) {
   for (const button of list.querySelectorAll("button")) button.ariaCurrent = button.value === chosen;
 }
 
-const choose = (dataset) => go({ ...filtered(state.query, ([name]) => !OF_ONE_DATASET.includes(name)), dataset });
+/** The recipe comes along, unless there are no pictures for it to act on. */
+function choose(dataset) {
+  const { state: readiness, columns } = state.datasets.find(({ name }) => name === dataset);
+  const takesRecipes = readiness !== "ready" || ofKind(columns, "image", "mask").length;
+  go({ ...filtered(state.query, ([name]) => takesRecipes && !OF_ONE_DATASET.includes(name)), dataset });
+}
 
 const hasImages = (info) => info.columns.image?.splits.includes(Object.keys(info.splits)[0]);
 

@@ -56,7 +56,7 @@ async function withColumns(info, query, signal) {
     for (const name of best.error?.message === message ? [] : others) {
       const tried = await attempt([...(best.plan ? Object.keys(best.plan.columns) : always), name]);
       if (tried.plan) best = tried;
-      else leftOut.push([name, tried.error.message]);
+      else leftOut.push([name, tried.error.message.replace(/^columns: /, "")]);
     }
   }
   if (best.error) throw best.error;

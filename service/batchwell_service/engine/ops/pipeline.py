@@ -48,7 +48,7 @@ class Pipeline:
         check_ops_length(self.text)  # it is what the client sends from now on
         self.random = any(each.varies for each in self.operations)
         moving = [each for each in self.operations if any(inner.moves for inner in each.walk())]
-        self.moves, self.moves_at_random = bool(moving), any(each.varies for each in moving)
+        self.moving, self.moves_at_random = moving, any(each.varies for each in moving)
         self.erased_values = [value for each in self.operations for value in each.erased_values]
         self.steps = [each for outer in self.operations for each in outer.walk()]  # inner ones too
         calls = sum(getattr(each, "num_ops", 1) for each in self.steps)
