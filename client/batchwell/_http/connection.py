@@ -22,6 +22,7 @@ from batchwell._core.protocol.checksums import CHECKSUM_HEADER, gives_frames, of
 from batchwell._core.protocol.descriptions import JOB_HEADER, WAITING_HEADER
 from batchwell._core.protocol.handshake import AGENT, PROTOCOL, PROTOCOL_HEADER, mismatch
 from batchwell._core.proxies import proxy_for, transport_for
+from batchwell._core.scopes import scope
 from batchwell._http.direct import DirectConnections
 from batchwell._http.response import (
     HttpxResponse,
@@ -91,7 +92,7 @@ class Connection:
             self, _close, self._transport, self._direct, self._sockets, os.getpid()
         )
 
-    @contextmanager
+    @scope
     def ask(
         self,
         path: str,

@@ -18,13 +18,13 @@ a look, as from an iterator kept for previews. With a second in a row, or its en
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from batchwell._core.protocol.plan import Plan
 from batchwell._core.protocol.schedule import Position, Schedule
 from batchwell._core.protocol.selection import Selection
+from batchwell._core.scopes import scope
 from batchwell.errors import InvalidInput
 
 _LOADED = (
@@ -106,7 +106,7 @@ class Cursor:
             return self._next_start(self._mark, sharded)
         return self._position(self._mark, sharded)
 
-    @contextmanager
+    @scope
     def a_pass(self, sharded: Selection, begun_before: int) -> Iterator[Pass]:
         """`begun_before` is `passes_begun` when the iterator was made."""
         if self._loop and self.passes_begun > begun_before:

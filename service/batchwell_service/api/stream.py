@@ -83,7 +83,11 @@ class Stream(Response):
             await self._try_several()
         if not self._groups:
             await self._lease.reserve(self._memory(self._step, 1))
-            await self._make(1).frames  # alone, since a trainer is waiting for it
+            try:
+                await self._make(1).frames  # alone, since a trainer is waiting for it
+            except Exception:
+                self._groups.clear()  # its future holds the error, whose traceback leads back here
+                raise
         return self
 
     async def _try_several(self) -> None:
