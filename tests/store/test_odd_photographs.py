@@ -50,6 +50,11 @@ def test_a_size_names_the_most_oblong(odd):
         odd(size=8)
 
 
+def test_among_many_proportions_a_size_names_a_crop_and_blames_no_image(odd):
+    with pytest.raises(InvalidInput, match=r'"Resize\(8\), CenterCrop\(8\)"$'):
+        odd(size=8, indices=[0, 7, 8])
+
+
 def test_the_error_and_the_name_are_of_the_same_image(odd):
     with pytest.raises(InvalidInput, match=r"of 3x(\d+)x(\d+):.* \2 wide and \1 high, sample"):
         odd(ops="RandomCrop(12)")

@@ -143,13 +143,14 @@ class OpsImageProducer(ImageProducer):
         some = ", ".join(map(outputs.describe, range(len(outputs))))
         if context.recipe.ops is None:
             sides = self.column.shapes(selected := context.sampler.selected())[:, 1:]
-            oblong = int(selected[(sides.max(1) / sides.min(1)).argmax()])
-            blame = self._blame(oblong, "is the most oblong") if context.recipe.size else ""
+            ratios, size = sides.max(1) / sides.min(1), context.recipe.size
+            is_exception = size and np.median(ratios) == ratios.min()
+            oblong = int(selected[ratios.argmax()])
+            blame = self._blame(oblong, "is the most oblong") if is_exception else ""
             raise InvalidInput(
                 f"ops: a batch has one shape, and {context.dataset.name}'s images would have "
-                f"several, such as {some}: give "
-                'recipe="imagenet", or ops that end in one, such as "Resize(256), CenterCrop(224)"'
-                f"{blame}"
+                f'several, such as {some}: give recipe="imagenet", or ops that end in one, such as '
+                f'"Resize({size or 256}), CenterCrop({size or 224})"{blame}'
             )
         settle = "Grayscale(3)" if np.ptp(outputs.channels) else "a crop, or Resize((H, W))"
         raise InvalidInput(
