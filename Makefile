@@ -28,13 +28,14 @@ floors:
 	@grep -oE '"[a-z0-9-]+(\[[a-z0-9,]+\])?>=[0-9.]+' pyproject.toml \
 		| sed -E 's/"([a-z0-9-]+).*>=/\1==/' | sort -Vr | sort -sut= -k1,1
 
-# The oldest Python, with the lowest version of each package that pyproject.toml allows.
+# The oldest Python, with the lowest version of each package that pyproject.toml allows. That Ray fails
+# with protobuf 7.
 test-floors: OLDEST_PYTHON ?= python3.10
 test-floors:
 	$(OLDEST_PYTHON) -m venv .venv-floors
 	$(MAKE) --silent --no-print-directory floors > .venv-floors/floors.txt
 	.venv-floors/bin/pip install --constraint .venv-floors/floors.txt --editable '.[hdf5,lmdb,ray,remote,score]' \
-		accelerate 'datasets>=2.21' lightning tensorboard timm webdataset hypothesis kubernetes-validate pytest pytest-xdist pyyaml
+		accelerate 'datasets>=2.21' jax 'protobuf<7' lightning tensorboard timm webdataset hypothesis kubernetes-validate pytest pytest-xdist pyyaml
 	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile -m 'not (triton or gpu)' \
 		--ignore tests/api/test_openapi.py --ignore tests/integrations/page $(foreach tools,frameworks like_a_dataloader install,--ignore tests/integrations/test_$(tools).py) $(ARGS)
 

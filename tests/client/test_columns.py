@@ -171,6 +171,7 @@ def test_any_columns_selection_world_and_resume_point(shared_client, kinds, opti
 @settings(max_examples=60)
 @given(options=requests())
 def test_the_stock_reader_opens_every_frame_of_a_stream(http, kinds, options):
+    pytest.importorskip("safetensors", "0.7")  # the first to know uint16 and complex64
     options.pop("indices", None)
     query = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in options.items()}
     response = http.get(f"/datasets/{kinds}/stream", params={**query, "count": 5})

@@ -68,7 +68,7 @@ def _copy_from_cloud(scheme: str, address: str, target: Path, bar: dict[str, Any
     fsspec = import_extra("fsspec", "remote", f"importing from {scheme}://")
     system, root = fsspec.url_to_fs(address, **_OPTIONS.get(scheme, {}))
     if scheme == "hf":  # which lists models/OWNER/NAME as OWNER/NAME
-        root = system.info(root)["name"]
+        root = system.info(root.removeprefix("models/"))["name"]
     is_file = system.isfile(root)
     if not (before := _versions(system, root, is_file)):
         raise FileNotFoundError(root)
