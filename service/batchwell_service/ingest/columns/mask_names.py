@@ -1,5 +1,6 @@
 """The file of `--mask-names`, which names the class ids in masks."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from batchwell_service.ingest.files.text import read_json, read_text
 from batchwell_service.ingest.source.classes import as_id
 
 _IDS = range(2**16)
+_NO_NAME = re.compile(r"^#|\t|^__ignore__$").search  # a heading, a table's row, or labelme's id -1
+_NUMBERED = re.compile(r"\s*\d+[\s:,;]+\S").match
 
 
 def read_mask_names(path: Path) -> list[str]:
@@ -31,11 +34,17 @@ def read_mask_names(path: Path) -> list[str]:
 
 def _pairs(path: Path) -> Iterable[tuple[Any, Any]]:
     if path.suffix.lower() == ".txt":
-        return enumerate(read_text(path).rstrip().splitlines())
+        lines = read_text(path).rstrip().splitlines()
+        are_numbered = len(lines) > 1 and all(map(_NUMBERED, filter(None, lines)))
+        for line in (each for each in lines if are_numbered or _NO_NAME(each.strip())):
+            raise InvalidInput(
+                f"{path.name} has the line {line!r:.60}: give just a name on each, from the id 0 on"
+            )
+        return enumerate(lines)
     match read_json(path) if path.suffix.lower() == ".json" else None:
         case {"categories": list(categories)} if all(isinstance(x, dict) for x in categories):
             return [(each.get("id"), each.get("name")) for each in categories]
-        case {"id2label": dict(by_id)} | dict(by_id):
+        case {"id2label": dict(by_id)} | dict(by_id) if int not in map(type, by_id.values()):
             return by_id.items()
     raise InvalidInput(
         f"--mask-names {path.name}: give a .txt with a name on each line, or a .json with COCO's "
