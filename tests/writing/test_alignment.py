@@ -68,6 +68,19 @@ def test_a_variant_of_another_view_is_served_only_with_its_number(client, name):
                     client.loader(name, variant=unfit, **options)
 
 
+def test_the_column_variant_is_that_of_the_views_and_excuses_no_other_draw(client, name):
+    items = [{"image": torch.from_numpy(x), "caption": [*"abcde"]} for x in random_split(37)[0]]
+    client.create(name, items, replace=True)
+    views = [tensors(), tensors(T.RandomHorizontalFlip(1))]
+    client.add_columns(name, copy, transform=views)
+    (batch,) = client.loader(name, columns=["image", "caption", "z", "variant"])
+    for image, _, z, variant in zip(*batch, strict=True):
+        assert torch.equal(z, image.flip(-1) if variant else image)
+    client.add_columns(name, lambda batch: {"other": batch.images.clone()}, transform=views)
+    with pytest.raises(InvalidInput, match="other was made from the image after RandomHor"):
+        client.loader(name, columns=["image", "z", "other", "variant"])
+
+
 def test_a_mask_that_was_made_from_a_mirror_image_is_not_laid_on_the_image(client, name):
     def segment(batch):
         return {"seg": tv_tensors.Mask(batch.images[:, 0].gt(0.5).byte())}
@@ -112,6 +125,8 @@ def test_a_local_step_that_moves_pixels_is_refused_on_either_side(client, name, 
         T.Resize(19, T.InterpolationMode.BICUBIC),
         T.RandomApply([T.GaussianBlur(3)]),
         lambda x: x + 0.1 * torch.randn_like(x),
+        lambda x: (x - x.mean()) / x.std(),
+        lambda x: x.gt(0.1).float(),
         lambda x: x.permute(1, 2, 0).numpy(),
     ],
 )
@@ -134,9 +149,10 @@ def test_a_first_image_that_no_step_changes_hides_nothing(client, name):
     images = [np.zeros(sides, np.uint8) for sides in [(8, 8, 3), (8, 12, 3)]]
     client.create(name, images, replace=True)
     client.add_columns(name, copy, transform=tensors(T.Resize((8, 8))))
-    cropping = tensors(lambda x: x.convert("RGB"), T.Resize(8), T.RandomCrop(8))
-    with pytest.raises(InvalidInput, match="z would no longer match the image"):
-        client.loader(name, columns=["z", "image"], transform=cropping)
+    for crop in (T.RandomCrop(8), T.CenterCrop((24, 32))):
+        cropping = tensors(lambda x: x.convert("RGB"), T.Resize(crop.size[0]), crop)
+        with pytest.raises(InvalidInput, match="z would no longer match the image"):
+            client.loader(name, columns=["z", "image"], transform=cropping)
 
 
 def test_a_depth_map_is_not_left_behind_by_a_local_flip(client, name):

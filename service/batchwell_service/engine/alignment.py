@@ -13,6 +13,7 @@ from batchwell_service.engine.ops.spelling import spell_ops
 from batchwell_service.store.version import Split
 
 _BUCKETS, _MIRROR = "buckets=", "RandomHorizontalFlip("
+_FIRST = "fixed crops and flips before ToTensor and any step of your own"
 
 
 def random_geometry(recipe: Recipe, selection: Selection) -> str | None:
@@ -103,6 +104,12 @@ def with_their_crop(selection: Selection, split: Split, columns: Sequence[str]) 
     return selection
 
 
+def variant_source(split: Split, columns: Sequence[str]) -> str | None:
+    """Return the column that `variant` follows: the first made from views, or else the first."""
+    several = [n for n in columns if n in split.entries and split.entries[n].holds.variants > 1]
+    return max(several, key=lambda name: split.entries[name].holds.from_views, default=None)
+
+
 def check_aligned(
     split: Split, columns: Sequence[str], recipe: Recipe, selection: Selection
 ) -> None:
@@ -124,7 +131,9 @@ def check_aligned(
             )
     for name in aligned_arrays(split, columns):
         if made := _stored(split, name):
-            _check_array(name, made, stored + _geometry_of(recipe, selection), columns, selection)
+            source = variant_source(split, columns) or name
+            is_told = VARIANT in columns and split.entries[source].draw == split.entries[name].draw
+            _check_array(name, made, stored + _geometry_of(recipe, selection), selection, is_told)
         elif at_random:
             raise InvalidInput(
                 f"{name} has the image's height and width, and would not be moved with it "
@@ -133,19 +142,27 @@ def check_aligned(
 
 
 def _check_array(
-    name: str, made: list[Geometry], shown: Geometry, columns: Sequence[str], selection: Selection
+    name: str, made: list[Geometry], shown: Geometry, selection: Selection, is_told: bool
 ) -> None:
+    """`is_told` says whether a batch has the number of this column's variant."""
     fitting = [n for n, each in enumerate(made) if _field_of_view(each) == _field_of_view(shown)]
     is_drawn = selection.augment and selection.variant is None
     served = made if is_drawn else [of_variant(made, selection.variant or 0)]
     unfit = next((each for each in served if _field_of_view(each) != _field_of_view(shown)), None)
-    if unfit is None or (fitting and VARIANT in columns):
+    if unfit is None or (fitting and is_told):
         return
-    way_out = f"give {name} a loader of its own"
     if fitting:
-        way_out = f"give variant={fitting[0]}, or ask for the column {VARIANT} too"
-    elif not _is_unrepeatable(unfit):
-        way_out = f"give the image just that geometry, with augment=False, or {way_out}"
+        way_out = (
+            f"give variant={fitting[0]}, or ask for the column {VARIANT} too, which follows the "
+            "first column that was made from views"
+        )
+    elif _is_unrepeatable(unfit):
+        way_out = f"give {name} a loader of its own, or make it with {_FIRST}"
+    else:
+        way_out = (
+            f"give the image that geometry, with augment=False and {_FIRST}. A Resize may follow. "
+            f"Or give {name} a loader of its own"
+        )
     raise InvalidInput(
         f"columns: {name} was made from {_spell(unfit)}, and would be served beside "
         f"{_spell(shown)}: {way_out}"

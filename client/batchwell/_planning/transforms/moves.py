@@ -13,7 +13,7 @@ from batchwell._planning.transforms.local import LocalSteps, changes_only_values
 
 TRIES = 64  # a step with p=0.1 then goes unnoticed once in 850 times
 
-_PHOTOGRAPH = 384, 512
+_PHOTOGRAPHS = (384, 512), (500, 333)  # no crop leaves both whole
 _MARK = (5 / 8, 7 / 8), (1 / 8, 3 / 8)  # its rows and columns, off every axis of symmetry
 
 
@@ -23,24 +23,31 @@ def moves_pixels(local: LocalSteps | None, plan: Plan) -> bool:
     if local is None or all(map(changes_only_values, steps)):
         return False
     local, generators = replace(local, steps=steps, channels_last=False), Generators(steps)
-    channels, *sides = plan.image_shape or (3, *_PHOTOGRAPH)
-    if buckets := plan.selection.buckets:
-        sides = list(max(buckets, key=lambda each: max(each) / min(each)))
-    mark = np.zeros(sides, bool)
-    mark[tuple(map(_span, _MARK, sides))] = True
+    shapes = plan.selection.buckets or (
+        [plan.image_shape[1:]] if plan.image_shape else _PHOTOGRAPHS
+    )
+    channels = plan.image_shape[0] if plan.image_shape else 3
     is_levels = local.image == "PIL" or plan.recipe.dtype == "uint8"
 
-    def result(marked: NDArray, seed: int) -> NDArray:
-        levels = np.repeat(np.where(marked, 192, 64).astype(np.uint8)[None], channels, 0)
+    def result(mark: NDArray, level: int, seed: int) -> NDArray:
+        ramp = np.linspace(0, 255, mark.shape[1])  # a flat image could not be standardized
+        levels = np.repeat(np.where(mark, level, ramp).astype(np.uint8)[None], channels, 0)
         image = levels if is_levels else levels / np.float32(255)
-        given = (image.copy() if k == "image" else marked.astype(np.int64) for k in local.kinds)
+        given = (
+            image.copy() if k == "image" else (mark & bool(level)).astype(np.int64)
+            for k in local.kinds
+        )
         generators.seed(seed, seed, seed, seed)
         return _planes(local(*given)[0])
 
+    def keeps_the_mark(seed: int) -> bool:
+        mark = np.zeros(sides := shapes[seed % len(shapes)], bool)
+        mark[tuple(map(_span, _MARK, sides))] = True
+        return _lies_on(mark, abs(result(mark, 250, seed) - result(mark, 0, seed)).max(0))
+
     with generators.kept():
         try:
-            changes = (result(mark, n) - result(np.zeros_like(mark), n) for n in range(TRIES))
-            return not all(_lies_on(mark, abs(each).max(0)) for each in changes)
+            return not all(map(keeps_the_mark, range(TRIES)))
         except Exception:  # the steps may take only real samples
             return True
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from batchwell._core.schema import GEOMETRY, NOT_STORED, RANDOM_WORDS
+from batchwell_service.engine.alignment import variant_source
 from batchwell_service.engine.producers.array import ArrayProducer
 from batchwell_service.engine.producers.classes import ClassProducer
 from batchwell_service.engine.producers.files import FileProducer
@@ -39,7 +40,6 @@ _PRODUCERS: dict[str, Callable[[str, Context], Producer]] = {
 
 
 def producers_for(columns: Sequence[str], context: Context) -> list[Producer]:
-    """`variant` follows the first of the columns that has variants."""
     entries = context.sampler.split.entries
     kinds = (entries[name].holds for name in columns if name not in NOT_STORED)
     context = context._replace(channels=max([1, *(getattr(kind, "channels", 1) for kind in kinds)]))
@@ -48,13 +48,14 @@ def producers_for(columns: Sequence[str], context: Context) -> list[Producer]:
         for name in columns
         if name not in NOT_STORED
     }
-    with_variants = [
-        each
-        for each in stored.values()
+    with_variants = {
+        name: each
+        for name, each in stored.items()
         if isinstance(each, ProducerOfVariants) and each.kind.variants > 1
-    ]
-    for each in with_variants:
+    }
+    for each in with_variants.values():
         each.keep_beside({name: entries[name] for name in stored})
     made = {**stored, RANDOM_WORDS: RandomWordsProducer()}
     made |= {name: GeometryProducer(name, context) for name in GEOMETRY if name in columns}
-    return [made.get(name) or VariantProducer(next(iter(with_variants), None)) for name in columns]
+    followed = with_variants.get(variant_source(context.sampler.split, columns) or "")
+    return [made.get(name) or VariantProducer(followed) for name in columns]
