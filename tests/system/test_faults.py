@@ -170,6 +170,8 @@ def test_nothing_grows_over_200_epochs_and_1000_abandoned_iterators(client):
             assert sum(len(labels) for _, labels in loader) == 256
         for _ in range(abandoned):
             next(iter(loader))
+        # A pass that has read all may leave a spare connection. This one takes it, and closes it.
+        next(iter(client.loader("shapes", batch_size=32)))
         this = psutil.Process()
         return threading.active_count(), this.num_fds(), this.memory_info().rss
 
