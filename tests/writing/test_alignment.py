@@ -174,6 +174,13 @@ def test_a_lambda_that_scales_values_keeps_a_buckets_crop(client, name):
         client.loader(name, columns=["image", "z"])
 
 
+def test_a_buckets_corner_is_not_given_for_a_latent_that_was_cropped_again_locally(client, name):
+    transform = after_a_lambda(T.CenterCrop(16))
+    client.add_columns(name, copy, buckets=[(16, 32)], transform=transform, workers=0)
+    with pytest.raises(InvalidInput, match="crop_top_left says what is done to an image"):
+        client.loader(name, buckets=[(16, 32)], columns=["z", "crop_top_left"])
+
+
 def test_what_has_an_images_places_is_not_served_beside_another_crop_or_flip(client, name):
     def encode(batch):
         return {"z": batch.images[:, :, ::2, ::2], "mean": batch.images.mean((2, 3))}

@@ -7,6 +7,8 @@ from batchwell._core.protocol.writes import ColumnSpec
 from batchwell._planning.transforms.moves import moves_pixels
 from batchwell._planning.views import View
 
+_LOCAL = "steps of your own", UNREPEATABLE
+
 
 def placements(
     views: Sequence[View],
@@ -18,7 +20,7 @@ def placements(
     plans = [view.fetcher.plan for view in views]
     if not plans[0].geometries:
         return {}
-    local = [(UNREPEATABLE,) * moves_pixels(view.local, view.fetcher.plan) for view in views]
+    local = [_LOCAL if moves_pixels(view.local, view.fetcher.plan) else () for view in views]
     geometries = [
         (*of_variant(plan.geometries, variant), *steps)
         for variant in variants

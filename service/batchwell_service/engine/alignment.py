@@ -54,7 +54,7 @@ def geometries_served(
         return [_stored(split, name)[0] + _geometry_of(recipe, selection)]
     stored = list(filter(None, (_stored(split, name) for name in split.of_kind(columns, "array"))))
     if any(each != stored[0] for each in stored):
-        return [(UNREPEATABLE,)]
+        return [("arrays of different crops", UNREPEATABLE)]
     return stored[0] if stored else []
 
 
@@ -185,5 +185,5 @@ def _spell(geometry: Geometry) -> str:
         return "the whole image"
     steps = ", ".join(step for step in geometry if not step.startswith(UNREPEATABLE))
     if _is_unrepeatable(geometry):
-        return f"an image that is moved at random or by local steps ({steps or 'your own'})"
+        return f"an image that is moved at random or by local steps ({steps})"
     return f"the image after {steps}"

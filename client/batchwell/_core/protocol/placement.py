@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 # The steps that moved a stored image's pixels, each spelled as in `ops`.
 Geometry = Annotated[tuple[Annotated[str, Field(max_length=4096)], ...], Field(max_length=256)]
 
-# Stands after a random step, and for local ones. A stored geometry adds whose draws these were.
+# Stands after random steps and local ones. A stored geometry adds whose draws these were.
 UNREPEATABLE = "unrepeatable"
 
 
