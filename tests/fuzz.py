@@ -25,7 +25,8 @@ with atheris.instrument_imports(
         "batchwell_service.writing.checks",
         "batchwell_service.ingest.layouts.idx",
         "batchwell_service.engine.ops",
-    ]
+    ],
+    exclude=["batchwell_service.engine.ops.geometry.random_rotation"],  # its `trace` has a kernel
 ):
     from batchwell import BatchwellError
     from batchwell._core.protocol import parts, wire
