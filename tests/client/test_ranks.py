@@ -29,10 +29,14 @@ def indices(batches):
     return [index for batch in batches for index in batch.indices[batch.mask].tolist()]
 
 
+# Gloo's thread takes the GIL to free a temporary, and so may deadlock `destroy_process_group`.
+GRADIENT = torch.zeros(1)
+
+
 def in_lockstep(loader):
     """As DDP takes them, with a collective in each step."""
     for batch in loader:
-        distributed.all_reduce(torch.zeros(1))
+        distributed.all_reduce(GRADIENT)
         yield batch
 
 
